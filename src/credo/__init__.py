@@ -1,0 +1,69 @@
+"""credo: Bayesian regression without the sampler.
+
+The names in `__all__` are the public interface; every module is private. They load on first use,
+because scikit-learn and pandas take longer to import than most fits take to run.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from credo.assessment.comparison import average, compare
+    from credo.errors import CredoError, CredoWarning
+    from credo.estimators.classifier import BayesianLogisticRegression
+    from credo.estimators.regressors import BayesianGLM, BayesianLinearRegression
+    from credo.estimators.scorers import coverage_scorer, log_density_scorer
+    from credo.formula.fit import Fit
+    from credo.formula.fitting import fit
+    from credo.loading import load
+    from credo.priors.coefficients import ARD, Flat, Normal, Shrinkage, Weak
+    from credo.priors.scales import HalfCauchy, HalfNormal, InverseGamma
+
+__version__ = "0.1.0"
+__all__ = [
+    "ARD",
+    "BayesianGLM",
+    "BayesianLinearRegression",
+    "BayesianLogisticRegression",
+    "CredoError",
+    "CredoWarning",
+    "Fit",
+    "Flat",
+    "HalfCauchy",
+    "HalfNormal",
+    "InverseGamma",
+    "Normal",
+    "Shrinkage",
+    "Weak",
+    "average",
+    "compare",
+    "coverage_scorer",
+    "fit",
+    "load",
+    "log_density_scorer",
+]
+
+_MODULES = {
+    "assessment.comparison": ("average", "compare"),
+    "errors": ("CredoError", "CredoWarning"),
+    "estimators.classifier": ("BayesianLogisticRegression",),
+    "estimators.regressors": ("BayesianGLM", "BayesianLinearRegression"),
+    "estimators.scorers": ("coverage_scorer", "log_density_scorer"),
+    "formula.fit": ("Fit",),
+    "formula.fitting": ("fit",),
+    "loading": ("load",),
+    "priors.coefficients": ("ARD", "Flat", "Normal", "Shrinkage", "Weak"),
+    "priors.scales": ("HalfCauchy", "HalfNormal", "InverseGamma"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"credo.{module}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'credo' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,41 @@
+"""Names for array types, and small helpers that every layer uses."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+Matrix: TypeAlias = Any  # a 2-D NumPy array or a SciPy CSR array
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
+
+EPSILON = float(np.finfo(float).eps)
+LOG_TWO_PI = float(np.log(2 * np.pi))
+BLOCK_ELEMENTS = 2**18
+
+
+def floats(values: Any) -> Array:
+    """The values as a float64 array, copied only if they are something else."""
+    return np.asarray(values, dtype=np.float64)
+
+
+def dense(matrix: Matrix) -> Array:
+    return floats(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
+def slices(length: int, step: int) -> Iterator[slice]:
+    """Consecutive slices that cover `length` items: at least one, even for none."""
+    step = max(step, 1)
+    return (slice(at, min(at + step, length)) for at in range(0, max(length, 1), step))
+
+
+def log_sum_exp(values: Array, axis: int = -1) -> Array:
+    # SciPy's version costs 100 microseconds a call, a tenth of a whole small fit.
+    top = values.max(axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0.0)
+    with np.errstate(divide="ignore"):
+        return floats(np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis))

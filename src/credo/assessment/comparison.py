@@ -1,0 +1,171 @@
+"""Compare models by leave-one-out and by evidence, and average them."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+
+from credo.arrays import Array, floats, log_sum_exp
+from credo.assessment.loo import pointwise_loo, total_and_error
+from credo.distributions.averaged import Averaged
+from credo.distributions.base import Distribution
+from credo.errors import CredoError, listing, warn
+from credo.model.fitted import Model
+from credo.priors.prior import Kind
+from credo.priors.scales import Conjugate
+
+
+def _require_fitted(models: Mapping[Any, Any]) -> None:
+    if not models:
+        raise CredoError("There are no models. Give a dict of fitted models, by name.")
+    for name, model in models.items():
+        if not hasattr(model, "_model"):
+            raise CredoError(f"{name!r} is not a fitted credo model. Fit it first.")
+    (first, one), *others = models.items()
+    for name, other in others:
+        if other._outcome_identity() != one._outcome_identity():
+            raise CredoError(
+                f"{first!r} and {name!r} model different outcomes: {one._outcome_identity()} and "
+                f"{other._outcome_identity()}. Only models of one outcome can be set side by side."
+            )
+
+
+def _stacking(pointwise: Array, weights: Array) -> Array:
+    """The mixture weights with the best left-out log score."""
+    usable = np.isfinite(pointwise).any(axis=1) & (weights > 0)
+    densities = np.exp(pointwise[usable] - pointwise[usable].max(axis=1, keepdims=True))
+    share = weights[usable] / weights[usable].sum()
+
+    def loss(mix: Array) -> tuple[float, Array]:
+        # With the sum as a penalty, the optimum sums to 1 unconstrained.
+        mixed = densities @ mix + 1e-300
+        return float(mix.sum() - share @ np.log(mixed)), 1 - (share / mixed) @ densities
+
+    count = pointwise.shape[1]
+    options = {"ftol": 1e-15, "gtol": 1e-10}
+    start, bounds = np.full(count, 1 / count), [(1e-12, 1)] * count
+    best = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options=options).x
+    best[best < 1e-9] = 0
+    return floats(best / best.sum())
+
+
+def _improper_parts(model: Model) -> Hashable:
+    """Evidences are comparable where their arbitrary constants are the same, and so cancel."""
+    prior = model.posteriors[0].prior
+    noise = prior.scales[0].prior if prior.noise_sd is None else None
+    improper_noise = noise if isinstance(noise, Conjugate) and not noise.rate else None
+    return model.spec.family == "gaussian", Kind.FLAT in prior.kinds, improper_noise
+
+
+def _evidences(models: Mapping[Any, Model]) -> tuple[Array, list[str]]:
+    flat = [name for name, model in models.items() if model.log_evidence is None]
+    parts = {name: _improper_parts(model) for name, model in models.items() if name not in flat}
+    common, count = Counter(parts.values()).most_common(1)[0] if parts else (None, 0)
+    odd = [name for name, own in parts.items() if own != common or count == 1 < len(parts)]
+    notes = []
+    if flat:
+        notes.append(f"The evidence of {listing(flat)} is left out: flat slopes have none.")
+    if odd:
+        notes.append(
+            f"The evidence of {listing(odd)} is left out as not comparable: the models must share "
+            "their improper priors (a flat intercept; a 1/sigma or flat noise), and all be "
+            "continuous or all discrete. Give them the same intercept and noise priors."
+        )
+    values = [np.nan if name in flat + odd else m.log_evidence for name, m in models.items()]
+    return floats(values), notes
+
+
+def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.DataFrame:
+    """Rank fitted models on their training rows, best first.
+
+    Give `X, y` for estimators (with `sample_weight`, `offset` and `trials` if they had them), or
+    the table for formula fits. Where evidence is left out, `attrs["notes"]` says why.
+    """
+    if not isinstance(models, Mapping):
+        raise CredoError("models must be a dict of fitted models, by name.")
+    _require_fitted(models)
+    columns, first = [], None
+    for name, fitted in models.items():
+        try:
+            source, rows_used = fitted._compared_rows(*data, **row_arguments)
+            values, weights = pointwise_loo(fitted._model, source)
+        except CredoError as error:
+            raise CredoError(f"Model {name!r}: {error}") from None
+        first = first or (name, rows_used, weights)
+        if not (np.array_equal(rows_used, first[1]) and np.array_equal(weights, first[2])):
+            raise CredoError(
+                f"{first[0]!r} and {name!r} were fitted to different rows or weights "
+                f"({len(first[2]):,} and {len(weights):,} rows). Drop the rows with missing "
+                "values first, and fit every model to what is left."
+            )
+        columns.append(values)
+    pointwise = np.column_stack(columns)
+    elpd = np.array([total_and_error(column, weights)[0] for column in columns])
+    best = columns[int(elpd.argmax())]
+    with np.errstate(invalid="ignore"):
+        gaps = [np.where(column == best, 0.0, column - best) for column in columns]
+    differences = np.array([total_and_error(gap, weights) for gap in gaps])
+    evidence, notes = _evidences({name: fitted._model for name, fitted in models.items()})
+    if len({fitted._model.spec.family == "gaussian" for fitted in models.values()}) > 1:
+        notes.append(
+            "A Gaussian model's density is set against the others' probabilities, which is fair "
+            "only where the counts are large."
+        )
+    known = evidence[~np.isnan(evidence)]
+    table = pd.DataFrame(
+        {
+            "elpd": elpd,
+            "elpd_diff": differences[:, 0],
+            "diff_se": differences[:, 1],
+            "weight": _stacking(pointwise, weights),
+            "log_evidence": evidence,
+            "probability": np.exp(evidence - log_sum_exp(known)) if len(known) else evidence,
+        },
+        index=pd.Index(list(models), name="model"),
+    ).sort_values("elpd", ascending=False, kind="stable")
+    table.attrs["notes"] = notes
+    for note in notes:
+        warn(note)
+    return table
+
+
+class Average:
+    """A mixture of models. Its methods take what the models' own do."""
+
+    def __init__(self, models: list[Any], weights: Array) -> None:
+        self._models, self._weights = models, weights
+
+    def predictive(self, X: Any, kind: str = "outcome", **row_arguments: Any) -> Distribution:
+        families = {model._model.spec.family for model in self._models}
+        if kind == "outcome" and "gaussian" in families and len(families) > 1:
+            raise CredoError("Continuous and discrete outcomes cannot be mixed. Use kind='mean'.")
+        parts = [model._own_predictive(X, kind, **row_arguments) for model in self._models]
+        return Averaged(parts, self._weights, kind == "outcome" and "gaussian" not in families)
+
+    def predict(self, X: Any, *arguments: Any, **keywords: Any) -> Any:
+        return self._models[0]._predict_with(self, X, *arguments, **keywords)
+
+    def predict_proba(self, X: Any, **row_arguments: Any) -> Array:
+        """For classifiers: a column for each class."""
+        chances = self.predictive(X, "mean", **row_arguments).mean()
+        return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
+
+
+def average(models: Mapping[Any, Any] | Sequence[Any], weights: Any) -> Average:
+    """Mix fitted models. `weights` is by name, as `compare`'s column is, or in their order."""
+    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+    _require_fitted(named)
+    if isinstance(weights, Mapping | pd.Series) and isinstance(models, Mapping):
+        if set(weights.keys()) != set(named):
+            raise CredoError(f"weights must have the models' names: {listing(named)}.")
+        weights = [weights[name] for name in named]
+    elif isinstance(weights, pd.Series) and not weights.index.equals(pd.RangeIndex(len(named))):
+        raise CredoError("The weights are by name, so give the models as a dict by name too.")
+    shares = floats(weights)
+    if shares.shape != (len(named),) or not (shares >= 0).all() or not 0 < shares.sum() < np.inf:
+        raise CredoError(f"weights must be {len(named)} numbers, none negative and not all zero.")
+    used = [model for model, share in zip(named.values(), shares, strict=True) if share]
+    return Average(used, shares[shares > 0] / shares.sum())

@@ -1,0 +1,1 @@
+"""Rows of data, and the sums that are taken over them."""

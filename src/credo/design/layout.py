@@ -1,0 +1,103 @@
+"""How raw rows become features, and where each coefficient sits.
+
+Coefficients run: intercept, columns of X, group effects (the largest factor last). The
+intercept is taken at `shift`, so that a column far from zero costs no digits.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from credo.arrays import Array, Matrix, dense, floats
+from credo.design.features import Design, Features, Grouped, Repeated
+from credo.design.rows import Rows
+
+_PROBE_ELEMENTS = 2**16
+_HARMLESS_SDS = 4.0
+_DENSE_GROUP_COLUMNS = 64
+
+
+def provisional_centre(matrix: Matrix, weights: Array | None) -> Array:
+    """Near each column's mean, exact for a constant, and zero where zero is near enough.
+
+    Only a column that is almost full can lie far from zero, so sparse data stays sparse.
+    """
+    wanted = min(max(_PROBE_ELEMENTS // max(matrix.shape[1], 1), 32), 256)
+    if weights is None:
+        probe = dense(matrix[:: max(matrix.shape[0] // wanted, 1)])
+    else:
+        present = np.flatnonzero(weights)
+        probe = dense(matrix[present[:: max(len(present) // wanted, 1)]])
+    if not len(probe):
+        return np.zeros(matrix.shape[1])
+    with np.errstate(all="ignore"):
+        relative = probe - probe[0]
+        mean = relative.sum(axis=0) / len(probe)
+        variance = (relative * relative).sum(axis=0) / len(probe) - mean * mean
+        centre = probe[0] + mean
+        return np.where(centre * centre > _HARMLESS_SDS**2 * variance, centre, 0.0)
+
+
+def shifted(matrix: Matrix, shift: Array) -> Matrix:
+    """A float64 block minus the shift; the block itself where that changes nothing."""
+    if not shift.any():
+        return matrix.astype(np.float64, copy=False)
+    if not sparse.issparse(matrix):
+        return matrix - shift
+    ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))
+    return (matrix - ones @ sparse.csr_array(shift[None, :])).tocsr()
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    intercept: bool
+    shift: Array  # zero without an intercept
+    predictors: int = 1
+
+    @property
+    def width(self) -> int:
+        """The coefficients of one linear predictor, without group effects."""
+        return self.intercept + len(self.shift)
+
+    def design(self, rows: Rows) -> Design:
+        if rows.cache.get("layout") is not self:
+            rows.cache.update(design=self._build(rows), layout=self)
+        design: Design = rows.cache["design"]
+        return design
+
+    def _build(self, rows: Rows) -> Design:
+        matrix = shifted(rows.X, self.shift)
+        if not rows.groups:
+            features = Features(matrix, self.intercept)
+            return features if self.predictors == 1 else Repeated(features, self.predictors)
+        *smaller, largest = (group.known() for group in rows.groups)
+        if smaller:
+            parts = [sparse.csr_array(matrix), *(group.columns for group in smaller)]
+            few = sum(part.shape[1] for part in parts[1:]) <= _DENSE_GROUP_COLUMNS
+            joined = sparse.hstack(parts, format="csr")
+            matrix = dense(joined) if few and not sparse.issparse(matrix) else joined
+        return Grouped(Features(matrix, self.intercept), largest)
+
+    def predictor(self, rows: Rows, coefficients: Array) -> Array:
+        """The linear predictor with its offset, for one coefficient vector or a column each."""
+        product = self.design(rows).times(coefficients)
+        return product if rows.offset is None else (product.T + rows.offset).T
+
+    def _pairs(self) -> list[tuple[int, slice]]:
+        starts = range(0, self.predictors * self.width, self.width) if self.intercept else ()
+        return [(at, slice(at + 1, at + self.width)) for at in starts]
+
+    def move_coefficients(self, values: Array, shift: Array) -> Array:
+        """Coefficients (along the first axis), with the intercept taken at another shift."""
+        moved = floats(values).copy()
+        for intercept, slopes in self._pairs():
+            moved[intercept] += (shift - self.shift) @ values[slopes]
+        return moved
+
+    def move_features(self, values: Array, shift: Array) -> Array:
+        """Features or gradients (along the first axis), measured from another shift."""
+        moved = floats(values).copy()
+        for intercept, slopes in self._pairs():
+            moved[slopes] += np.multiply.outer(self.shift - shift, values[intercept])
+        return moved

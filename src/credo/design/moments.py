@@ -1,0 +1,129 @@
+"""Column means and spreads: the scale of default priors, and a fingerprint of the rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from credo.arrays import EPSILON, Array, floats
+from credo.design.layout import shifted
+from credo.design.rows import Rows, Source
+from credo.design.summary import NonFiniteError, Summary, choose_shift, targets
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Of the columns of X, then of the outcomes less their offset."""
+
+    rows: int
+    weight: float
+    mean: Array
+    squares: Array  # about the mean
+    products: Array  # with the last outcome, about the means
+    extras: Array  # see `_extras`
+
+    def __add__(self, other: "Moments") -> "Moments":
+        weight = self.weight + other.weight
+        share = other.weight / weight if weight else 0.0
+        gap = other.mean - self.mean
+        pull = gap * (self.weight * share)
+        return Moments(
+            self.rows + other.rows,
+            weight,
+            self.mean + gap * share if self.weight else other.mean,
+            self.squares + other.squares + pull * gap,
+            self.products + other.products + pull * gap[-1],
+            self.extras + other.extras,
+        )
+
+    @property
+    def constant(self) -> Array:
+        """Which columns vary by no more than their rounding."""
+        return np.asarray(self.squares <= self.weight * (2 * EPSILON * self.mean) ** 2)
+
+    @property
+    def spread(self) -> Array:
+        """Each column's sd. A constant takes its absolute value, or 1 if it is zero."""
+        stand_in = np.where(self.mean == 0, 1.0, np.abs(self.mean))
+        return np.where(self.constant, stand_in, np.sqrt(self.squares / self.weight))
+
+    @property
+    def mean_offset(self) -> float:
+        return float(self.extras[0] / self.weight)
+
+    @property
+    def mean_trials(self) -> float:
+        return float(self.extras[1] / self.weight)
+
+    @property
+    def total_log_noise(self) -> float:
+        return float(self.extras[2])
+
+    def describes_same_rows(self, other: "Moments") -> bool:
+        if self.mean.shape != other.mean.shape or not np.isclose(self.weight, other.weight, 1e-10):
+            return False
+        spread = self.spread
+        slack = 1e-9 + 64 * EPSILON * np.abs(self.mean) / spread
+        gaps = (
+            (self.mean - other.mean) / spread / slack,
+            (self.squares - other.squares) / (self.weight * spread**2) / slack,
+            (self.products - other.products)
+            / (self.weight * spread * spread[-1])
+            / (slack + slack[-1]),
+        )
+        same_extras = np.allclose(self.extras, other.extras, rtol=1e-9, atol=1e-9 * self.weight)
+        return same_extras and all(np.abs(gap).max() <= 1 for gap in gaps)
+
+
+def _extras(rows: Rows) -> Array:
+    """Weighted sums of the offset, the trials, the log noise sd and a mark of the groups."""
+    extras = np.zeros(4)
+    if rows.offset is not None:
+        extras[0] = rows.weigh(rows.offset).sum()
+    extras[1] = rows.repeats.sum() if rows.trials is None else rows.weigh(rows.trials).sum()
+    if rows.noise_sd is not None:
+        extras[2] = rows.weigh(np.log(rows.noise_sd)).sum()
+    for group in rows.groups:
+        mark = np.cos(group.codes + np.arcsinh(group.values).sum(axis=1) + np.arcsinh(rows.outcome))
+        extras[3] += rows.weigh(mark).sum()
+    return extras
+
+
+def _sums(rows: Rows, shift: Array) -> tuple[int, float, Array, Array]:
+    columns = rows.X.shape[1]
+    with np.errstate(all="ignore"):
+        matrix, outcomes = shifted(rows.X, shift[:columns]), targets(rows) - shift[columns:]
+        against = np.empty((2, len(rows)))
+        against[0], against[1] = rows.repeats, rows.weigh(outcomes[:, -1])
+        sums = np.empty((3, len(shift)))
+        sums[:2, :columns], sums[:2, columns:] = against @ matrix, against @ outcomes
+        sums[2, columns:] = against[0] @ outcomes**2
+        if rows.weights is None and not sparse.issparse(matrix):
+            sums[2, :columns] = np.einsum("ij,ij->j", matrix, matrix)
+        else:
+            sums[2, :columns] = against[0] @ (matrix * matrix)
+    return len(rows), float(against[0].sum()), sums, _extras(rows)
+
+
+def measure(source: Source, shift: Array | None = None) -> Moments:
+    """The moments, in one pass."""
+    about = source.peek(choose_shift) if shift is None else shift
+    count, weight, sums, extras = source.reduce(lambda rows: _sums(rows, about))
+    if not np.isfinite(sums).all():
+        raise NonFiniteError
+    mean = sums[0] / weight if weight else sums[0]
+    squares = np.maximum(sums[2] - sums[0] * mean, 0.0)
+    return Moments(count, weight, about + mean, squares, sums[1] - sums[0] * mean[-1], extras)
+
+
+def moments_of(summary: Summary, rows: int, extras: Array | None = None) -> Moments:
+    """The moments that a summary holds already, which saves a pass."""
+    top, centred = summary.root[0], summary.root[1:, 1:]
+    return Moments(
+        rows,
+        summary.weight,
+        summary.shift + (top[1:] / top[0] if top[0] else 0.0),
+        floats(np.einsum("ij,ij->j", centred, centred)),
+        centred[:, -1] @ centred,
+        np.array([0.0, summary.weight, 0.0, 0.0]) if extras is None else extras,
+    )

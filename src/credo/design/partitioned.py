@@ -1,0 +1,68 @@
+"""Rows in Dask partitions. Workers reduce their own partitions, and only the sums travel."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from credo.arrays import slices
+from credo.design.rows import Rows, Source, Total, Visit, add
+from credo.threads import using_cores
+
+_FAN_IN = 8
+
+
+def is_dask(value: object) -> bool:
+    return hasattr(value, "__dask_graph__")
+
+
+def _add_all(*totals: Any) -> Any:
+    return reduce(add, totals)
+
+
+def tree_sum(totals: list[Any]) -> Any:
+    """The delayed sum of delayed values, added on the workers in a fixed order."""
+    from dask.delayed import delayed
+
+    while len(totals) > 1:
+        totals = [delayed(_add_all)(*totals[run]) for run in slices(len(totals), _FAN_IN)]
+    return totals[0]
+
+
+def _sweep_partition(rows: Rows, visit: Visit[Total], state: Any) -> tuple[Total, Any]:
+    with using_cores(1):  # the scheduler already runs a task on every core
+        return rows.sweep(visit, state)
+
+
+@dataclass(frozen=True)
+class Partitioned(Source):
+    partitions: list[Any]  # each a delayed Rows
+
+    def _visits(self, visit: Visit[Total], states: Any) -> list[Any]:
+        from dask.delayed import delayed
+
+        shared = delayed(visit, traverse=False)
+        pairs = zip(self.partitions, states or [None] * len(self.partitions), strict=True)
+        return [delayed(_sweep_partition)(rows, shared, state) for rows, state in pairs]
+
+    def sweep(self, visit: Visit[Total], states: Any = None) -> tuple[Total, Any]:
+        from dask.base import persist
+
+        visits = self._visits(visit, states)
+        total, *kept = persist(tree_sum([v[0] for v in visits]), *(v[1] for v in visits))
+        return total.compute(), kept
+
+    def reduce(self, visit: Callable[[Rows], Total]) -> Total:
+        visits = self._visits(lambda rows, _: (visit(rows), None), None)
+        total: Total = tree_sum([pair[0] for pair in visits]).compute()
+        return total
+
+    def peek(self, look: Callable[[Rows], Total]) -> Total:
+        from dask.delayed import delayed
+
+        seen: Total
+        for partition in self.partitions:
+            occupied, seen = delayed(lambda r: (r.repeats.any(), look(r)))(partition).compute()
+            if occupied:
+                break
+        return seen

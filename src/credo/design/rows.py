@@ -1,0 +1,156 @@
+"""Rows in memory, and the one way to visit rows wherever they are: a pass in blocks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, slices
+from credo.design.features import Grouping
+from credo.errors import CredoError
+from credo.threads import in_order
+
+Total = TypeVar("Total")
+Visit = Callable[["Rows", Any], tuple[Total, Any]]
+
+_PER_ROW = ("y", "weights", "offset", "trials", "noise_sd")
+_TASKS = 16
+_SPARSE_BLOCK_ENTRIES = 2**21
+
+
+def add(left: Any, right: Any) -> Any:
+    """A sum that goes through tuples, and in which None is zero."""
+    if left is None or right is None:
+        return right if left is None else left
+    if isinstance(left, tuple):
+        return tuple(add(a, b) for a, b in zip(left, right, strict=True))
+    return left + right
+
+
+def accumulate(results: Iterable[tuple[Any, Any]]) -> tuple[Any, list[Any]]:
+    """The sum of the totals and the list of the states, from (total, state) pairs."""
+    total, states = None, []
+    for part, state in results:
+        total = add(total, part)
+        states.append(state)
+        del part  # else it stays alive while the next one is computed
+    return total, states
+
+
+class Source(ABC):
+    """Rows that can be visited again and again: in memory, in files or on a cluster."""
+
+    @abstractmethod
+    def sweep(self, visit: Visit[Total], states: Any = None) -> tuple[Total, Any]:
+        """Sum over blocks in a fixed order, each with the state it left in an earlier sweep."""
+
+    @abstractmethod
+    def peek(self, look: Callable[["Rows"], Total]) -> Total:
+        """Apply `look` to some of the rows, where they are."""
+
+    def reduce(self, visit: Callable[["Rows"], Total]) -> Total:
+        return self.sweep(lambda rows, _: (visit(rows), None))[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Source):
+    X: Matrix
+    y: Array | None = None
+    weights: Array | None = None
+    offset: Array | None = None
+    trials: Array | None = None
+    noise_sd: Array | None = None
+    groups: tuple[Grouping, ...] = ()
+    first_row: int = 0
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return int(self.X.shape[0])
+
+    def __getitem__(self, rows: slice | Indices) -> "Rows":
+        return Rows(
+            self.X[rows],
+            None if self.y is None else self.y[rows],
+            None if self.weights is None else self.weights[rows],
+            None if self.offset is None else self.offset[rows],
+            None if self.trials is None else self.trials[rows],
+            None if self.noise_sd is None else self.noise_sd[rows],
+            tuple(group[rows] for group in self.groups),
+            self.first_row + (rows.start or 0 if isinstance(rows, slice) else 0),
+        )
+
+    @property
+    def outcome(self) -> Array:
+        assert self.y is not None
+        return self.y
+
+    @property
+    def repeats(self) -> Array:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def weigh(self, per_row: Array) -> Array:
+        """Per-row values of any shape, times the rows' weights."""
+        return per_row if self.weights is None else (per_row.T * self.weights).T
+
+    def copy(self) -> "Rows":
+        return self[np.arange(len(self))]
+
+    def reweighted(self, factors: Array | float) -> "Rows":
+        return replace(self, weights=self.repeats * factors)
+
+    def followed_by(self, other: "Rows") -> "Rows":
+        pair = (self.reweighted(1.0), other.reweighted(1.0))
+        joined: dict[str, Any] = {
+            name: np.concatenate([getattr(rows, name) for rows in pair])
+            for name in _PER_ROW
+            if getattr(pair[0], name) is not None
+        }
+        if sparse.issparse(self.X) or sparse.issparse(other.X):
+            stacked = sparse.vstack([sparse.csr_array(rows.X) for rows in pair], format="csr")
+            return Rows(stacked, **joined)
+        return Rows(np.concatenate([self.X, other.X]), **joined)
+
+    def _block_rows(self) -> int:
+        columns = self.X.shape[1]
+        if self.groups:  # each block's sums are as long as the list of levels
+            return max(2**17, 8 * max(group.levels for group in self.groups))
+        if sparse.issparse(self.X):
+            return int(_SPARSE_BLOCK_ENTRIES / (self.X.nnz / max(len(self), 1) + 8))
+        # With many columns, a block must be tall enough to pay for adding its Gram matrix.
+        return int(max(BLOCK_ELEMENTS // (columns + 4), min(2 * columns, 2048)))
+
+    def sweep(self, visit: Visit[Total], states: Any = None) -> tuple[Total, Any]:
+        step = self._block_rows()
+        if len(self) <= step:
+            return visit(self, states)
+        parts = list(slices(len(self), step))
+        blocks = list(zip(parts, states or [None] * len(parts), strict=True))
+        # The split ignores the number of threads, so that the result does too.
+        tasks = [blocks[run] for run in slices(len(blocks), -(-len(blocks) // _TASKS))]
+        total, nested = accumulate(
+            in_order(lambda task: accumulate(visit(self[at], old) for at, old in task), tasks)
+        )
+        return total, [state for run in nested for state in run]
+
+    def peek(self, look: Callable[["Rows"], Total]) -> Total:
+        return look(self)
+
+    def require_finite(self, names: Sequence[str]) -> None:
+        """Name the first NaN or infinity in X. Called only once a sum has shown one."""
+        values = self.X.data if sparse.issparse(self.X) else self.X
+        if np.isfinite(values).all():
+            return
+        if sparse.issparse(self.X):
+            row = int(np.searchsorted(self.X.indptr, np.isfinite(values).argmin(), "right")) - 1
+        else:
+            row = int(np.isfinite(values).all(axis=1).argmin())
+        cells = dense(self.X[row : row + 1])[0]
+        column = int(np.isfinite(cells).argmin())
+        found = "NaN" if np.isnan(cells[column]) else "infinity"
+        raise CredoError(
+            f"X contains {found} in row {self.first_row + row}, column {names[column]!r}. "
+            "Drop the row or fill in the value."
+        )

@@ -1,0 +1,187 @@
+"""All that the linear model needs of its rows: a triangular factor of [1, X, y]."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from credo.arrays import EPSILON, Array, dense, floats, slices
+from credo.design.features import Features
+from credo.design.layout import provisional_centre, shifted
+from credo.design.rows import Rows, Source
+from credo.limits import require_memory
+from credo.threads import threaded_blas
+
+# The Gram route loses twice the digits of QR: 8 of 16 at this condition of the factor.
+_GRAM_CONDITION = 1e4
+_CHEAP_QR_FLOPS = 2e6
+_QR_PANEL = 8
+
+
+class NonFiniteError(ArithmeticError):
+    """A sum over the rows is NaN or infinite. The caller knows the names, and finds the row."""
+
+
+def triangular(matrix: Array) -> Array:
+    """The R of a QR decomposition."""
+    if matrix.size > 2**14:  # NumPy's call lets other threads run; SciPy's starts faster
+        with threaded_blas(min(matrix.shape)):
+            return floats(np.linalg.qr(matrix, mode="r"))
+    return np.triu(lapack.dgeqrf(matrix)[0][: matrix.shape[1]]) if matrix.size else matrix[:0]
+
+
+def gram_root(gram: Array) -> tuple[Array, Array]:
+    """Independent rows with this Gram matrix, and the columns in which they are triangular."""
+    size = np.sqrt(gram.diagonal())
+    size = np.where(size > 0, size, 1.0)
+    unit = gram / size
+    unit /= size[:, None]
+    with threaded_blas(len(gram)):
+        factor, order, rank, _ = lapack.dpstrf(unit.T, tol=8 * len(gram) * EPSILON, overwrite_a=1)
+    root = np.zeros((rank, len(gram)))
+    for row in range(rank):
+        root[row, order[row:] - 1] = factor[row, row:]
+    root *= size
+    return root, order[:rank] - 1
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """`root.T @ root` is the weighted Gram matrix of [1, X - shift, y - shift]."""
+
+    shift: Array
+    root: Array
+
+    def root_at(self, shift: Array) -> Array:
+        if shift is self.shift:
+            return self.root
+        root = self.root.copy()
+        root[0, 1:] += root[0, 0] * (self.shift - shift)
+        return root
+
+    def with_rows(self, rows: Array, kept: float = 1.0) -> "Summary":
+        """Add weighted rows of [1, X - shift, y - shift], after discounting the old ones."""
+        old = self.root if kept == 1 else self.root * np.sqrt(kept)
+        if old.shape[0] < old.shape[1]:
+            return Summary(self.shift, triangular(np.concatenate([old, rows])))
+        return Summary(self.shift, lapack.dtpqrt(0, min(_QR_PANEL, len(old)), old, rows)[0])
+
+    def __add__(self, other: "Summary") -> "Summary":
+        if abs(other.root[0, 0]) > abs(self.root[0, 0]):  # the heavier one has the better shift
+            return other + self
+        return self.with_rows(other.root_at(self.shift))
+
+    def discounted(self, kept: float) -> "Summary":
+        return replace(self, root=self.root * np.sqrt(kept))
+
+    @property
+    def weight(self) -> float:
+        return float(self.root[0, 0] ** 2)
+
+
+def targets(rows: Rows) -> Array:
+    """The outcomes less the offset, a column each."""
+    columns = rows.outcome if rows.outcome.ndim == 2 else rows.outcome[:, None]
+    return columns if rows.offset is None else columns - rows.offset[:, None]
+
+
+def row_precisions(rows: Rows) -> Array | None:
+    return rows.weights if rows.noise_sd is None else rows.repeats / rows.noise_sd**2
+
+
+def choose_shift(rows: Rows) -> Array:
+    """Provisional centres for the columns of X, then of y."""
+    return np.concatenate([provisional_centre(m, rows.weights) for m in (rows.X, targets(rows))])
+
+
+def stacked_rows(rows: Rows, shift: Array) -> Array:
+    """[1, X - shift, y - shift], each row times the root of its precision."""
+    columns = rows.X.shape[1]
+    stacked = np.ones((len(rows), 1 + len(shift)))
+    stacked[:, 1 : 1 + columns] = dense(rows.X)
+    stacked[:, 1 + columns :] = targets(rows)
+    stacked[:, 1:] -= shift
+    precisions = row_precisions(rows)
+    if precisions is not None:
+        stacked *= np.sqrt(precisions)[:, None]
+    return stacked
+
+
+def _by_qr(rows: Rows, shift: Array) -> Summary:
+    step = max(2**22 // len(shift), len(shift)) if sparse.issparse(rows.X) else len(rows)
+    root = np.zeros((0, 1 + len(shift)))
+    with np.errstate(all="ignore"):
+        for part in slices(len(rows), step):
+            stacked = stacked_rows(rows[part], shift)
+            root = triangular(np.concatenate([root, stacked]) if len(root) else stacked)
+    return Summary(shift, root if len(root) else np.zeros((1, 1 + len(shift))))
+
+
+def _gram_parts(rows: Rows, shift: Array) -> tuple[Array, Array, Array]:
+    columns = rows.X.shape[1]
+    with np.errstate(all="ignore"):
+        features = Features(shifted(rows.X, shift[:columns]), intercept=False)
+        edges = np.ones((1 + len(shift) - columns, len(rows)))
+        edges[1:] = (targets(rows) - shift[columns:]).T
+        precisions = row_precisions(rows)
+        weighted = edges if precisions is None else edges * precisions
+        return features.gram(precisions).corner, weighted @ features.matrix, weighted @ edges.T
+
+
+def _gram(source: Source, shift: Array) -> Array:
+    inner, cross, outer = source.reduce(lambda rows: _gram_parts(rows, shift))
+    middle = np.arange(1, 1 + len(inner))
+    edge = np.setdiff1d(np.arange(1 + len(shift)), middle)
+    gram = np.empty((1 + len(shift),) * 2)
+    gram[1 : 1 + len(inner), 1 : 1 + len(inner)] = inner
+    gram[np.ix_(edge, middle)], gram[np.ix_(middle, edge)] = cross, cross.T
+    gram[np.ix_(edge, edge)] = outer
+    if not np.isfinite(gram.diagonal()).all():
+        raise NonFiniteError
+    return gram
+
+
+def _well_conditioned_root(gram: Array) -> Array | None:
+    size = np.sqrt(gram.diagonal())
+    unit = gram / np.where(size > 0, size, 1.0)
+    unit /= np.where(size > 0, size, 1.0)[:, None]
+    np.fill_diagonal(unit, 1.0)  # a constant column is all zeros here, and harms nothing
+    with threaded_blas(len(gram)):
+        root, failed = lapack.dpotrf(unit.T, overwrite_a=1)
+    if failed:
+        return None
+    # The 1-norm overstates the condition of a wide matrix by about the root of its width.
+    if lapack.dtrcon(root)[0] * _GRAM_CONDITION * np.sqrt(len(gram) / 8 + 1) < 1:
+        return None
+    root *= size
+    return floats(root)
+
+
+def summarise(source: Source) -> Summary:
+    """One pass by the Gram matrix; a second by QR where that has lost too many digits."""
+    shift, is_sparse = source.peek(lambda rows: (choose_shift(rows), sparse.issparse(rows.X)))
+    width = 1 + len(shift)
+    height = len(source) if isinstance(source, Rows) else np.inf
+    require_memory(
+        min(height, width) * width,
+        f"The summary of {width - 2:,} columns",
+        "Use fewer columns, or merge rare levels.",
+    )
+    small = height * width**2 < _CHEAP_QR_FLOPS
+    if not small and height > width:
+        gram = _gram(source, shift)
+        root = _well_conditioned_root(gram)
+        if root is not None:
+            return Summary(shift, root)
+        if is_sparse and height * width**2 > 1e10:  # QR would fill in every row
+            root = gram_root(gram)[0]
+            del gram
+            return Summary(shift, triangular(root) if len(root) else np.zeros((1, width)))
+    if isinstance(source, Rows) and height <= width:
+        summary = _by_qr(source, shift)
+    else:
+        summary = source.reduce(lambda rows: _by_qr(rows, shift))
+    if not np.isfinite(np.vdot(summary.root, summary.root)):
+        raise NonFiniteError
+    return summary

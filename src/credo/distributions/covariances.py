@@ -1,0 +1,135 @@
+"""The covariances of a mixture's components, in the three forms that inference produces."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from credo.arrays import Array, Indices, floats
+from credo.design.features import Design, Features
+from credo.design.precision import Cholesky
+
+
+class Covariances(ABC):
+    @abstractmethod
+    def of_rows(self, design: Design) -> Array:
+        """The variance of each row's predictor, with the components on the last axis."""
+
+    @abstractmethod
+    def diagonals(self) -> Array:
+        """Components x coefficients."""
+
+    @abstractmethod
+    def times(self, weights: Array, matrix: Array) -> Array:
+        """The weighted sum of the covariances, times a matrix."""
+
+    @abstractmethod
+    def colour(self, component: int, white: Array) -> Array:
+        """Columns of standard normal draws, given one component's covariance."""
+
+    @abstractmethod
+    def log_det(self, component: int) -> float:
+        """Up to a constant that all components share."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shared(Covariances):
+    """`basis @ diag(v) @ basis.T` for each row v of `variances`."""
+
+    basis: Array
+    variances: Array
+
+    def of_rows(self, design: Design) -> Array:
+        return design.squares(self.basis, self.variances)
+
+    def diagonals(self) -> Array:
+        return floats(self.variances @ (self.basis**2).T)
+
+    def times(self, weights: Array, matrix: Array) -> Array:
+        return floats(self.basis @ ((weights @ self.variances)[:, None] * (self.basis.T @ matrix)))
+
+    def colour(self, component: int, white: Array) -> Array:
+        return floats(self.basis @ (np.sqrt(self.variances[component])[:, None] * white))
+
+    def log_det(self, component: int) -> float:
+        return float(np.log(self.variances[component]).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Separate(Covariances):
+    factors: tuple[Cholesky, ...]
+
+    def of_rows(self, design: Design) -> Array:
+        return np.stack([design.variances(factor) for factor in self.factors], axis=-1)
+
+    def diagonals(self) -> Array:
+        return np.array([factor.variances() for factor in self.factors])
+
+    def times(self, weights: Array, matrix: Array) -> Array:
+        pairs = zip(weights, self.factors, strict=True)
+        return floats(sum(weight * factor.solve(matrix) for weight, factor in pairs if weight))
+
+    def colour(self, component: int, white: Array) -> Array:
+        return self.factors[component].colour(white)
+
+    def log_det(self, component: int) -> float:
+        return self.factors[component].log_det
+
+
+@dataclass(frozen=True, eq=False)
+class Lifted(Covariances):
+    """For more columns than rows: a posterior in the rows' span, and the prior outside it.
+
+    The coefficients at `folded`, over their prior `sd`, are `span @ z` plus a remainder of
+    variance `outside`. `inner` covers the coefficients at `kept`, then z.
+    """
+
+    inner: Covariances
+    kept: Indices
+    folded: Indices
+    sd: Array
+    span: Array
+    outside: Array
+
+    def lift(self, inner: Array, remainder: Array | float = 0.0) -> Array:
+        """Columns of inner coordinates, as columns of coefficients."""
+        outer = np.empty((len(self.kept) + len(self.folded), inner.shape[1]))
+        outer[self.kept] = inner[: len(self.kept)]
+        outer[self.folded] = self.sd[:, None] * (self.span @ inner[len(self.kept) :] + remainder)
+        return outer
+
+    def of_rows(self, design: Design) -> Array:
+        assert isinstance(design, Features)
+        columns = design.explicit()
+        white = columns[:, self.folded] @ sparse.diags_array(self.sd)
+        inside = white @ self.span
+        kept = columns[:, self.kept]
+        inner = np.hstack([kept.toarray() if sparse.issparse(kept) else kept, inside])
+        remainder = np.maximum((white * white).sum(axis=1) - (inside**2).sum(axis=1), 0.0)
+        return floats(self.inner.of_rows(Features(inner, False)) + np.outer(remainder, self.outside))
+
+    def diagonals(self) -> Array:
+        padded = np.hstack([np.zeros((len(self.span), len(self.kept))), self.span])
+        remainder = np.maximum(1 - (self.span**2).sum(axis=1), 0.0)
+        white = self.inner.of_rows(Features(padded, False)) + np.outer(remainder, self.outside)
+        result = np.empty((len(self.outside), len(self.kept) + len(self.folded)))
+        result[:, self.kept] = self.inner.diagonals()[:, : len(self.kept)]
+        result[:, self.folded] = white.T * self.sd**2
+        return result
+
+    def times(self, weights: Array, matrix: Array) -> Array:
+        white = self.sd[:, None] * matrix[self.folded]
+        inside = self.span.T @ white
+        inner = self.inner.times(weights, np.concatenate([matrix[self.kept], inside]))
+        return self.lift(inner, (weights @ self.outside) * (white - self.span @ inside))
+
+    def colour(self, component: int, white: Array) -> Array:
+        inside = self.span.T @ white[self.folded]
+        inner = self.inner.colour(component, np.concatenate([white[self.kept], inside]))
+        remainder = white[self.folded] - self.span @ inside
+        return self.lift(inner, np.sqrt(self.outside[component]) * remainder)
+
+    def log_det(self, component: int) -> float:
+        spare = self.span.shape[0] - self.span.shape[1]
+        return self.inner.log_det(component) + spare * float(np.log(self.outside[component]))

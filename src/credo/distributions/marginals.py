@@ -1,0 +1,100 @@
+"""Summary rows: mean, sd, lower, upper and the chance of being positive."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.special import gammaincc, gammainccinv, poch
+
+from credo.arrays import Array, floats
+from credo.distributions.base import Distribution, check_level
+from credo.distributions.posterior import Posterior
+from credo.priors.prior import NOISE, RELEVANCE, SHRINKAGE
+from credo.priors.specification import Specification
+
+_REFINEMENT = 64
+
+
+def summary_rows(distribution: Distribution, level: float) -> Array:
+    ends = distribution.interval(level)
+    return np.column_stack([distribution.mean(), distribution.std(), *ends, distribution.sf(0.0)])
+
+
+def _tails(level: float) -> Array:
+    return 0.5 + np.array([-0.5, 0.5]) * check_level(level)
+
+
+def weighted_row(values: Array, weights: Array, level: float) -> Array:
+    """The summary row of weighted points."""
+    mean, order = weights @ values, np.argsort(values)
+    cumulative = np.cumsum(weights[order]) - weights[order] / 2
+    ends = np.interp(_tails(level), cumulative, values[order])
+    positive = 1.0 if (values > 0).all() else weights @ (values > 0)
+    return np.array([mean, np.sqrt(weights @ (values - mean) ** 2), *ends, positive])
+
+
+def _lattice_cdf(points: Array, weights: Array, widths: Array) -> tuple[Array, Array]:
+    """A fine table of one axis's cdf, from cubic pieces through its log density."""
+    grid, first, where = np.unique(points, return_index=True, return_inverse=True)
+    log_density = np.log(np.bincount(where, weights) / widths[first])
+    slopes, gaps = np.gradient(log_density, grid, edge_order=2), np.diff(grid)
+    t = (np.arange(_REFINEMENT)[:, None] + 0.5) / _REFINEMENT
+    left = (1 + 2 * t) * log_density[:-1] + t * gaps * slopes[:-1]
+    right = (3 - 2 * t) * log_density[1:] - (1 - t) * gaps * slopes[1:]
+    ceiling = np.maximum(log_density[:-1], log_density[1:]) + 1  # a cliff makes a cubic overshoot
+    curve = np.minimum((1 - t) ** 2 * left + t**2 * right, ceiling)
+    cumulative = np.cumsum((np.exp(curve - curve.max()) * gaps).T)
+    return (grid[:-1] + (t + 0.5 / _REFINEMENT) * gaps).T.ravel(), cumulative / cumulative[-1]
+
+
+def _conjugate_noise(posterior: Posterior, level: float) -> Array:
+    """In each component, sigma² is inverse gamma."""
+    shape, weights = posterior.freedom / 2, posterior.weights
+    rates = shape * posterior.noise**2
+    mean = weights @ np.sqrt(rates) / poch(shape - 0.5, 0.5) if shape > 0.5 else np.inf
+    sd = np.sqrt(weights @ rates / (shape - 1) - mean**2) if shape > 1 else np.inf
+    tails = _tails(level)
+    own = np.log(rates) - np.log(np.maximum(gammainccinv(shape, tails), 1e-300))[:, None]
+    low, high = own.min(axis=1), own.max(axis=1)
+    for _ in range(45 if len(weights) > 1 else 0):
+        middle = (low + high) / 2
+        reached = gammaincc(shape, rates * np.exp(-middle)[:, None]) @ weights >= tails
+        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+    return np.array([mean, sd, *np.exp(high / 2), 1.0])
+
+
+def scale_values(spec: Specification, posterior: Posterior) -> dict[str, Array]:
+    """Each reported scale's value in each component."""
+    prior, points = posterior.prior, posterior.nodes.points
+    correlations = {}
+    for term, block in zip(spec.groups, prior.groups, strict=True):
+        if block.effects > 1:
+            roots = np.array([block.root(point) for point in points])
+            roots /= np.linalg.norm(roots, axis=2, keepdims=True)
+            for name, (row, column) in term.correlation_names.items():
+                correlations[name] = (roots[:, row] * roots[:, column]).sum(axis=1)
+    return {
+        name: correlations[name] if name in correlations else floats(np.exp(points[:, at]))
+        for name, at in prior.position.items()
+        if name not in (SHRINKAGE, RELEVANCE)
+    }
+
+
+def scale_rows(spec: Specification, posterior: Posterior, level: float) -> dict[str, Array]:
+    """Summary rows for sigma, shape, and the sds and correlations."""
+    nodes, rows = posterior.nodes, {}
+    for name, values in scale_values(spec, posterior).items():
+        if name == NOISE and np.isfinite(posterior.freedom):
+            rows[name] = _conjugate_noise(posterior, level)
+            continue
+        row = rows[name] = weighted_row(values, nodes.weights, level)
+        if posterior.diverges(values**2):
+            row[1] = np.inf
+        at = posterior.prior.position[name]
+        points = nodes.points[:, at]
+        transform: Callable[[Array], Array] = np.tanh if name.startswith("cor(") else np.exp
+        on_an_axis = np.allclose(transform(points), values) and len(np.unique(points)) > 2
+        if nodes.widths is not None and on_an_axis:
+            grid, cdf = _lattice_cdf(points, nodes.weights, nodes.widths[:, at])
+            row[2:4] = transform(np.interp(_tails(level), cdf, grid))
+            row[4] = 1 - np.interp(0.0, transform(grid), cdf, left=0.0)
+    return rows

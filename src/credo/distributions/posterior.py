@@ -1,0 +1,140 @@
+"""The posterior: Gaussians (or Student-t's) mixed over the unknown scales."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from credo.arrays import Array, Indices, floats
+from credo.design.layout import Layout
+from credo.design.summary import triangular
+from credo.distributions.covariances import Covariances, Shared
+from credo.priors.prior import NOISE, SHAPE, Prior
+
+# Below these, pooling the components moves a quantile by less than about 1e-4 sd.
+_POOLED_MEAN_SQUARE, _POOLED_VARIANCE_CHANGE = 4e-3, 5e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    """A rule for integrals over the scales."""
+
+    points: Array  # components x scales
+    weights: Array  # the posterior mass of each
+    log_cells: Array  # the log of the volume that each stands for
+    widths: Array | None = None  # on a lattice, each cell's edges
+
+    @staticmethod
+    def single(point: Array) -> "Nodes":
+        return Nodes(point[None, :], np.ones(1), np.zeros(1))
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """With finite `freedom` the noise is integrated out, and the covariances are scale matrices."""
+
+    prior: Prior
+    layout: Layout
+    nodes: Nodes
+    means: Array  # components x coefficients
+    covariances: Covariances
+    log_evidence: float
+    method: str = "exact"
+    freedom: float = np.inf
+
+    @property
+    def weights(self) -> Array:
+        return self.nodes.weights
+
+    @cached_property
+    def mean(self) -> Array:
+        return floats(self.means[0] + self.weights @ (self.means - self.means[0]))
+
+    @cached_property
+    def diagonals(self) -> Array:
+        return self.covariances.diagonals()
+
+    @cached_property
+    def variance(self) -> Array:
+        """Of each coefficient, with the intercept at the layout's shift."""
+        return floats(self.weights @ (self.inflation * self.diagonals + (self.means - self.mean) ** 2))
+
+    @property
+    def noise(self) -> Array:
+        return self.prior.noise_at(self.nodes.points)
+
+    @property
+    def shapes(self) -> Array | None:
+        at = self.prior.position.get(SHAPE)
+        return None if at is None else floats(np.exp(self.nodes.points[:, at]))
+
+    @property
+    def inflation(self) -> float:
+        """A component's variance over its squared scale."""
+        return 1 / (1 - 2 / self.freedom) if self.freedom > 2 else np.inf
+
+    def diverges(self, per_component: Array) -> bool:
+        """Whether a mean over the scales rests on their far upper tail, and so is infinite."""
+        points = self.nodes.points
+        if np.isfinite(self.freedom):
+            points = (points - points[:, [self.prior.position[NOISE]]])[:, 1:]
+        tail = (self.weights < 1e-8) & (points > self.weights @ points).any(axis=1)
+        in_tail = self.weights[tail] @ per_component[tail]
+        return bool(np.any(in_tail > 0.02 * (self.weights @ per_component)))
+
+    @cached_property
+    def has_variance(self) -> bool:
+        return self.freedom > 2 and (len(self.weights) == 1 or not self.diverges(self.diagonals))
+
+    @cached_property
+    def pooled(self) -> "Posterior | None":
+        """One component with this mean and covariance, where that is cheap to form."""
+        if len(self.weights) == 1:
+            return self
+        if not isinstance(self.covariances, Shared) or not self.has_variance:
+            return None
+        within = self.covariances.basis * np.sqrt(self.weights @ self.covariances.variances)
+        between = (self.means - self.mean) * np.sqrt(self.weights / self.inflation)[:, None]
+        root = triangular(np.concatenate([within.T, between])).T
+        point = self.weights @ self.nodes.points
+        if NOISE in self.prior.position:
+            point[self.prior.position[NOISE]] = np.log(self.weights @ self.noise**2) / 2
+        return replace(
+            self,
+            nodes=Nodes.single(point),
+            means=self.mean[None, :],
+            covariances=Shared(root, np.ones((1, len(root)))),
+        )
+
+    @cached_property
+    def compact(self) -> "Posterior":
+        """The pooled posterior where the scales hardly matter, as on large data; else this one."""
+        shared = self.covariances
+        if len(self.weights) == 1 or not isinstance(shared, Shared) or not self.has_variance:
+            return self
+        variances = np.column_stack([shared.variances, self.noise**2])
+        average = self.weights @ variances
+        if (self.weights @ (variances / average - 1) ** 2).max() > _POOLED_VARIANCE_CHANGE**2:
+            return self
+        moves = np.linalg.solve(shared.basis, (self.means - self.mean).T)
+        if (moves**2 @ self.weights / average[:-1]).sum() > _POOLED_MEAN_SQUARE:
+            return self
+        return self.pooled or self
+
+    def draw(self, count: int, random: np.random.Generator) -> tuple[Indices, Array, Array]:
+        """Each draw's component, its coefficients (a column each) and its noise sd."""
+        components = random.choice(len(self.weights), count, p=self.weights)
+        stretch = np.ones(count)
+        if np.isfinite(self.freedom):
+            stretch = np.sqrt(self.freedom / random.chisquare(self.freedom, count))
+        draws = random.standard_normal((self.means.shape[1], count)) * stretch
+        return components, self.colour(components, draws), self.noise[components] * stretch
+
+    def colour(self, components: Indices, white: Array) -> Array:
+        """Standard normal columns, each turned into a draw from its component."""
+        draws = np.empty_like(white)
+        for component in np.unique(components):
+            at = components == component
+            coloured = self.covariances.colour(component, white[:, at])
+            draws[:, at] = self.means[component, :, None] + coloured
+        return draws

@@ -1,0 +1,139 @@
+"""The linear predictor at new rows, and the Gaussian outcome that adds noise to it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats
+from credo.design.rows import Rows
+from credo.design.summary import NonFiniteError
+from credo.distributions.base import Table
+from credo.distributions.coefficients import PosteriorMixture
+from credo.distributions.posterior import Posterior
+from credo.threads import using_cores
+
+
+def mean_predictor(posterior: Posterior, rows: Rows) -> Array:
+    def predict(block: Rows) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return [posterior.layout.predictor(block, posterior.mean)]
+
+    mean = np.concatenate(rows.reduce(predict))
+    if not np.isfinite(mean).all():
+        raise NonFiniteError
+    return floats(mean)
+
+
+def rows_at_once(posterior: Posterior, per_row: int = 1) -> int:
+    width = posterior.prior.groups[-1].start if posterior.prior.groups else len(posterior.mean)
+    return max(BLOCK_ELEMENTS // max(width, len(posterior.weights) * per_row), 64)
+
+
+def component_moments(posterior: Posterior, rows: Rows) -> tuple[Array, Array]:
+    """The predictor's mean and variance, with the components on the last axis."""
+    variances = posterior.covariances.of_rows(posterior.layout.design(rows))
+    for group, block in zip(rows.groups, posterior.prior.groups, strict=True):
+        new = group.codes >= group.levels
+        if new.any():
+            roots = np.array([block.root(point) for point in posterior.nodes.points])
+            variances[new] += ((group.values[new] @ roots) ** 2).sum(axis=2).T
+    return posterior.layout.predictor(rows, posterior.means.T), variances
+
+
+class Predictor(PosteriorMixture):
+    def __init__(self, posterior: Posterior, rows: Rows, noisy: bool = False) -> None:
+        super().__init__(posterior.compact, (len(rows),))
+        self._rows, self._noisy = rows, noisy
+        self._mean = mean_predictor(posterior, rows)
+        self._block_rows = rows_at_once(self._posterior)
+
+    def _noise_variances(self, posterior: Posterior, rows: slice) -> Array:
+        known = self._rows.noise_sd
+        squares = posterior.noise[None, :] ** 2 if known is None else known[rows, None] ** 2
+        return squares * self._noisy
+
+    def _table_of(self, posterior: Posterior, rows: slice) -> Table:
+        means, variances = component_moments(posterior, self._rows[rows])
+        return means, variances + self._noise_variances(posterior, rows)
+
+    @cached_property
+    def _pooled_variances(self) -> Array:
+        pooled = self._posterior.pooled
+        assert pooled is not None
+
+        def variances(rows: slice) -> Array:
+            if self._rows.groups:
+                return self._table_of(pooled, rows)[1]
+            own = pooled.covariances.of_rows(pooled.layout.design(self._rows[rows]))
+            return own + self._noise_variances(pooled, rows)
+
+        return floats(np.concatenate(self._blocks(variances)))
+
+    def _prepare(self) -> None:
+        """Do what the blocks share before threads take them up."""
+        if len(self._weights) == 1:
+            self._pooled_variances  # noqa: B018
+
+    def _evaluate(self, function: str, values: Array) -> Array:
+        self._prepare()
+        return super()._evaluate(function, values)
+
+    def _table(self, rows: slice) -> Table:
+        if len(self._weights) == 1:
+            return self._mean[rows, None], self._pooled_variances[rows]
+        return self._table_of(self._posterior, rows)
+
+    def mean(self) -> Array:
+        return self._mean.copy()
+
+    def var(self) -> Array:
+        if self._noisy and self._posterior.diverges(self._posterior.noise**2):
+            return np.full(self._shape, np.inf)
+        with using_cores():
+            if self._posterior.pooled is None:
+                return super().var()
+            return self._inflated(self._pooled_variances[:, 0])
+
+    def _within(self, weights: Array) -> Array:
+        """The weighted sum of the components' covariances between rows."""
+        posterior, design = self._posterior, self._posterior.layout.design(self._rows)
+        features = design.transposed_times(np.eye(len(self._rows)))
+        within = design.times(posterior.covariances.times(weights, features))
+        for group, block in zip(self._rows.groups, posterior.prior.groups, strict=True):
+            roots = np.array([block.root(point) for point in posterior.nodes.points])
+            shared = (group.codes[:, None] == group.codes) & (group.codes >= group.levels)
+            between_effects = np.tensordot(weights, roots @ roots.mT, 1)
+            within += shared * (group.values @ between_effects @ group.values.T)
+        return within
+
+    def _centres(self) -> Array:
+        return self._posterior.layout.predictor(self._rows, self._posterior.means.T)
+
+    def _cov(self) -> Array:
+        matrix = self._inflated_covariance(self._within(self._weights))
+        matrix += self._between(self._centres())
+        np.fill_diagonal(matrix, self.var())
+        return matrix
+
+    def _draw(self, count: int, random: np.random.Generator) -> tuple[Indices, Array, Array]:
+        """Each draw's component, its predictors (a row each) and its noise sd."""
+        posterior = self._posterior
+        components, coefficients, noise = posterior.draw(count, random)
+        parts = self._blocks(lambda at: posterior.layout.predictor(self._rows[at], coefficients))
+        draws = np.concatenate(parts).T
+        for group, block in zip(self._rows.groups, posterior.prior.groups, strict=True):
+            new = np.flatnonzero(group.codes >= group.levels)
+            if len(new):
+                fresh, level = np.unique(group.codes[new], return_inverse=True)
+                roots = np.array([block.root(point) for point in posterior.nodes.points])
+                white = random.standard_normal((count, len(fresh), block.effects))
+                effects = white @ roots[components].mT
+                draws[:, new] += (effects[:, level] * group.values[new]).sum(axis=2)
+        return components, draws, noise
+
+    def _sample(self, count: int, random: np.random.Generator) -> Array:
+        _, draws, noise = self._draw(count, random)
+        if not self._noisy:
+            return draws
+        sd = noise[:, None] if self._rows.noise_sd is None else self._rows.noise_sd
+        return floats(draws + sd * random.standard_normal(draws.shape))

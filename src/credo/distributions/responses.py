@@ -1,0 +1,165 @@
+"""Expected outcomes and new outcomes of the families that have a link."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaincinv, ndtri
+
+from credo.arrays import Array, floats, log_sum_exp
+from credo.distributions.base import Table, Tabulated
+from credo.distributions.mixture import mixture_moments
+from credo.distributions.posterior import Posterior
+from credo.distributions.predictor import Predictor
+from credo.families.counts import NegativeBinomial
+from credo.families.discrete import Discrete
+
+_LARGEST_COUNT = 2.0**53
+
+
+def families_of(posterior: Posterior, family: Discrete) -> list[Discrete]:
+    """The family of each component: the negative binomial's differ in shape."""
+    if posterior.shapes is None:
+        return [family] * len(posterior.weights)
+    return [NegativeBinomial(float(shape)) for shape in posterior.shapes]
+
+
+class Expected(Tabulated):
+    """The inverse link of the predictor, times the trials. The table adds them as a third part."""
+
+    def __init__(self, predictor: Predictor, family: Discrete) -> None:
+        self._predictor, self._family, self._link = predictor, family, family.link
+        self._shape, self._weights = predictor._shape, predictor._weights
+        self._block_rows = max(predictor._block_rows // 4, 64)
+        trials = predictor._rows.trials
+        self._has_trials = trials is not None
+        self._trials = np.ones(self._shape) if trials is None else trials
+        predictor._prepare()
+
+    def _table(self, rows: slice) -> Table:
+        return (*self._predictor._table(rows), self._trials[rows])
+
+    @cached_property
+    def _mean(self) -> Array:
+        def average(rows: slice) -> Array:
+            means, variances, trials = self._table(rows)
+            return floats(self._link.average(means, variances) @ self._weights * trials)
+
+        return floats(np.concatenate(self._blocks(average)))
+
+    def mean(self) -> Array:
+        return self._mean.copy()
+
+    def _table_moments(self, table: Table) -> tuple[Array, Array]:
+        means, variances = self._link.average(*table[:2]), self._link.variance(*table[:2])
+        trials = table[2][:, None]
+        spread = variances * trials**2 + self._noise(means, variances, table[2])
+        return mixture_moments(self._weights, means * trials, spread)
+
+    def _noise(self, means: Array, variances: Array, trials: Array) -> Array | float:
+        return 0.0
+
+    def _as_predictor(self, table: Table, x: Array) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self._link.forward(np.nan_to_num(x / table[2], nan=1.0, posinf=np.inf))
+
+    def _tail(self, table: Table, x: Array, upper: bool) -> Array:
+        return self._predictor._tail(table, self._as_predictor(table, x), upper)
+
+    def _ppf(self, table: Table, q: Array) -> Array:
+        return self._link.inverse(self._predictor._ppf(table, q)) * table[2]
+
+    def _logpdf(self, table: Table, x: Array) -> Array:
+        a = self._as_predictor(table, x)
+        inside = np.isfinite(a)
+        a = np.where(inside, a, 0.0)
+        stretch = self._link.log_slope(a) + np.log(np.where(inside, table[2], 1.0))
+        return np.where(inside, self._predictor._logpdf(table, a) - stretch, -np.inf)
+
+    def _cov(self) -> Array:
+        centres, total = self._predictor._centres(), np.zeros(self._shape * 2)
+        averages = np.empty_like(centres)
+        for at, alone in enumerate(np.eye(len(self._weights))):
+            within = self._predictor._within(alone)
+            total += self._weights[at] * self._link.covariance(centres[:, at], within)
+            averages[:, at] = self._link.average(centres[:, at], within.diagonal())
+        matrix = (total + self._predictor._between(averages)) * np.outer(self._trials, self._trials)
+        np.fill_diagonal(matrix, self.var())
+        return floats(matrix)
+
+    def _sample(self, count: int, random: np.random.Generator) -> Array:
+        return self._link.inverse(self._predictor._sample(count, random)) * self._trials
+
+
+class Counts(Expected):
+    """A new outcome: 0 or 1, or a count."""
+
+    @cached_property
+    def _families(self) -> list[Discrete]:
+        return families_of(self._predictor._posterior, self._family)
+
+    def _given(self, trials: Array) -> Array | None:
+        return trials if self._has_trials else None
+
+    def _each(self, compute: Callable[[Discrete, int], Array]) -> Array:
+        return np.stack([compute(family, at) for at, family in enumerate(self._families)], axis=1)
+
+    def _noise(self, means: Array, variances: Array, trials: Array) -> Array | float:
+        given = self._given(trials)
+        return self._each(lambda f, at: f.noise_variance(means[:, at], variances[:, at], given))
+
+    def _tail(self, table: Table, x: Array, upper: bool) -> Array:
+        count = np.floor(x)
+        result = floats((count < 0) == upper)
+        inside = (count >= 0) & (count < self._family.largest(self._given(table[2])))
+        means, variances, trials = (part[inside] for part in table)
+        tails = self._each(
+            lambda family, at: family.average_tail(
+                count[inside], means[:, at], variances[:, at], self._given(trials), upper
+            )
+        )
+        result[inside] = np.minimum(tails @ self._weights, 1.0)
+        return result
+
+    def _logpdf(self, table: Table, x: Array) -> Array:
+        largest = self._family.largest(self._given(table[2]))
+        possible = np.isfinite(x) & (x >= 0) & (x <= largest) & (x == np.floor(x))
+        count, trials = np.where(possible, x, 0.0), self._given(table[2])
+        each = self._each(lambda f, at: f.tilted(table[0][:, at], table[1][:, at], count, trials)[0])
+        return np.where(possible, log_sum_exp(each + np.log(self._weights)), -np.inf)
+
+    def _guess(self, table: Table, q: Array) -> Array:
+        """The quantile of a gamma with the same mean and variance, or of a normal if bounded."""
+        mean, variance = self._table_moments(table)
+        with np.errstate(all="ignore"):
+            if self._has_trials:
+                guess = mean + np.sqrt(variance) * ndtri(q)
+            else:
+                guess = gammaincinv(mean**2 / variance, q) * variance / mean
+        return floats(np.round(np.clip(np.nan_to_num(guess), 0, 1e12)))
+
+    def _ppf(self, table: Table, q: Array) -> Array:
+        """The least count whose cdf reaches q: gallop away from a guess, then bisect."""
+        largest = np.broadcast_to(self._family.largest(self._given(table[2])), q.shape)
+        low, high = np.full(q.shape, -1.0), np.where(q == 0, 0.0, largest)
+        active = np.flatnonzero((q > 0) & (q < 1) & (high > 0))
+        probe = np.zeros(q.shape) if largest.max() <= 1 else self._guess(table, q)
+        stride = 1.0
+        while len(active):
+            at = np.clip(probe[active], low[active] + 1, high[active] - 1)
+            reached = self._tail(tuple(part[active] for part in table), at, False) >= q[active]
+            low[active] = np.where(reached, low[active], at)
+            high[active] = np.where(reached, at, high[active])
+            middle = np.floor((low[active] + high[active]) / 2)
+            down, up = np.maximum(at - stride, middle), np.minimum(at + stride, middle)
+            probe[active] = np.where(reached, down, up)
+            stride *= 2 if stride < 16 else 8
+            active = active[(high[active] - low[active] > 1) & (low[active] < _LARGEST_COUNT / 2)]
+        return high
+
+    def _sample(self, count: int, random: np.random.Generator) -> Array:
+        components, draws, _ = self._predictor._draw(count, random)
+        for component in np.unique(components):
+            at = components == component
+            draws[at] = self._families[component].draw(draws[at], self._given(self._trials), random)
+        return draws

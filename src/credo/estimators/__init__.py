@@ -1,0 +1,1 @@
+"""The door for arrays, with the conventions of scikit-learn."""

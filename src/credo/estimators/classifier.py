@@ -1,0 +1,113 @@
+"""The estimator whose outcome is a label."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from credo.arrays import Array, floats
+from credo.design.partitioned import is_dask
+from credo.errors import CredoError, listing
+from credo.estimators import labels
+from credo.estimators.base import Estimator
+from credo.estimators.inputs import present
+from credo.model.predict import class_probabilities
+
+
+class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """Logistic regression, multinomial from three classes on, with its posterior.
+
+    Parameters
+    ----------
+    prior : for the slopes, or a dict by name. `"auto"` is `Shrinkage()`.
+    intercept_prior : `"auto"` is Normal(0, 10) at the column means.
+    method : `"laplace"`, `"ep"`, or `"auto"`: corrected Laplace where that is enough, else EP.
+    basis : a function or a transformer from inputs to features.
+    forgetting : the weight that a row keeps each time a later row arrives.
+    n_jobs : threads. None uses the cores available.
+    """
+
+    def __init__(
+        self,
+        prior: Any = "auto",
+        *,
+        intercept_prior: Any = "auto",
+        method: str = "auto",
+        fit_intercept: bool = True,
+        basis: Any = None,
+        forgetting: float = 1.0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.prior = prior
+        self.intercept_prior = intercept_prior
+        self.method = method
+        self.fit_intercept = fit_intercept
+        self.basis = basis
+        self.forgetting = forgetting
+        self.n_jobs = n_jobs
+
+    def _learn_outcome(self, y: Any, weights: Any, classes: Any) -> None:
+        if classes is None and is_dask(y):
+            import dask.array as da
+
+            classes = (y.unique() if hasattr(y, "unique") else da.unique(y)).compute()
+        given = labels.as_labels(y if classes is None else np.asarray(classes))
+        self.classes_ = labels.distinct(given)
+        labels.check_classes(self.classes_)
+        if classes is None and weights is not None and np.shape(np.asarray(weights)) == given.shape:
+            if len(weighted := labels.distinct(given[np.asarray(weights) != 0])):
+                labels.check_classes(weighted)
+
+    def _outcome_coder(self) -> Callable[[Any], Any]:
+        return partial(labels.codes, self.classes_)
+
+    def _settings(self, y: Any) -> dict[str, Any]:
+        if y is None or len(self.classes_) == 2:
+            return {"family": "logistic", "method": self.method}
+        outcomes = tuple(str(label) for label in self.classes_)
+        return {"family": "multinomial", "outcomes": outcomes, "method": self.method}
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+        """A weight is a count of repeats."""
+        return self._start(X, y, present(sample_weight=sample_weight, offset=offset))
+
+    def partial_fit(
+        self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, offset: Any = None
+    ) -> Self:
+        """Add rows. Name the `classes` in the first call, if its rows do not hold them all."""
+        known = vars(self).get("classes_")
+        if classes is not None and known is not None and not np.array_equal(np.unique(classes), known):
+            raise CredoError(f"classes must stay those of the first call: {listing(known)}.")
+        return self._update(X, y, present(sample_weight=sample_weight, offset=offset), classes)
+
+    def predict_proba(
+        self, X: Any, integration: str = "quadrature", *, offset: Any = None, trials: Any = None
+    ) -> Array:
+        """Averaged over the posterior by `"quadrature"` or `"probit"`, or not at all (`"plugin"`)."""
+        spec, posterior = self._fitted.spec, self._model.posteriors[0]
+        compute = partial(class_probabilities, spec, posterior, integration=integration)
+        return floats(self._per_row(X, offset, trials, compute))
+
+    def decision_function(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
+        """The log odds of `predict_proba`; from three classes on, its log."""
+        chances = self.predict_proba(X, offset=offset, trials=trials)
+        logs = np.log(np.maximum(chances, np.finfo(float).tiny))
+        return floats(logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs)
+
+    def predict(self, X: Any, *, offset: Any = None, trials: Any = None) -> Any:
+        """The most probable label."""
+        return self._predict_with(self, X, offset=offset, trials=trials)
+
+    def _predict_with(self, mixture: Any, X: Any, **extras: Any) -> Any:
+        chances = mixture.predict_proba(X, **extras)
+        return self.classes_[chances.argmax(axis=1)]
+
+    @property
+    def coef_(self) -> Array:
+        return self._coefficient_table()[:, 1:]
+
+    @property
+    def intercept_(self) -> Array:
+        return self._coefficient_table()[:, 0]

@@ -1,0 +1,77 @@
+"""Class labels of any type, and their codes."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from credo import limits
+from credo.arrays import Array, floats
+from credo.errors import CredoError, listing
+from credo.estimators.inputs import as_credo_errors
+
+
+def as_labels(y: Any) -> Any:
+    """One label a row, none missing."""
+    with as_credo_errors():
+        labels = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
+    missing = None
+    if labels.dtype.kind == "f":
+        missing = ~np.isfinite(labels)
+    elif labels.dtype.hasobject:
+        import pandas as pd
+
+        missing = pd.isna(labels)
+    if missing is not None and missing.any():
+        row = int(missing.argmax())
+        found = "infinity" if labels.dtype.kind == "f" and np.isinf(labels[row]) else "NaN"
+        raise CredoError(f"y contains {found} in row {row}. Drop the rows without a label.")
+    return labels
+
+
+def distinct(labels: Any) -> Any:
+    if labels.dtype.kind in "biuf" and len(labels):  # two passes, where sorting takes twenty
+        ends = np.array([labels.min(), labels.max()])
+        if sum(np.count_nonzero(labels == end) for end in ends) == len(labels):
+            return ends
+    try:
+        return np.unique(labels)
+    except TypeError:
+        raise CredoError("y mixes text and numbers. Give labels of one type.") from None
+
+
+def check_classes(classes: Any) -> None:
+    if classes.dtype.kind == "f" and (classes != np.round(classes)).any() and len(classes) > 2:
+        with as_credo_errors():
+            check_classification_targets(classes)
+    if len(classes) > limits.CLASSES:
+        raise CredoError(
+            f"y has {len(classes):,} classes; the limit is {limits.CLASSES}. Merge the rare ones, "
+            "or use a regressor if y is a number."
+        )
+    if len(classes) < 2:
+        raise CredoError(
+            f"y has only one class, {listing(classes)}, and a classifier needs two. Add rows of "
+            "another class; in a stream, name all classes with partial_fit(classes=...)."
+        )
+
+
+def codes(classes: Any, y: Any) -> Array:
+    labels = as_labels(y)
+    if len(classes) == 2:
+        coded = np.asarray(labels == classes[1])
+        known = coded | (labels == classes[0])
+    else:
+        try:
+            coded = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
+        except TypeError:
+            coded = np.zeros(len(labels), dtype=np.intp)
+        known = classes[coded] == labels
+    if not known.all():
+        row = int(known.argmin())
+        raise CredoError(
+            f"y has the label {str(labels[row])!r} in row {row}, which is not among the model's "
+            f"classes: {listing(classes)}. Name all classes in the first partial_fit."
+        )
+    return floats(coded)

@@ -1,0 +1,151 @@
+"""The estimators whose outcome is a number."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from credo.arrays import Array
+from credo.design.rows import Rows
+from credo.estimators.base import Estimator
+from credo.estimators.inputs import present
+from credo.families.catalogue import DISCRETE_NAMES, require_known
+from credo.model import predict
+
+
+class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    def predict(
+        self, X: Any, return_std: bool = False, *, offset: Any = None, trials: Any = None
+    ) -> Any:
+        """The mean of a new outcome, and with `return_std` its sd."""
+        spec, posteriors = self._fitted.spec, self._model.posteriors
+
+        def compute(rows: Rows) -> Array:
+            outcome = predict.predictive(spec, posteriors, rows, "outcome", keep=False)
+            return np.stack([outcome.mean(), outcome.std()], 1) if return_std else outcome.mean()
+
+        result = self._per_row(X, offset, trials, compute)
+        return (result[:, 0], result[:, 1]) if return_std else result
+
+    def _predict_with(self, mixture: Any, X: Any, return_std: bool = False, **extras: Any) -> Any:
+        outcome = mixture.predictive(X, "outcome" if return_std else "mean", **extras)
+        return (outcome.mean(), outcome.std()) if return_std else outcome.mean()
+
+    @property
+    def coef_(self) -> Array:
+        slopes = self._coefficient_table()[:, 1:]
+        return slopes if self._model.spec.outcomes else slopes[0]
+
+    @property
+    def intercept_(self) -> Any:
+        intercepts = self._coefficient_table()[:, 0]
+        return intercepts if self._model.spec.outcomes else float(intercepts[0])
+
+
+class BayesianLinearRegression(Regressor):
+    """Linear regression with its exact posterior.
+
+    Parameters
+    ----------
+    prior : for the slopes, or a dict by name. `"auto"` is `Shrinkage()`.
+    intercept_prior : `"auto"` is flat.
+    noise_sd : the known noise sd. With None it is inferred, under `noise_prior`.
+    basis : a function or a transformer from inputs to features.
+    forgetting : the weight that a row keeps each time a later row arrives.
+    n_jobs : threads. None uses the cores available.
+    """
+
+    def __init__(
+        self,
+        prior: Any = "auto",
+        *,
+        intercept_prior: Any = "auto",
+        noise_sd: float | None = None,
+        noise_prior: Any = "auto",
+        fit_intercept: bool = True,
+        basis: Any = None,
+        forgetting: float = 1.0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.prior = prior
+        self.intercept_prior = intercept_prior
+        self.noise_sd = noise_sd
+        self.noise_prior = noise_prior
+        self.fit_intercept = fit_intercept
+        self.basis = basis
+        self.forgetting = forgetting
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _settings(self, y: Any) -> dict[str, Any]:
+        shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+        outcomes = [f"y{at}" for at in range(shape[1])] if len(shape) == 2 else []
+        return {
+            "family": "gaussian",
+            "outcomes": tuple(str(name) for name in getattr(y, "columns", outcomes)),
+            "noise_sd": self.noise_sd,
+            "noise_prior": self.noise_prior,
+        }
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+        """A weight is a count of repeats. `y` may have several columns."""
+        return self._start(X, y, present(sample_weight=sample_weight, offset=offset))
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
+        """Add rows. The result equals one fit to all rows."""
+        return self._update(X, y, present(sample_weight=sample_weight, offset=offset))
+
+
+class BayesianGLM(Regressor):
+    """Regression for counts and proportions.
+
+    `family` is `"poisson"`, `"negative_binomial"`, `"binomial"`, `"logistic"` or `"probit"`.
+    The other parameters are those of `BayesianLogisticRegression`.
+    """
+
+    def __init__(
+        self,
+        family: str = "poisson",
+        prior: Any = "auto",
+        *,
+        intercept_prior: Any = "auto",
+        method: str = "auto",
+        fit_intercept: bool = True,
+        basis: Any = None,
+        forgetting: float = 1.0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.family = family
+        self.prior = prior
+        self.intercept_prior = intercept_prior
+        self.method = method
+        self.fit_intercept = fit_intercept
+        self.basis = basis
+        self.forgetting = forgetting
+        self.n_jobs = n_jobs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+    def _settings(self, y: Any) -> dict[str, Any]:
+        require_known(self.family, DISCRETE_NAMES)
+        return {"family": self.family, "method": self.method}
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
+    ) -> Self:
+        """A weight is a count of repeats. For the binomial, `y` counts successes out of `trials`."""
+        return self._start(X, y, present(sample_weight=sample_weight, offset=offset, trials=trials))
+
+    def partial_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
+    ) -> Self:
+        """Add rows. The result stays near one fit to all rows, or warns."""
+        extras = present(sample_weight=sample_weight, offset=offset, trials=trials)
+        return self._update(X, y, extras)

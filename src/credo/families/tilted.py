@@ -1,0 +1,85 @@
+"""The integral of a log-concave likelihood against a normal density, one for each row.
+
+The points follow the product, not the normal: a count in the millions is a spike under a wide
+normal, and a count of zero is a wall across it.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from credo.arrays import LOG_TWO_PI, Array, floats, log_sum_exp
+from credo.quadrature import hermite, legendre
+
+Terms = Callable[[Array], tuple[Array, Array, Array]]
+
+_DROP = 23.0
+_NEARLY_NORMAL_SD = 0.3
+_SMALLEST_VARIANCE = 1e-9
+
+
+def _peak(terms: Terms, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+    """The product's mode, log height and sd, by Newton steps held inside a bracket."""
+    mode, reach = mean, np.full(mean.shape, 2.0)
+    low, high = np.full(mean.shape, -np.inf), np.full(mean.shape, np.inf)
+    for _ in range(200):
+        value, slope, bend = terms(mode)
+        gradient, precision = slope - (mode - mean) / variance, bend + 1 / variance
+        step = np.nan_to_num(gradient / precision, nan=-np.inf)
+        if (step**2 * precision).max(initial=0) < 1e-6:
+            break
+        low, high = np.where(step > 0, mode, low), np.where(step < 0, mode, high)
+        # Far above the mode of an exponential, Newton's steps are all near 1: lengthen them.
+        crawling = (np.abs(step) > 0.5) & np.isinf(low + high)
+        proposal = mode + np.where(crawling, np.sign(step) * reach, np.clip(step, -reach, reach))
+        reach = reach * 2
+        stuck = (proposal < low) | (proposal > high) | (np.abs(step) > 0.5)
+        mode = np.where(stuck & np.isfinite(low + high), (low + high) / 2, proposal)
+    return mode, value - 0.5 * (mode - mean) ** 2 / variance, floats(precision**-0.5)
+
+
+def _edge(log_product: Callable[[Array], Array], floor: Array, furthest: Array) -> Array:
+    """How far from the mode the log product falls to the floor, by bisection of the log."""
+    near, far = furthest * 1e-7, furthest
+    for _ in range(11):
+        middle = far * np.sqrt(near / far)
+        inside = log_product(middle) > floor
+        near, far = np.where(inside, middle, near), np.where(inside, far, middle)
+    return far
+
+
+def tilted_moments(
+    terms: Terms, kernel: Callable[[Array], Array], mean: Array, variance: Array
+) -> tuple[Array, Array, Array]:
+    """The log integral, and the Gaussian site with the same effect: slope at `mean`, precision.
+
+    `mean` and `variance` are columns; the callables broadcast along their rows.
+    """
+    variance = np.maximum(variance, _SMALLEST_VARIANCE)
+
+    def log_product(away: Array) -> Array:
+        return kernel(mode + away) - 0.5 * (mode - mean + away) ** 2 / variance
+
+    with np.errstate(over="ignore", invalid="ignore"):
+        mode, height, sd = _peak(terms, mean, variance)
+        if sd.max(initial=0) < _NEARLY_NORMAL_SD:
+            points, weights = hermite(7 if sd.max(initial=0) < 0.05 else 16)
+            away = sd * points
+            log_cell = np.log(sd * weights) + 0.5 * (points**2 + LOG_TWO_PI)
+        else:
+            points, weights = legendre(20 if sd.max() < 1.5 else 64)
+            # The product falls at least as fast as the normal alone.
+            furthest = np.sqrt(2 * _DROP * variance)
+            left, right = (_edge(log_product, height - _DROP, s * furthest) for s in (-1, 1))
+            away = np.hstack([left * points, right * points])
+            log_cell = np.log(np.hstack([-left * weights, right * weights]))
+        log_mass = np.nan_to_num(log_product(away), nan=-np.inf, neginf=-np.inf) + log_cell
+    total = log_sum_exp(log_mass)
+    share = np.exp(log_mass - total[:, None])
+    centre = (share * away).sum(axis=1)
+    spread = (share * (away - centre[:, None]) ** 2).sum(axis=1)
+    return (
+        total - 0.5 * (LOG_TWO_PI + np.log(variance[:, 0])),
+        ((mode - mean)[:, 0] + centre) / spread,
+        np.maximum(1 / spread - 1 / variance[:, 0], 0.0),
+    )

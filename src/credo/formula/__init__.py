@@ -1,0 +1,1 @@
+"""The door for formulas and tables."""

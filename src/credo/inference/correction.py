@@ -1,0 +1,102 @@
+"""How skewed the posterior is, and the shift from its mode to its mean."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
+from credo.design.features import Features, Repeated
+from credo.design.quadratic import Quadratic
+from credo.design.rows import Rows, add
+from credo.inference.likelihood import Likelihood
+from credo.threads import threaded_blas
+
+
+@dataclass(frozen=True)
+class Skew:
+    """Sizes are those of the worst coefficient, averaged over the rows that inform it.
+
+    Laplace's errors are a series in the variance of the linear predictor: about half its root
+    in a mean, a quarter of it in an sd.
+    """
+
+    pull: Array  # add to the gradient, to move the mode to the mean
+    drift_pull: Array  # add to the gradient, for having expanded away from the mode
+    size: float  # of the move, in posterior sds
+    variance: float  # of the linear predictor
+    drift: float  # its squared change between the point of expansion and the mean
+
+    @property
+    def correctable(self) -> bool:
+        """Whether the first term leaves means within 0.05 sd and sds within 5%."""
+        return self.variance < 0.2 and self.size * self.variance < 0.06
+
+
+def _sums(likelihood: Likelihood, point: Array, mean: Array, covariance: Array) -> Array:
+    layout, family = likelihood.layout, likelihood.family
+
+    def block_sums(rows: Rows) -> Array:
+        design = layout.design(rows)
+        a, moved = layout.predictor(rows, point), design.times(mean - point)
+        bend = rows.weigh(family.derivatives(a, rows.outcome, rows.trials)[2])
+        influence = design.times(covariance)  # of each row's predictor on each coefficient
+        if isinstance(design, Repeated):
+            parts = np.split(influence, layout.predictors, axis=2)
+            products = [
+                [design.features.row_products(part[:, at]) for part in parts]
+                for at in range(layout.predictors)
+            ]
+            variance = np.array(products).T
+            drift = moved[:, :, None] * moved[:, None, :]
+            shares = ((bend @ influence) * influence).sum(axis=1)
+            # A class that is out of the running in a row may vary freely there.
+            total = np.maximum(np.einsum("naa->n", bend), np.finfo(float).tiny)
+            sizes = [np.einsum("nab,nab->n", bend, v) / total for v in (variance, drift)]
+            weights = np.array([np.ones(len(rows)), *sizes])
+        else:
+            assert isinstance(design, Features)
+            variance, drift = design.row_products(influence), moved**2
+            shares = np.square(influence, out=influence)
+            weights = np.array([bend, bend * variance, bend * drift])
+        pulls = [
+            design.transposed_times(rows.weigh(family.skew(a, v, rows.outcome, rows.trials))) / 2
+            for v in (variance, drift)
+        ]
+        return np.vstack([*pulls, weights @ shares])
+
+    def sums(rows: Rows) -> Array:
+        step = max(2 * BLOCK_ELEMENTS // (len(point) * layout.predictors), 512)
+        if len(rows) <= step or layout.predictors == 1 and isinstance(rows.X, np.ndarray):
+            return block_sums(rows)
+        total = None
+        for part in slices(len(rows), step):
+            total = add(total, block_sums(rows[part]))
+        return floats(total)
+
+    return likelihood.source.reduce(sums)
+
+
+def measure_skew(likelihood: Likelihood, factor: Quadratic, mean: Array, covariance: Array) -> Skew:
+    """From a sample of the rows, unless it misses some of those that inform a coefficient."""
+    variances, sums = covariance.diagonal(), None
+    if likelihood.sample is not None:
+        sums = _sums(likelihood.sample, factor.point, mean, covariance)
+        with threaded_blas(len(mean)):
+            informed = np.concatenate(
+                [
+                    np.einsum("ij,ij->i", covariance[at] @ factor.precision.corner, covariance[at])
+                    for at in slices(len(mean), 512)
+                ]
+            )
+        if (np.abs(sums[2] - informed) > 0.5 * variances).any():
+            sums = None
+    if sums is None:
+        sums = _sums(likelihood, factor.point, mean, covariance)
+    size = np.abs(covariance @ sums[0]) / np.sqrt(variances)
+    return Skew(
+        sums[0],
+        sums[1],
+        float(size.max()),
+        float((sums[3] / variances).max()),
+        float((sums[4] / variances).max()),
+    )

@@ -1,0 +1,53 @@
+"""Find directions in which the likelihood rises for ever."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from credo.arrays import Array, Indices, Mask
+from credo.design.precision import Precision, SingularError
+from credo.design.quadratic import Quadratic
+from credo.design.rows import Rows
+from credo.errors import collecting_warnings
+from credo.inference.laplace import newton
+from credo.inference.likelihood import Likelihood
+
+
+class SeparationError(ArithmeticError):
+    def __init__(self, coefficients: Indices) -> None:
+        super().__init__(coefficients)
+        self.coefficients = coefficients
+
+
+def runaway(
+    likelihood: Likelihood, data: Quadratic, prior: Quadratic, spread: Array, free: Mask
+) -> Indices:
+    """The coefficients that keep moving at a point where Newton's method has nothing to gain.
+
+    At a true mode the last step is nil. Under separation it still moves rows by about 1.
+    """
+    step, layout = (data + prior).gaussian.mean - data.point, likelihood.layout
+
+    def count(rows: Rows) -> int:
+        return int(np.count_nonzero(rows.weigh(layout.design(rows).times(step) ** 2 > 0.04)))
+
+    if not likelihood.source.reduce(count):
+        return np.zeros(0, np.intp)
+    sizes = np.abs(step[: len(spread)]) * spread * free
+    slopes = sizes * (np.arange(len(sizes)) % layout.width >= layout.intercept)
+    sizes = slopes if slopes.max(initial=0) > 1e-3 * sizes.max() else sizes
+    order = np.argsort(-sizes)
+    return order[sizes[order] > 0.05 * sizes.max()]
+
+
+def separating(likelihood: Likelihood, start: Array, spread: Array) -> Indices:
+    """The coefficients that would have no estimate without their prior."""
+    faint = Precision(np.diag(1e-11 * spread**2 * max(likelihood.row_count, 100) / 100))
+    prior = Quadratic(np.zeros(len(spread)), 0.0, np.zeros(len(spread)), faint)
+    likelihood = replace(likelihood, retired=None)
+    try:
+        with collecting_warnings():
+            data = newton(likelihood, prior, start, 1e-4)
+        return runaway(likelihood, data, prior, spread, np.ones(len(spread), dtype=bool))
+    except SingularError:  # collinear columns, which have a warning of their own
+        return np.zeros(0, np.intp)

@@ -1,0 +1,22 @@
+"""Sizes past which credo refuses to start. docs/limits.md explains each."""
+
+from credo.errors import CredoError
+
+MATRIX_BYTES = 2**31
+MIXTURE_BYTES = 2**32
+MODEL_FILE_BYTES = 2**33
+MODEL_HEADER_BYTES = 2**28
+FORMULA_CHARACTERS = 20_000
+FORMULA_NESTING = 30
+FORMULA_TERMS = 25_000
+BASIS_COLUMNS = 200
+CLASSES = 200
+
+
+def require_memory(elements: float, what: str, remedy: str, limit: int = MATRIX_BYTES) -> None:
+    """Refuse, before allocating, float64 storage above the limit."""
+    if 8 * elements > limit:
+        raise CredoError(
+            f"{what} would take {8 * elements / 2**30:,.1f} GiB of memory; "
+            f"the limit is {limit / 2**30:g} GiB. {remedy}"
+        )

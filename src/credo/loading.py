@@ -1,0 +1,26 @@
+"""Open a model file, from either door."""
+
+from typing import Any
+
+from credo.model.predict import coefficients
+from credo.storage import model_file
+from credo.storage.atomic import FilePath
+
+
+def _build(kind: str, content: dict[str, Any]) -> Any:
+    model = content["model"]
+    coefficients(model.spec, model.posteriors).std()  # parts that do not fit together fail here
+    if kind == "fit":
+        from credo.formula.fit import Fit
+
+        return Fit._restore(content)
+    from credo.estimators.classifier import BayesianLogisticRegression
+    from credo.estimators.regressors import BayesianGLM, BayesianLinearRegression
+
+    classes = (BayesianLinearRegression, BayesianLogisticRegression, BayesianGLM)
+    return {kind.__name__: kind for kind in classes}[content["class"]]._restore(content)
+
+
+def load(path: FilePath) -> Any:
+    """The estimator or `Fit` in a model file. Loading runs no code from the file."""
+    return model_file.read(path, _build)

@@ -1,0 +1,1 @@
+"""Prior + family + rows -> posterior -> predictive. Both front doors call this."""

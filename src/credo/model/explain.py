@@ -1,0 +1,91 @@
+"""Put inference's findings into words, with the columns' names."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from credo.arrays import Array
+from credo.design.moments import Moments
+from credo.design.precision import Precision, SingularError
+from credo.design.rows import Source
+from credo.design.summary import NonFiniteError
+from credo.errors import CredoError, listing, warn
+from credo.inference.separation import SeparationError
+from credo.priors.specification import INTERCEPT, Specification
+
+_LARGEST_CHECKED = 1500
+
+
+def _names(spec: Specification, coefficients: Iterable[int]) -> list[str]:
+    return list(dict.fromkeys(spec.name_of(at) for at in coefficients))
+
+
+def _separates(spec: Specification, coefficients: Iterable[int]) -> str:
+    names = _names(spec, coefficients)
+    counts = spec.family in ("poisson", "negative_binomial")
+    if names == [INTERCEPT]:
+        return "Every count is zero" if counts else "Every row has the same outcome"
+    subject = f"Column {listing(names)} separates" if len(names) == 1 else f"Columns {listing(names)} separate"
+    classes = "the classes" if spec.family == "multinomial" else "the two classes"
+    return f"{subject} {'rows whose counts are all zero from the rest' if counts else classes}"
+
+
+@contextmanager
+def naming_causes(spec: Specification, source: Source | None = None) -> Iterator[None]:
+    """Turn arithmetic that failed into an error that says why, and what to do."""
+    try:
+        yield
+    except NonFiniteError:
+        names = spec.feature_names
+        if source is not None:
+            source.reduce(lambda rows: rows.require_finite(names))
+        raise CredoError(
+            "The values are so large that their squares overflow. Rescale the columns and y."
+        ) from None
+    except SeparationError as error:
+        raise CredoError(
+            f"{_separates(spec, error.coefficients)}, so a flat prior has no posterior. "
+            "Use a proper prior, such as prior=Weak()."
+        ) from None
+    except SingularError as error:
+        names = _names(spec, error.involved())
+        slopes = [name for name in names if name != INTERCEPT]
+        cause = f"Columns {listing(names)} are collinear"
+        if len(slopes) == 1:
+            cause = f"Column {listing(slopes)} is constant, or collinear with the intercept"
+        raise CredoError(
+            f"{cause} in the rows given, so the posterior is singular under a flat or very wide "
+            "prior. Drop a column, add rows, or use a proper prior, such as prior=Weak()."
+        ) from None
+
+
+def warn_of_separation(spec: Specification, coefficients: Iterable[int]) -> None:
+    warn(
+        f"{_separates(spec, coefficients)}. The data then give no upper limit to the effect, and "
+        "its size comes from the prior. Read its sign, or set a prior that you can defend."
+    )
+
+
+def warn_of_redundancy(spec: Specification, moments: Moments, gram: Array | None) -> None:
+    """Constant and collinear columns. `gram` is of one predictor's features, with any weights."""
+    count, first = len(spec.columns), int(spec.intercept)
+    constant = moments.constant[:count] & (spec.intercept | (moments.mean[:count] == 0))
+    if moments.weight <= count + 1:  # so few rows are bound to leave columns undetermined
+        return
+    if constant.any():
+        warn(
+            f"The data cannot inform the slope of a constant column, which keeps its prior: "
+            f"{listing(np.array(spec.columns)[constant])}. Drop such columns."
+        )
+    if gram is None or count > _LARGEST_CHECKED:
+        return
+    varying = np.append(np.arange(first), first + np.flatnonzero(~constant))
+    try:
+        Precision(gram[np.ix_(varying, varying)]).factor()
+    except SingularError as error:
+        warn(
+            f"Columns {listing(_names(spec, varying[error.involved()]))} are collinear: the data "
+            "fix only their joint effect, and the prior shares it out. Predictions are sound; "
+            "to read the coefficients, drop one."
+        )

@@ -1,0 +1,192 @@
+"""A fitted model: its specification, what it keeps of the rows, and its posteriors."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from credo.design.chunked import Joined
+from credo.design.moments import Moments, measure, moments_of
+from credo.design.rows import Rows, Source
+from credo.design.summary import Summary, summarise
+from credo.distributions.posterior import Posterior
+from credo.errors import CredoError
+from credo.families.base import Family
+from credo.families.catalogue import family_named
+from credo.inference.stream import Retired, Stream, capacity
+from credo.model import solve
+from credo.model.explain import naming_causes
+from credo.priors.assignment import assign
+from credo.priors.prior import Kind
+from credo.priors.specification import Specification
+from credo.threads import using_cores
+
+
+def _aged(source: Source, forgetting: float) -> Source:
+    if forgetting == 1:
+        return source
+    if not isinstance(source, Rows):
+        raise CredoError("forgetting needs rows in order. Pass them to partial_fit in batches.")
+    return source.reweighted(forgetting ** np.arange(len(source) - 1.0, -1, -1))
+
+
+def _digest(spec: Specification, source: Source) -> tuple[Moments, Summary | None]:
+    """The moments of the rows, and for the linear model their summary."""
+    if spec.family != "gaussian" or spec.groups:
+        return measure(source), None
+    summary = summarise(_aged(source, spec.forgetting))
+    if spec.forgetting == 1 and not spec.per_row and isinstance(source, Rows):
+        return moments_of(summary, len(source)), summary
+    return measure(source, summary.shift), summary
+
+
+@dataclass(eq=False)
+class Model:
+    """Never changed once made: an update returns a new model, so a failed one loses nothing.
+
+    After an update the posteriors are worked out when first read, so a stream may pass through
+    states that have none.
+    """
+
+    spec: Specification
+    moments: Moments
+    memory: Summary | Stream | None
+    solved: tuple[Posterior, ...] | None = None
+    whole: Retired | None = None  # all rows as one factor, for saving without them
+
+    @staticmethod
+    def fit(spec: Specification, source: Source) -> "Model":
+        with using_cores(), naming_causes(spec, source):
+            assign(spec)  # a bad prior fails before the first pass
+            moments, summary = _digest(spec, source)
+            model = Model(spec, moments, summary)
+            model._require_weight()
+            if summary is not None:
+                model._solve()
+                solve.warn_of_columns(spec, moments, summary)
+                return model
+            if spec.family == "gaussian":
+                return replace(model, solved=(solve.solve_grouped_linear(spec, moments, source),))
+            rows = _aged(source, spec.forgetting)
+            posterior, whole = solve.solve_glm(spec, moments, rows)
+        memory = None if spec.groups else Stream(whole)
+        if memory and isinstance(rows, Rows) and len(rows) <= capacity(rows):
+            memory = Stream(None, rows.copy())
+        return Model(spec, moments, memory, (posterior,), whole)
+
+    @staticmethod
+    def begun(spec: Specification, source: Source) -> "Model":
+        """A model of a stream's first batch, which need not have a posterior yet."""
+        if spec.family != "gaussian" and not (
+            isinstance(source, Rows) and len(source) <= capacity(source)
+        ):
+            return Model.fit(spec, source)
+        assign(spec)
+        return Model._unsolved(spec, source)
+
+    @staticmethod
+    def _unsolved(spec: Specification, source: Source) -> "Model":
+        with naming_causes(spec, source):
+            moments, summary = _digest(spec, source)
+        if summary is not None:
+            return Model(spec, moments, summary)
+        rows = _aged(source, spec.forgetting)
+        assert isinstance(rows, Rows)
+        return Model(spec, moments, Stream(None, rows.copy()))
+
+    @property
+    def family(self) -> Family:
+        return family_named(self.spec.family, len(self.spec.outcomes))
+
+    @property
+    def posteriors(self) -> tuple[Posterior, ...]:
+        """One for each outcome column of the linear model; else one."""
+        if self.solved is None:
+            with using_cores(), naming_causes(self.spec):
+                self._solve()
+        assert self.solved is not None
+        return self.solved
+
+    @property
+    def log_evidence(self) -> float | None:
+        prior = self.posteriors[0].prior
+        slopes = np.arange(len(prior.kind)) % prior.layout.width >= self.spec.intercept
+        if (prior.having(Kind.FLAT) & slopes).any():
+            return None
+        return float(sum(posterior.log_evidence for posterior in self.posteriors))
+
+    def _require_weight(self) -> None:
+        if not self.moments.weight:
+            raise CredoError(
+                "There are no rows to fit: every weight is zero. Give some rows a positive weight."
+            )
+
+    def _solve(self, more: Source | None = None) -> None:
+        self._require_weight()
+        if isinstance(self.memory, Summary):
+            self.solved = solve.solve_linear(self.spec, self.moments, self.memory)
+            return
+        assert self.memory is not None
+        rows = self.memory.buffer if more is None else more
+        if rows is None:
+            rows = Rows(np.zeros((0, len(self.spec.feature_names))), np.zeros(0))
+        posterior, self.whole = solve.solve_glm(self.spec, self.moments, rows, self.memory.retired)
+        self.solved = (posterior,)
+
+    def _require_memory(self) -> Summary | Stream:
+        if self.spec.groups:
+            raise CredoError(
+                "A model with group terms cannot be updated or merged: new rows bring new levels "
+                "and change what the old rows say about the group sds. Fit all rows at once."
+            )
+        if self.memory is None:
+            raise CredoError(
+                "This model has more columns than rows and was saved without its rows, so it "
+                "cannot be updated. Save it with keep_rows=True, or fit all rows at once."
+            )
+        return self.memory
+
+    def updated(self, source: Source) -> "Model":
+        memory = self._require_memory()
+        if isinstance(source, Rows) and not len(source):
+            return self
+        if isinstance(memory, Summary) or isinstance(source, Rows):
+            return self.merged(Model._unsolved(self.spec, source))
+        _aged(source, self.spec.forgetting)
+        with naming_causes(self.spec, source):
+            moments = self.moments + measure(source)
+            model = Model(self.spec, moments, Stream(memory.retired))
+            model._solve(source if memory.buffer is None else Joined(memory.buffer, source))
+        return replace(model, memory=Stream(model.whole))
+
+    def merged(self, later: "Model") -> "Model":
+        """With forgetting, `later`'s rows count as arriving after this model's."""
+        if later.spec is not self.spec and (difference := self.spec.difference(later.spec)):
+            raise CredoError(f"The models differ in {difference}. Only like models can be merged.")
+        ours, theirs = self._require_memory(), later._require_memory()
+        if self.spec.forgetting < 1:
+            ours = ours.discounted(self.spec.forgetting**later.moments.rows)
+        model = Model(self.spec, self.moments + later.moments, ours + theirs)  # type: ignore[operator]
+        if isinstance(model.memory, Stream) and model.memory.overfull:
+            model.memory = model.memory.trimmed(model.posteriors[0], model.family)
+        return model
+
+    def for_saving(self, keep_rows: bool) -> "Model":
+        """Solved, and without training rows unless they are wanted."""
+        model = Model(self.spec, self.moments, self.memory, self.posteriors, self.whole)
+        if isinstance(self.memory, Stream) and self.memory.buffer is not None and not keep_rows:
+            model.memory = self.whole and Stream(self.whole)
+        return model
+
+    def require_training_rows(self, source: Source, purpose: str) -> None:
+        if self.spec.forgetting < 1:
+            raise CredoError(f"{purpose} needs a model without forgetting: old rows are part gone.")
+        with naming_causes(self.spec, source):
+            given = measure(source)
+        if not self.moments.describes_same_rows(given):
+            found = f"{given.weight:,.10g} rows, not {self.moments.weight:,.10g}"
+            if np.isclose(given.weight, self.moments.weight):
+                found = "other values"
+            raise CredoError(
+                f"{purpose} needs the model's training rows, and these are not the same: they hold "
+                f"{found}. Give the same rows and outcome, with their weights, offset and trials."
+            )

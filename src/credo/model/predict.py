@@ -1,0 +1,132 @@
+"""What a model says: about its coefficients, and about new rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from credo.arrays import Array, floats
+from credo.design.rows import Rows
+from credo.distributions.base import Distribution
+from credo.distributions.classes import Indicators, Logits, Probabilities
+from credo.distributions.coefficients import Coefficients
+from credo.distributions.marginals import scale_rows, summary_rows
+from credo.distributions.posterior import Posterior
+from credo.distributions.predictor import Predictor
+from credo.distributions.responses import Counts, Expected
+from credo.distributions.stacked import Stacked
+from credo.errors import CredoError, listing
+from credo.families.catalogue import family_named
+from credo.families.discrete import Discrete
+from credo.families.links import Logit, probit_shortcut
+from credo.families.multinomial import Multinomial
+from credo.model.explain import naming_causes
+from credo.priors.specification import Specification
+
+KINDS = ("outcome", "mean", "link")
+INTEGRATIONS = ("quadrature", "probit", "plugin")
+_COPIED_ELEMENTS = 2**22
+
+
+def _labelled(spec: Specification, names: Sequence[str]) -> list[str]:
+    return [f"{label}:{name}" for label in spec.outcomes for name in names] or list(names)
+
+
+def coefficients(spec: Specification, posteriors: Sequence[Posterior]) -> Coefficients | Stacked:
+    names, chosen = _labelled(spec, spec.coefficient_names), np.arange(len(spec.coefficient_names))
+    if len(posteriors) == 1:
+        return Coefficients(posteriors[0], names, chosen)
+    return Stacked([Coefficients(p, list(spec.coefficient_names), chosen) for p in posteriors], names)
+
+
+def summary_table(
+    spec: Specification, posteriors: Sequence[Posterior], level: float
+) -> tuple[list[str], Array]:
+    """Names and summary rows: the coefficients, then the scales."""
+    distribution = coefficients(spec, posteriors)
+    scales = [scale_rows(spec, posterior, level) for posterior in posteriors]
+    names = _labelled(spec, list(scales[0])) if spec.family == "gaussian" else list(scales[0])
+    rows = [row for table in scales for row in table.values()]
+    return distribution.names + names, np.vstack([summary_rows(distribution, level), *rows])
+
+
+def _one_predictive(spec: Specification, posterior: Posterior, rows: Rows, kind: str) -> Distribution:
+    if spec.family == "gaussian":
+        return Predictor(posterior, rows, noisy=kind == "outcome")
+    family = family_named(spec.family, len(spec.outcomes))
+    if isinstance(family, Multinomial):
+        logits = Logits(posterior, rows, family)
+        return logits if kind == "link" else (Probabilities if kind == "mean" else Indicators)(logits)
+    assert isinstance(family, Discrete)
+    link = Predictor(posterior, rows)
+    return link if kind == "link" else (Expected if kind == "mean" else Counts)(link, family)
+
+
+def predictive(
+    spec: Specification, posteriors: Sequence[Posterior], rows: Rows, kind: str, keep: bool = True
+) -> Distribution:
+    """`keep` says that the distribution outlives the call, and so must not share small inputs."""
+    if kind not in KINDS:
+        raise CredoError(f"Unknown kind {kind!r}. Use one of {listing(KINDS)}.")
+    if keep and rows.X.size <= _COPIED_ELEMENTS:
+        rows = rows.copy()
+    with naming_causes(spec, rows):
+        parts = [_one_predictive(spec, posterior, rows, kind) for posterior in posteriors]
+    return Stacked(parts) if spec.family == "gaussian" and spec.outcomes else parts[0]
+
+
+def class_probabilities(
+    spec: Specification, posterior: Posterior, rows: Rows, integration: str
+) -> Array:
+    """A column for each class."""
+    if integration not in INTEGRATIONS:
+        raise CredoError(f"Unknown integration {integration!r}. Use one of {listing(INTEGRATIONS)}.")
+    link = predictive(spec, [posterior], rows, "link", keep=False)
+    if isinstance(link, Logits):
+        if integration == "quadrature":
+            return Probabilities(link).mean()
+        logits = link.mean() if integration == "plugin" else probit_shortcut(link.mean(), link.var())
+        return floats(np.exp(link._family.log_probabilities(logits @ link._family.basis.T)))
+    assert isinstance(link, Predictor)
+    logistic = Logit()
+
+    def both(part: slice) -> Array:
+        means, variances = link._table(part)
+        if integration == "probit":
+            means = probit_shortcut(means, variances)
+            lesser = logistic.inverse(-np.abs(means))
+        else:
+            lesser = logistic.average(-np.abs(means), variances)
+        sides = [np.where(means > 0, lesser, 1 - lesser), np.where(means > 0, 1 - lesser, lesser)]
+        return floats(np.array(sides) @ link._weights).T
+
+    if integration == "plugin":
+        return logistic.inverse(np.outer(link.mean(), [-1.0, 1.0]))
+    link._prepare()
+    return floats(np.concatenate(link._blocks(both)))
+
+
+class Functions:
+    """Draws of the regression function: the same ones at every call."""
+
+    def __init__(
+        self,
+        spec: Specification,
+        posteriors: Sequence[Posterior],
+        count: int,
+        random: np.random.Generator,
+    ) -> None:
+        self._spec, self._layouts = spec, [posterior.layout for posterior in posteriors]
+        self._draws = [posterior.draw(count, random)[1] for posterior in posteriors]
+
+    def at(self, rows: Rows) -> Array:
+        """The expected outcome: draws x rows, and x columns where there are several."""
+        spec, pairs = self._spec, zip(self._layouts, self._draws, strict=True)
+        rows.require_finite(spec.feature_names)
+        values = [np.moveaxis(layout.predictor(rows, draws), -1, 0) for layout, draws in pairs]
+        if spec.family == "gaussian":
+            return np.stack(values, axis=-1) if spec.outcomes else values[0]
+        family = family_named(spec.family, len(spec.outcomes))
+        if isinstance(family, Multinomial):
+            return np.exp(family.log_probabilities(values[0]))
+        assert isinstance(family, Discrete)
+        return family.link.inverse(values[0]) * (1.0 if rows.trials is None else rows.trials)

@@ -1,0 +1,115 @@
+"""The priors that users write for coefficients."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from credo.arrays import Array, floats
+from credo.errors import CredoError
+
+
+def positive_number(value: Any, what: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
+        raise CredoError(f"{what} must be one positive number, not {value!r}.")
+    if not 0 < value < np.inf:
+        raise CredoError(f"{what} must be positive and finite, not {value!r}.")
+    return float(value)
+
+
+def _finite(values: Any, what: str, dimensions: tuple[int, ...]) -> Array:
+    try:
+        array = floats(values)
+    except (TypeError, ValueError):
+        raise CredoError(f"Normal's {what} must be numbers, not {values!r}.") from None
+    if array.ndim not in dimensions:
+        wanted = "a square matrix" if what == "cov" else "a number or a vector"
+        raise CredoError(f"Normal's {what} must be {wanted}; its shape is {array.shape}.")
+    if not np.isfinite(array).all():
+        raise CredoError(f"Normal's {what} holds NaN or infinity. For no prior, use Flat().")
+    return array
+
+
+def covariance_root(cov: Any) -> Array:
+    """The lower Cholesky factor of a user's covariance."""
+    matrix = _finite(cov, "cov", (2,))
+    if matrix.shape[0] != matrix.shape[1]:
+        raise CredoError(f"Normal's cov must be a square matrix; its shape is {matrix.shape}.")
+    size = np.sqrt(np.abs(matrix.diagonal()))
+    if (np.abs(matrix - matrix.T) > 1e-8 * np.outer(size, size)).any():
+        raise CredoError("Normal's cov is not symmetric. Give a covariance matrix, not a factor.")
+    try:
+        return floats(np.linalg.cholesky(matrix))
+    except np.linalg.LinAlgError:
+        raise CredoError(
+            "Normal's cov is not positive definite. Give every coefficient a positive variance, "
+            "and correlations that are consistent and strictly between -1 and 1."
+        ) from None
+
+
+@dataclass(frozen=True, eq=False)
+class Normal:
+    """A Gaussian prior, in the units of the data. Give `sd` or `cov`.
+
+    With `relative_to_noise` the sd is multiplied by the noise sd: the conjugate prior.
+    """
+
+    mean: ArrayLike = 0
+    sd: ArrayLike | None = None
+    _: KW_ONLY
+    cov: ArrayLike | None = None
+    relative_to_noise: bool = False
+
+    def __post_init__(self) -> None:
+        _finite(self.mean, "mean", (0, 1))
+        if (self.sd is None) == (self.cov is None):
+            raise CredoError("Normal needs either sd or cov, and not both: Normal(0, 1).")
+        if self.cov is not None:
+            covariance_root(self.cov)
+        elif (_finite(self.sd, "sd", (0, 1)) <= 0).any():
+            raise CredoError("Normal's sd must be positive. To fix a coefficient, use an offset.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Normal) and all(
+            np.array_equal(value, vars(other)[name]) for name, value in vars(self).items()
+        )
+
+    def __hash__(self) -> int:
+        return hash(floats(self.mean).tobytes())
+
+    def __repr__(self) -> str:
+        def show(values: Any) -> str:
+            array = floats(values)
+            if array.ndim == 0:
+                return f"{array:g}"
+            return "[...]" if array.size > 6 else str(array.tolist())
+
+        spread = show(self.sd) if self.cov is None else f"cov={show(self.cov)}"
+        relative = ", relative_to_noise=True" if self.relative_to_noise else ""
+        return f"Normal({show(self.mean)}, {spread}{relative})"
+
+
+@dataclass(frozen=True)
+class Flat:
+    """Uniform, on coefficients or on the noise sd."""
+
+
+@dataclass(frozen=True)
+class Weak:
+    """A wide prior on each slope, scaled to its column: for reading coefficients."""
+
+    scale: float = 2.5
+
+    def __post_init__(self) -> None:
+        positive_number(self.scale, "Weak's scale")
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """One scale for all slopes, learned from the data: for prediction."""
+
+
+@dataclass(frozen=True)
+class ARD:
+    """One learned scale for each slope: for finding the few that matter."""

@@ -1,0 +1,103 @@
+"""All that defines a model, apart from its rows."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from credo.errors import CredoError, listing
+from credo.priors.coefficients import positive_number
+
+INTERCEPT = "Intercept"
+METHODS = ("auto", "laplace", "ep")
+
+
+@dataclass(frozen=True)
+class GroupTerm:
+    factor: str
+    effects: tuple[str, ...]
+    levels: tuple[str, ...]
+    spreads: tuple[float, ...]  # of the values that each effect multiplies
+
+    @property
+    def sd_names(self) -> list[str]:
+        return [f"sd({effect}|{self.factor})" for effect in self.effects]
+
+    @property
+    def correlation_names(self) -> dict[str, tuple[int, int]]:
+        return {
+            f"cor({self.effects[column]},{effect}|{self.factor})": (row, column)
+            for row, effect in enumerate(self.effects)
+            for column in range(row)
+        }
+
+
+@dataclass(frozen=True)
+class SmoothTerm:
+    """Columns of X, after the named ones, whose coefficients share one unknown sd."""
+
+    name: str
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    family: str
+    columns: tuple[str, ...]
+    outcomes: tuple[str, ...] = ()  # several outcome columns, or the classes of a multinomial
+    intercept: bool = True
+    prior: Any = "auto"
+    default_slope_prior: Any = None
+    intercept_prior: Any = "auto"
+    noise_prior: Any = "auto"
+    noise_sd: float | None = None
+    method: str = "auto"
+    forgetting: float = 1.0
+    per_row: tuple[str, ...] = ()  # which of offset, trials and noise_sd the rows carry
+    terms: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    smooths: tuple[SmoothTerm, ...] = ()
+    groups: tuple[GroupTerm, ...] = ()  # the one with the most effects last
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise CredoError(f"Unknown method {self.method!r}. Use one of {listing(METHODS)}.")
+        if self.method == "ep" and self.family == "multinomial":
+            raise CredoError(
+                "method='ep' is not available for the multinomial, which has no one-dimensional "
+                "sites. Use method='auto', which corrects Laplace's mean."
+            )
+        if positive_number(self.forgetting, "forgetting") > 1:
+            raise CredoError(f"forgetting must be above 0 and at most 1, not {self.forgetting}.")
+        if self.noise_sd is not None:
+            positive_number(self.noise_sd, "noise_sd")
+        if self.intercept and INTERCEPT in self.columns:
+            raise CredoError(
+                f"A column is named {INTERCEPT!r}, as the model's own intercept is. "
+                "Rename or drop it, or fit without an intercept."
+            )
+
+    @cached_property
+    def coefficient_names(self) -> tuple[str, ...]:
+        """The reported coefficients of one linear predictor."""
+        return (INTERCEPT,) * self.intercept + self.columns
+
+    @property
+    def feature_names(self) -> list[str]:
+        """A name for every column of X."""
+        return [*self.columns, *(term.name for term in self.smooths for _ in range(term.size))]
+
+    def name_of(self, coefficient: int) -> str:
+        """A name for any coefficient, reported or not."""
+        names = [INTERCEPT] * self.intercept + self.feature_names
+        for term in self.groups:
+            names += [term.factor] * (len(term.levels) * len(term.effects))
+        return names[coefficient % len(names)]
+
+    def difference(self, other: "Specification") -> str | None:
+        """The first setting in which two models differ, in words."""
+        for name in (setting.name for setting in fields(self)):
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if np.any(ours != theirs):
+                return f"{name.replace('_', ' ')}: {ours!r:.200} against {theirs!r:.200}"
+        return None

@@ -1,0 +1,1 @@
+"""Printed summaries, plots and the report page."""

@@ -1,0 +1,86 @@
+"""The model file: one uncompressed ZIP archive of `model.json` and NumPy arrays."""
+
+import json
+import os
+import zipfile
+from collections.abc import Callable
+from functools import cache
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+
+from credo import limits
+from credo.errors import CredoError
+from credo.storage.atomic import FilePath, replacing
+from credo.storage.records import decode, encode
+
+Loaded = TypeVar("Loaded")
+
+FORMAT, VERSION = "credo-model", 1
+_HEADER = "model.json"
+
+
+def _require_size(path: FilePath, size: int, limit: int) -> None:
+    if size > limit:
+        raise CredoError(
+            f"{os.fspath(path)!r} is too large for a model file: {size / 2**30:,.2f} GiB, where the "
+            f"limit is {limit / 2**30:g} GiB."
+        )
+
+
+def write(path: FilePath, kind: str, content: dict[str, Any]) -> None:
+    arrays: dict[int, tuple[int, Any]] = {}
+    tree = encode(content, lambda array: arrays.setdefault(id(array), (len(arrays), array))[0])
+    header = json.dumps({"format": FORMAT, "version": VERSION, "kind": kind, "content": tree})
+    _require_size(path, len(header), limits.MODEL_HEADER_BYTES)
+    _require_size(path, sum(a.nbytes for _, a in arrays.values()), limits.MODEL_FILE_BYTES)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), header)
+        for number, array in arrays.values():
+            entry = zipfile.ZipInfo(f"arrays/{number}.npy")
+            with archive.open(entry, "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, version=(1, 0), allow_pickle=False)
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
+    with archive.open(name) as member:
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if prod(shape) * dtype.itemsize + member.tell() != archive.getinfo(name).file_size:
+            raise ValueError("an array is not the size that it claims")
+    with archive.open(name) as member:
+        return np.lib.format.read_array(member, allow_pickle=False)
+
+
+def _read_header(archive: zipfile.ZipFile, path: FilePath) -> dict[str, Any]:
+    _require_size(path, sum(info.file_size for info in archive.infolist()), limits.MODEL_FILE_BYTES)
+    _require_size(path, archive.getinfo(_HEADER).file_size, limits.MODEL_HEADER_BYTES)
+    header: dict[str, Any] = json.loads(archive.read(_HEADER))
+    if header["format"] != FORMAT or header["version"] < 1:
+        raise ValueError("another format")
+    if header["version"] > VERSION:
+        raise CredoError(
+            f"{os.fspath(path)!r} has format version {header['version']}, from a newer credo; "
+            f"this one reads up to version {VERSION}. Upgrade credo."
+        )
+    return header
+
+
+def read(path: FilePath, build: Callable[[str, dict[str, Any]], Loaded]) -> Loaded:
+    """`build` makes the model from its kind and content; a failure there is the file's fault."""
+    name = os.fspath(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            header = _read_header(archive, path)
+            fetch = cache(lambda number: _read_array(archive, f"arrays/{number}.npy"))
+            return build(header["kind"], decode(header["content"], fetch))
+    except CredoError:
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise CredoError(f"Cannot read {name!r}: {error.strerror}.") from None
+    except Exception as error:  # a damaged archive can fail in any way
+        raise CredoError(
+            f"{name!r} is not a credo model file, or is damaged or cut short. "
+            "Give a file written by save() or by `credo fit -o`."
+        ) from error

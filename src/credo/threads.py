@@ -1,0 +1,114 @@
+"""Share the cores between credo's row blocks and BLAS, and leave BLAS as it was found."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
+from threadpoolctl import ThreadpoolController
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+LARGE_MATRIX = 400
+_allowed: ContextVar[int | None] = ContextVar("allowed", default=None)
+
+
+@cache
+def _libraries() -> list[Any]:
+    # Finding the libraries takes milliseconds; setting them takes microseconds.
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+class _BlasHold:
+    """BLAS's thread count belongs to the process: the first in saves it, the last out resets it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.found: list[int] = []
+
+    def acquire(self) -> None:
+        with self.lock:
+            if not self.holders:
+                self.found = [library.get_num_threads() for library in _libraries()]
+            self.holders += 1
+            self.limit(1)
+
+    def release(self) -> None:
+        with self.lock:
+            self.holders -= 1
+            if not self.holders:
+                self.limit(max(self.found, default=1))
+
+    def limit(self, threads: int) -> None:
+        for library, found in zip(_libraries(), self.found, strict=True):
+            library.set_num_threads(min(threads, found))
+
+
+_hold = _BlasHold()
+
+
+@contextmanager
+def using_cores(n_jobs: int | None = None) -> Iterator[None]:
+    """Hold BLAS to one thread, and let passes over rows use `n_jobs` threads.
+
+    The default is the caller's own BLAS limit, which joblib and Dask lower in their workers.
+    """
+    if _allowed.get() is not None:
+        yield
+        return
+    _hold.acquire()
+    available = min(_hold.found, default=os.cpu_count() or 1)
+    wanted = available if n_jobs is None else n_jobs if n_jobs > 0 else available + 1 + n_jobs
+    token = _allowed.set(max(wanted, 1))
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+        _hold.release()
+
+
+def _workers() -> int:
+    return max((_allowed.get() or 1) // max(_hold.holders, 1), 1)
+
+
+@contextmanager
+def threaded_blas(size: int) -> Iterator[None]:
+    """Give the cores back to BLAS for algebra on a matrix of this size, if it is large."""
+    if size < LARGE_MATRIX or _workers() == 1:
+        yield
+        return
+    with _hold.lock:
+        _hold.limit(_workers())
+    try:
+        yield
+    finally:
+        with _hold.lock:
+            _hold.limit(1)
+
+
+def in_order(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
+    """Each task's result, in the tasks' order, with few results waiting at any time."""
+    if len(tasks) == 1:
+        yield work(tasks[0])
+        return
+    with using_cores():
+        workers = _workers()
+        if workers == 1:
+            yield from map(work, tasks)
+            return
+        with ThreadPoolExecutor(workers, initializer=_allowed.set, initargs=(1,)) as pool:
+            running: deque[Future[Result]] = deque()
+            for task in tasks:
+                running.append(pool.submit(work, task))
+                if len(running) > workers:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
