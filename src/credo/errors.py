@@ -54,3 +54,8 @@ def nearest(name: str, known: Iterable[str]) -> str:
     by_folded = {other.casefold(): other for other in known}
     close = get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.5)
     return f" Did you mean {by_folded[close[0]]!r}?" if close else ""
+
+
+def printable(text: str) -> str:
+    """With control characters spelled out, so that users' text cannot drive a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -106,7 +106,9 @@ def check(model: Model, source: Source, random_state: Seed) -> Check:
         return summary_table(spec, posteriors, level)
 
     if posteriors[0].method == "exact":
-        return Check(True, 0.0, "The posterior is exact: nothing was approximated.", uncorrected)
+        return Check(
+            True, 0.0, "The posterior is exact for this model, so needs no correction.", uncorrected
+        )
     if len(posteriors) > 1:
         raise CredoError("check needs one outcome column under ARD(). Fit each on its own.")
     if (size := posteriors[0].means.shape[1]) > _LARGEST_MODEL:

@@ -101,7 +101,10 @@ def sample_true_posterior(
     family = None if model.spec.family == "gaussian" else model.family
     log_dets = np.array([posterior.covariances.log_det(at) for at in range(len(nodes.weights))])
     of_component = (
-        nodes.log_cells + prior.log_scale_density(nodes.points) - np.log(nodes.weights) + log_dets / 2
+        nodes.log_cells
+        + prior.log_scale_density(nodes.points)
+        - np.log(nodes.weights)
+        + log_dets / 2
     )
     proposal = _Proposal(size)
 
@@ -112,7 +115,9 @@ def sample_true_posterior(
         log_ratios = _log_likelihood(family, posterior, source, components, draws) - log_proposal
         for component in np.unique(components):
             at = components == component
-            density = prior.log_density(draws[:, at], nodes.points[component], posterior.layout.shift)
+            density = prior.log_density(
+                draws[:, at], nodes.points[component], posterior.layout.shift
+            )
             log_ratios[at] += density + of_component[component]
         return points, components, draws, log_ratios
 

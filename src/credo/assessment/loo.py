@@ -4,6 +4,7 @@ The few rows for which that division is not accurate are refitted.
 """
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -17,6 +18,7 @@ from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import component_moments, rows_at_once
 from credo.distributions.responses import families_of
 from credo.errors import CredoError, collecting_warnings, warn
+from credo.families.base import Family
 from credo.families.discrete import Discrete
 from credo.families.multinomial import Multinomial
 from credo.inference.ep import cavity, own_power
@@ -32,8 +34,15 @@ _LEVERAGE = {"exact": 1 - 1e-8, "ep": 0.99, "laplace": 0.9, "corrected_laplace":
 _DIVERGENCE = 50.0
 _REFITS, _REFIT_ROWS = 30, 3_000_000
 
-# By row and component: the left-out log density, the log evidence of the row, its leverage.
-Parts = tuple[Array, Array, Array]
+
+class Parts(NamedTuple):
+    """By row and component, with the row left out."""
+
+    density: Array  # the log density of its outcome
+    evidence: Array  # the log of what it adds to the component's evidence
+    leverage: Array
+    centre: Array  # of the predictor; for the multinomial, the classes' probabilities
+    spread: Array  # its variance; for the Gaussian family, with the noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,24 +70,26 @@ def _gaussian(posterior: Posterior, rows: Rows, y: Array) -> Parts:
     leverage, residual = share * variances / noise, y[:, None] - means
     kept = np.maximum(1 - leverage, 1e-12)
     squares = share * residual**2 / (kept * noise)
-    spread = noise + variances / kept
+    centre, spread = y[:, None] - residual / kept, noise + variances / kept
     evidence = (np.log(kept) - share * (LOG_TWO_PI + np.log(noise))) / 2
     if np.isinf(freedom):
-        return log_density(residual / kept, spread, freedom), evidence - squares / 2, leverage
+        density = log_density(residual / kept, spread, freedom)
+        return Parts(density, evidence - squares / 2, leverage, centre, spread)
     # The row also leaves the noise's sum of squares, and takes its degree of freedom along.
     left, remaining = np.maximum(freedom - share, 1e-9), 1 - squares / freedom
     leverage = np.where((remaining < 1e-8) | (freedom <= share), 1.0, leverage)
     remaining = np.maximum(remaining, 1e-12)
     evidence += gammaln(freedom / 2) - gammaln(left / 2) - share / 2 * np.log(freedom / 2)
     evidence += left / 2 * np.log(remaining)
-    return log_density(residual / kept, spread * remaining * freedom / left, left), evidence, leverage
+    spread *= remaining * freedom / left
+    return Parts(log_density(residual / kept, spread, left), evidence, leverage, centre, spread)
 
 
 def _discrete(posterior: Posterior, rows: Rows, family: Discrete) -> Parts:
     means, variances = component_moments(posterior, rows)
     y, trials, light = rows.outcome, rows.trials, own_power(rows)
     share, power = np.minimum(rows.repeats, 1), 1.0 if light is None else light
-    parts = np.empty((3, *means.shape))
+    parts = np.empty((5, *means.shape))
     for at, each in enumerate(families_of(posterior, family)):
         mean, variance = means[:, at], variances[:, at]
         _, slope, bend = each.derivatives(mean, y, trials)
@@ -97,14 +108,15 @@ def _discrete(posterior: Posterior, rows: Rows, family: Discrete) -> Parts:
             slope, bend = slope + 0.8 * (pull - slope), bend + 0.8 * (wanted - bend)
         density = evidence if light is None else each.tilted(centre, spread, y, trials)[0]
         leverage = np.where(unsettled & (change > 0.05), 1.0, share * bend * variance)
-        parts[:, :, at] = density, evidence * (share > 0), leverage
-    return parts[0], parts[1], parts[2]
+        parts[:, :, at] = density, evidence * (share > 0), leverage, centre, spread
+    return Parts(*parts)
 
 
 def _multinomial(posterior: Posterior, rows: Rows, family: Multinomial) -> Parts:
     means, variances = component_moments(posterior, rows)
     y, share = rows.outcome, np.minimum(rows.repeats, 1)
     parts = np.empty((3, len(y), len(posterior.weights)))
+    classes = np.empty((*parts.shape[1:], family.classes))
     for at in range(len(posterior.weights)):
         mean, variance = means[..., at], variances[..., at]
         _, slope, bend = family.derivatives(mean, y, None)
@@ -117,23 +129,36 @@ def _multinomial(posterior: Posterior, rows: Rows, family: Multinomial) -> Parts
         held *= (0.9 / np.maximum(leverage, 0.9))[:, None, None]
         spread = np.linalg.solve(np.eye(family.predictors) - held, variance)
         centre = mean - np.einsum("nab,nb->na", spread, slope * share[:, None])
-        logs = family.kernel(predictor_points(centre, spread, 256).mT, y, None)
+        every = family.log_probabilities(predictor_points(centre, spread, 256))
+        logs, classes[:, at] = (
+            every[np.arange(len(y)), :, y.astype(np.intp)],
+            np.exp(every).mean(axis=1),
+        )
         density, evidence = (
             log_sum_exp(values) - np.log(logs.shape[1]) for values in (logs, logs * share[:, None])
         )
         parts[:, :, at] = density, evidence, leverage
-    return parts[0], parts[1], parts[2]
+    return Parts(parts[0], parts[1], parts[2], classes, np.zeros(0))
 
 
-def _combine(posterior: Posterior, parts: Parts) -> tuple[Array, Mask]:
-    """Reweight the scales for the missing row. Also says where that cannot be trusted."""
-    density, evidence, leverage = parts
-    sound = leverage < _LEVERAGE[posterior.method]
+def left_out(
+    posterior: Posterior, rows: Rows, family: Family | None, column: int = 0
+) -> tuple[Parts, Array, Mask]:
+    """The parts, the components' log weights without each row, and the rows for which that is rough."""
+    if isinstance(family, Multinomial):
+        parts = _multinomial(posterior, rows, family)
+    elif isinstance(family, Discrete):
+        parts = _discrete(posterior, rows, family)
+    else:
+        parts = _gaussian(posterior, rows, rows.outcome.reshape(len(rows), -1)[:, column])
+    sound = parts.leverage < _LEVERAGE[posterior.method]
     doubtful = ~sound @ posterior.weights > 0.01
-    log_weights = np.log(posterior.weights) - np.where(sound | doubtful[:, None], evidence, np.inf)
+    log_weights = np.log(posterior.weights) - np.where(
+        sound | doubtful[:, None], parts.evidence, np.inf
+    )
     log_weights -= log_sum_exp(log_weights)[:, None]
     doubtful |= np.exp(2 * log_weights) @ (1 / posterior.weights) > _DIVERGENCE
-    return log_sum_exp(log_weights + density), doubtful
+    return parts, log_weights, doubtful
 
 
 def log_densities(spec: Specification, posteriors: tuple[Posterior, ...], rows: Rows) -> Array:
@@ -175,15 +200,11 @@ def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
     family = None if model.spec.family == "gaussian" else model.family
 
     def of_part(rows: Rows) -> Array:
-        if isinstance(family, Multinomial):
-            parts = [_multinomial(posteriors[0], rows, family)]
-        elif isinstance(family, Discrete):
-            parts = [_discrete(posteriors[0], rows, family)]
-        else:
-            columns = rows.outcome.reshape(len(rows), len(posteriors)).T
-            parts = [_gaussian(p, rows, y) for p, y in zip(posteriors, columns, strict=True)]
-        values, doubtful = np.sum(list(map(_combine, posteriors, parts)), axis=0)
-        return np.array([values, doubtful, rows.repeats])
+        result = np.array([np.zeros(len(rows)), np.zeros(len(rows)), rows.repeats])
+        for column, posterior in enumerate(posteriors):
+            parts, log_weights, doubtful = left_out(posterior, rows, family, column)
+            result[:2] += [log_sum_exp(log_weights + parts.density), doubtful]
+        return result
 
     def of_block(rows: Rows) -> list[Array]:
         step = rows_at_once(posteriors[0], 16)

@@ -99,7 +99,9 @@ class Probabilities(Tabulated):
             wide = np.flatnonzero(~narrow)
             for run in range(0, len(wide), self._block_rows):
                 at_rows = wide[run : run + self._block_rows]
-                result[at_rows] = self._at_points(means[at_rows], variances[at_rows]) @ self._weights
+                result[at_rows] = (
+                    self._at_points(means[at_rows], variances[at_rows]) @ self._weights
+                )
             return result
 
         return floats(np.concatenate(self._logits._blocks(average)))
@@ -128,7 +130,9 @@ class Probabilities(Tabulated):
         mean, variance = Probabilities._table_moments(self, (points,))
         centres = mean[:, None] + np.sqrt(0.9) * (points - mean[:, None])
         each = log_density(logit(x)[:, None] - centres, 0.1 * variance[:, None], np.inf)
-        return np.where(inside, log_sum_exp(each + np.log(self._weights)) - np.log(x - x * x), -np.inf)
+        return np.where(
+            inside, log_sum_exp(each + np.log(self._weights)) - np.log(x - x * x), -np.inf
+        )
 
     def _cov(self) -> Array:
         """From a fixed set of joint draws, so good to about 1%."""

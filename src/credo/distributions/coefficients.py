@@ -74,12 +74,16 @@ class Coefficients(PosteriorMixture):
             if not posterior.prior.groups:
                 return posterior.covariances.of_rows(Features(self._map().T, False))
             features = self._map()
-            products = (posterior.covariances.times(w, features) for w in np.eye(len(self._weights)))
+            products = (
+                posterior.covariances.times(w, features) for w in np.eye(len(self._weights))
+            )
             return np.stack([(features * product).sum(axis=0) for product in products], axis=1)
         variances = posterior.diagonals.T[self._chosen]
         moves = posterior.layout.intercept and posterior.layout.shift.any()
         if moves and len(self._chosen) and self._chosen[0] == 0:
-            variances[0] = Coefficients(posterior, [""], self._chosen[:1], np.eye(1))._variances()[0]
+            variances[0] = Coefficients(posterior, [""], self._chosen[:1], np.eye(1))._variances()[
+                0
+            ]
         return variances
 
     @cached_property

@@ -107,7 +107,9 @@ class Lifted(Covariances):
         kept = columns[:, self.kept]
         inner = np.hstack([kept.toarray() if sparse.issparse(kept) else kept, inside])
         remainder = np.maximum((white * white).sum(axis=1) - (inside**2).sum(axis=1), 0.0)
-        return floats(self.inner.of_rows(Features(inner, False)) + np.outer(remainder, self.outside))
+        return floats(
+            self.inner.of_rows(Features(inner, False)) + np.outer(remainder, self.outside)
+        )
 
     def diagonals(self) -> Array:
         padded = np.hstack([np.zeros((len(self.span), len(self.kept))), self.span])

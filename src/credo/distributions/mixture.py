@@ -82,6 +82,8 @@ class Mixture(Tabulated):
                 proposal = at - excess / np.exp(Mixture._logpdf(self, part, at))
             inside = (proposal >= low[active]) & (proposal <= high[active])
             x[active] = np.where(inside, proposal, (low[active] + high[active]) / 2)
-            done = inside & (np.abs(excess) < 1e-5 * target[active])  # the step just taken squares it
+            done = inside & (
+                np.abs(excess) < 1e-5 * target[active]
+            )  # the step just taken squares it
             active = active[~done & (x[active] != at)]
         return np.where(ends, z, x)

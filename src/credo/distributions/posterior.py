@@ -57,7 +57,9 @@ class Posterior:
     @cached_property
     def variance(self) -> Array:
         """Of each coefficient, with the intercept at the layout's shift."""
-        return floats(self.weights @ (self.inflation * self.diagonals + (self.means - self.mean) ** 2))
+        return floats(
+            self.weights @ (self.inflation * self.diagonals + (self.means - self.mean) ** 2)
+        )
 
     @property
     def noise(self) -> Array:

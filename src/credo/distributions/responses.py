@@ -125,7 +125,9 @@ class Counts(Expected):
         largest = self._family.largest(self._given(table[2]))
         possible = np.isfinite(x) & (x >= 0) & (x <= largest) & (x == np.floor(x))
         count, trials = np.where(possible, x, 0.0), self._given(table[2])
-        each = self._each(lambda f, at: f.tilted(table[0][:, at], table[1][:, at], count, trials)[0])
+        each = self._each(
+            lambda f, at: f.tilted(table[0][:, at], table[1][:, at], count, trials)[0]
+        )
         return np.where(possible, log_sum_exp(each + np.log(self._weights)), -np.inf)
 
     def _guess(self, table: Table, q: Array) -> Array:

@@ -74,7 +74,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _cores(self) -> Any:
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
-            raise CredoError(f"n_jobs must be None or a whole number, not 0; it is {self.n_jobs!r}.")
+            raise CredoError(
+                f"n_jobs must be None or a whole number, not 0; it is {self.n_jobs!r}."
+            )
         return using_cores(self.n_jobs)
 
     @contextmanager
@@ -109,7 +111,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise CredoError(f"basis gave {matrix.shape[1]} features, not {len(self._columns)}.")
         return matrix
 
-    def _source(self, X: Any, y: Any, extras: dict[str, Any], family: str, matrix: Any = None) -> Source:
+    def _source(
+        self, X: Any, y: Any, extras: dict[str, Any], family: str, matrix: Any = None
+    ) -> Source:
         code = self._outcome_coder()
 
         def rows_of(features: Any, y: Any, extras: dict[str, Any], first_row: int) -> Rows:
@@ -164,7 +168,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self, X: Any, y: Any, extras: dict[str, Any], stream: bool = False, classes: Any = None
     ) -> Self:
         if y is None:
-            raise CredoError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+            raise CredoError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
         with self._all_or_nothing(), self._cores():
             matrix = self._begin(X, y)
             if matrix is not None and not matrix.shape[0]:
@@ -353,7 +359,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return "the classes ['0', '1']"
         return f"{max(len(self._model.spec.outcomes), 1)} numeric column(s)"
 
-    def _compared_rows(self, X: Any, y: Any = None, sample_weight: Any = None, **extras: Any) -> tuple[Source, Any]:
+    def _compared_rows(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **extras: Any
+    ) -> tuple[Source, Any]:
         wanted = {name: extras.get(name) for name in self._model.spec.per_row}
         given = inputs.present(sample_weight=sample_weight, **wanted)
         return self._training_rows(self._own_columns(X), y, given), ()

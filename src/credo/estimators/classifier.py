@@ -78,7 +78,11 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
     ) -> Self:
         """Add rows. Name the `classes` in the first call, if its rows do not hold them all."""
         known = vars(self).get("classes_")
-        if classes is not None and known is not None and not np.array_equal(np.unique(classes), known):
+        if (
+            classes is not None
+            and known is not None
+            and not np.array_equal(np.unique(classes), known)
+        ):
             raise CredoError(f"classes must stay those of the first call: {listing(known)}.")
         return self._update(X, y, present(sample_weight=sample_weight, offset=offset), classes)
 

@@ -59,7 +59,9 @@ def per_row(values: Any, name: str, count: int, where: Callable[[int], str]) -> 
     try:
         if sparse.issparse(values) or np.iscomplexobj(np.asarray(values)):
             raise TypeError("Complex data not supported, nor sparse")
-        array = floats(np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else values)
+        array = floats(
+            np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else values
+        )
     except (TypeError, ValueError) as error:
         raise CredoError(f"{name} must hold real numbers. {error}.") from None
     if array.ndim == 0 and name != "y":

@@ -34,7 +34,9 @@ def log_density_scorer(
 ) -> float:
     """The mean log predictive density: `scoring=credo.log_density_scorer`."""
     model, rows = _held_out(estimator, X, y, extras | {"sample_weight": sample_weight})
-    return float(np.average(log_densities(model.spec, model.posteriors, rows), weights=rows.weights))
+    return float(
+        np.average(log_densities(model.spec, model.posteriors, rows), weights=rows.weights)
+    )
 
 
 def _coverage(

@@ -12,9 +12,7 @@ from credo.families.base import Trials
 from credo.families.discrete import Discrete
 
 
-def logistic_terms(
-    a: Array, successes: Array, trials: Array | None
-) -> tuple[Array, Array, Array]:
+def logistic_terms(a: Array, successes: Array, trials: Array | None) -> tuple[Array, Array, Array]:
     """Log likelihood, slope and curvature, from one exponential that cannot overflow."""
     positive = np.maximum(a, 0.0)
     small = np.exp(a - 2 * positive)

@@ -28,7 +28,9 @@ def family_named(name: str, classes: int = 0) -> Family:
     return Multinomial(classes) if name == "multinomial" else _DISCRETE[name]
 
 
-def refuse_rows(bad: Mask, values: Array, what: str, rule: str, where: Callable[[int], str]) -> None:
+def refuse_rows(
+    bad: Mask, values: Array, what: str, rule: str, where: Callable[[int], str]
+) -> None:
     if bad.any():
         at = tuple(np.argwhere(bad)[0])
         value = float(values[at])
@@ -51,7 +53,9 @@ def check_outcome(
         refuse_rows((y != 0) & (y != 1), y, what, rule, where)
     elif name in DISCRETE_NAMES:
         refuse_rows(y < 0, y, what, "A count cannot be negative: correct or drop the row.", where)
-        rule = "A count must be a whole number. For a rate, give the count, with an offset or trials."
+        rule = (
+            "A count must be a whole number. For a rate, give the count, with an offset or trials."
+        )
         refuse_rows(y != np.floor(y), y, what, rule, where)
         if name == "binomial":
             rule = "That is more successes than trials. Give each row's total as trials."

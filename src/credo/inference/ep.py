@@ -57,9 +57,11 @@ def _sweep(
         slope += damping * (wanted_slope / power - slope)
         # Scale each site so that it has the likelihood's integral against the cavity.
         gap, bend, pull = centre - mean, power * precision, power * slope
-        log_site = gap * (pull - bend * gap / 2) + (
-            (pull - bend * gap) ** 2 * spread / (1 + bend * spread) - np.log1p(bend * spread)
-        ) / 2
+        log_site = (
+            gap * (pull - bend * gap / 2)
+            + ((pull - bend * gap) ** 2 * spread / (1 + bend * spread) - np.log1p(bend * spread))
+            / 2
+        )
         sums = (
             float(rows.weigh((log_tilted - log_site) / power).sum()),
             design.transposed_times(rows.weigh(slope)),

@@ -17,7 +17,7 @@ from credo.inference.correction import Skew, measure_skew
 from credo.inference.ep import propagate
 from credo.inference.factors import posterior_of
 from credo.inference.likelihood import Likelihood
-from credo.inference.separation import SeparationError, runaway, separating
+from credo.inference.separation import require_mode, separating
 from credo.priors.prior import SHAPE, SHRINKAGE, Kind, Prior
 from credo.threads import threaded_blas
 
@@ -69,7 +69,9 @@ class _Fit:
     def __init__(self, likelihood: Likelihood, prior: Prior, moments: Moments, method: str) -> None:
         self.likelihood, self.prior, self.moments, self.method = likelihood, prior, moments, method
         self.layout, self.scales = likelihood.layout, prior.start
-        one = np.append(np.ones(int(self.layout.intercept)), moments.spread[: len(self.layout.shift)])
+        one = np.append(
+            np.ones(int(self.layout.intercept)), moments.spread[: len(self.layout.shift)]
+        )
         self.spread = np.tile(one, self.layout.predictors)
         self.origin = np.zeros(prior.size)
         if self.layout.intercept:
@@ -95,7 +97,9 @@ class _Fit:
 
         def near(point: Array) -> Quadratic:
             nonlocal density
-            size = float(np.mean((point[shrunk] / self.prior.sd[shrunk]) ** 2)) if shrunk.any() else 0
+            size = (
+                float(np.mean((point[shrunk] / self.prior.sd[shrunk]) ** 2)) if shrunk.any() else 0
+            )
             at = self.prior.position.get(SHRINKAGE, 0)
             if size and abs(np.log(size) / 2 - self.scales[at]) > 0.05:
                 self.scales[at] = np.log(size) / 2
@@ -108,13 +112,9 @@ class _Fit:
         likelihood = self.likelihood_at(self.scales)
         start = self.origin if likelihood.retired is None else likelihood.retired.point
         start = laplace.warm_start(likelihood, self._tracking_prior(), start, self.tolerance)
-        density, first = self.density(), None
         if Kind.FLAT in self.prior.kinds:
-            first = laplace.newton(likelihood, density, start, 1e-6)
-            free = self.prior.having(Kind.FLAT)
-            if len(found := runaway(likelihood, first, density, self.spread, free)):
-                raise SeparationError(found)
-        return laplace.newton(likelihood, density, start, self.tolerance, first)
+            start = require_mode(likelihood, self.prior, self.scales, start, self.spread)
+        return laplace.newton(likelihood, self.density(), start, self.tolerance)
 
     def frozen(self, factor: Quadratic) -> Posterior:
         """Integrate over the prior's scales, as if the factor did not depend on them."""
@@ -171,7 +171,9 @@ class _Fit:
                 factor, sites = propagate(likelihood, density, start, sites)
             else:
                 factor = laplace.newton(likelihood, density, start.point, tolerance)
-            found = conditional.DataFactor(factor.plus(likelihood.constant), sites, not by_shape_only)
+            found = conditional.DataFactor(
+                factor.plus(likelihood.constant), sites, not by_shape_only
+            )
             if by_shape_only:
                 known[scales[0]] = found
             return found
@@ -213,13 +215,17 @@ class _Fit:
         found = np.zeros(0, np.intp)
         if skew.variance > 0.2 and likelihood.retired is None:
             if self.moments.weight > 2 * self.layout.width:  # fewer rows can always be separated
-                found = separating(likelihood, factor.point, self.spread)
+                found = separating(
+                    likelihood, factor.point, self.spread, ~self.prior.having(Kind.BLOCK)
+                )
 
         def freezes() -> bool:
             if Kind.RELEVANCE in self.prior.kinds and not skew.correctable:
                 return False
             sensitivity = _scale_sensitivity(posterior, anchor)
-            return len(posterior.weights) == 1 or min(skew.variance, 1) * sensitivity < _FROZEN_ERROR
+            return (
+                len(posterior.weights) == 1 or min(skew.variance, 1) * sensitivity < _FROZEN_ERROR
+            )
 
         if self.method == "ep" and freezes():
             del covariance

@@ -25,10 +25,9 @@ def newton(
     prior: Quadratic,
     start: Array,
     tolerance: float = STRICT,
-    first: Quadratic | None = None,
 ) -> Quadratic:
     """Damped Newton steps. The result is expanded where the next step is within the tolerance."""
-    data, last = first or likelihood.expand(start), np.inf
+    data, last = likelihood.expand(start), np.inf
     for _ in range(_NEWTON_STEPS):
         joint = data + prior
         point, value, gradient = joint.point, joint.value, joint.gradient

@@ -11,7 +11,9 @@ _SWEEPS = 300
 TOLERANCE = 1e-4
 
 
-def _site_factor(slab: Quadratic, at: Indices, unit: Array, sites: Array, value: float) -> Quadratic:
+def _site_factor(
+    slab: Quadratic, at: Indices, unit: Array, sites: Array, value: float
+) -> Quadratic:
     corner, gradient = np.zeros_like(slab.precision.corner), np.zeros(len(slab.point))
     corner[at, at], gradient[at] = sites[0] / unit**2, sites[1] / unit
     return slab + Quadratic(slab.point, value, gradient, Precision(corner))
@@ -47,7 +49,10 @@ def relevance_prior(
         new_variance = (share * (narrowed + (centres - new_mean[:, None]) ** 2)).sum(axis=1)
         total = np.maximum(1 / new_variance, precision + slab_precision)
         change = float(
-            max(np.abs((new_mean - mean) / np.sqrt(variance)).max(), np.abs(total * variance - 1).max())
+            max(
+                np.abs((new_mean - mean) / np.sqrt(variance)).max(),
+                np.abs(total * variance - 1).max(),
+            )
         )
         if change < TOLERANCE:
             break

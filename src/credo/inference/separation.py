@@ -11,6 +11,7 @@ from credo.design.rows import Rows
 from credo.errors import collecting_warnings
 from credo.inference.laplace import newton
 from credo.inference.likelihood import Likelihood
+from credo.priors.prior import Kind, Prior
 
 
 class SeparationError(ArithmeticError):
@@ -19,7 +20,7 @@ class SeparationError(ArithmeticError):
         self.coefficients = coefficients
 
 
-def runaway(
+def _runaway(
     likelihood: Likelihood, data: Quadratic, prior: Quadratic, spread: Array, free: Mask
 ) -> Indices:
     """The coefficients that keep moving at a point where Newton's method has nothing to gain.
@@ -40,14 +41,38 @@ def runaway(
     return order[sizes[order] > 0.05 * sizes.max()]
 
 
-def separating(likelihood: Likelihood, start: Array, spread: Array) -> Indices:
-    """The coefficients that would have no estimate without their prior."""
-    faint = Precision(np.diag(1e-11 * spread**2 * max(likelihood.row_count, 100) / 100))
+def separating(likelihood: Likelihood, start: Array, spread: Array, free: Mask) -> Indices:
+    """Which of the `free` coefficients would have no estimate without their prior."""
+    faint = Precision(
+        np.diag(np.where(free, 1e-13 * max(likelihood.row_count, 100), 1) * spread**2)
+    )
     prior = Quadratic(np.zeros(len(spread)), 0.0, np.zeros(len(spread)), faint)
     likelihood = replace(likelihood, retired=None)
     try:
         with collecting_warnings():
             data = newton(likelihood, prior, start, 1e-4)
-        return runaway(likelihood, data, prior, spread, np.ones(len(spread), dtype=bool))
+        return _runaway(likelihood, data, prior, spread, free)
     except SingularError:  # collinear columns, which have a warning of their own
         return np.zeros(0, np.intp)
+
+
+def require_mode(
+    likelihood: Likelihood, prior: Prior, scales: Array, start: Array, spread: Array
+) -> Array:
+    """Raise if a coefficient with a flat prior runs away. Returns a point near the mode.
+
+    The intercept is set free for the test: through the column means, its prior would hold such
+    a slope at a large and meaningless value.
+    """
+    layout, kind = likelihood.layout, prior.kind.copy()
+    if layout.intercept:
+        kind[:: layout.width] = Kind.FLAT
+    density = replace(prior, kind=kind).at(scales, layout.shift)
+    try:
+        data = newton(likelihood, density, start, 1e-6)
+    except SingularError:  # the fit itself will say so, if it is so under the real prior
+        return start
+    found = _runaway(likelihood, data, density, spread, kind == Kind.FLAT)
+    if prior.having(Kind.FLAT)[found].any():
+        raise SeparationError(found)
+    return start if len(found) else data.point

@@ -26,7 +26,11 @@ def _separates(spec: Specification, coefficients: Iterable[int]) -> str:
     counts = spec.family in ("poisson", "negative_binomial")
     if names == [INTERCEPT]:
         return "Every count is zero" if counts else "Every row has the same outcome"
-    subject = f"Column {listing(names)} separates" if len(names) == 1 else f"Columns {listing(names)} separate"
+    subject = (
+        f"Column {listing(names)} separates"
+        if len(names) == 1
+        else f"Columns {listing(names)} separate"
+    )
     classes = "the classes" if spec.family == "multinomial" else "the two classes"
     return f"{subject} {'rows whose counts are all zero from the rest' if counts else classes}"
 

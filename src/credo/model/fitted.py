@@ -170,10 +170,14 @@ class Model:
             model.memory = model.memory.trimmed(model.posteriors[0], model.family)
         return model
 
+    @property
+    def holds_rows(self) -> bool:
+        return isinstance(self.memory, Stream) and self.memory.buffer is not None
+
     def for_saving(self, keep_rows: bool) -> "Model":
         """Solved, and without training rows unless they are wanted."""
         model = Model(self.spec, self.moments, self.memory, self.posteriors, self.whole)
-        if isinstance(self.memory, Stream) and self.memory.buffer is not None and not keep_rows:
+        if self.holds_rows and not keep_rows:
             model.memory = self.whole and Stream(self.whole)
         return model
 

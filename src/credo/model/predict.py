@@ -35,7 +35,9 @@ def coefficients(spec: Specification, posteriors: Sequence[Posterior]) -> Coeffi
     names, chosen = _labelled(spec, spec.coefficient_names), np.arange(len(spec.coefficient_names))
     if len(posteriors) == 1:
         return Coefficients(posteriors[0], names, chosen)
-    return Stacked([Coefficients(p, list(spec.coefficient_names), chosen) for p in posteriors], names)
+    return Stacked(
+        [Coefficients(p, list(spec.coefficient_names), chosen) for p in posteriors], names
+    )
 
 
 def summary_table(
@@ -49,13 +51,17 @@ def summary_table(
     return distribution.names + names, np.vstack([summary_rows(distribution, level), *rows])
 
 
-def _one_predictive(spec: Specification, posterior: Posterior, rows: Rows, kind: str) -> Distribution:
+def _one_predictive(
+    spec: Specification, posterior: Posterior, rows: Rows, kind: str
+) -> Distribution:
     if spec.family == "gaussian":
         return Predictor(posterior, rows, noisy=kind == "outcome")
     family = family_named(spec.family, len(spec.outcomes))
     if isinstance(family, Multinomial):
         logits = Logits(posterior, rows, family)
-        return logits if kind == "link" else (Probabilities if kind == "mean" else Indicators)(logits)
+        return (
+            logits if kind == "link" else (Probabilities if kind == "mean" else Indicators)(logits)
+        )
     assert isinstance(family, Discrete)
     link = Predictor(posterior, rows)
     return link if kind == "link" else (Expected if kind == "mean" else Counts)(link, family)
@@ -79,12 +85,16 @@ def class_probabilities(
 ) -> Array:
     """A column for each class."""
     if integration not in INTEGRATIONS:
-        raise CredoError(f"Unknown integration {integration!r}. Use one of {listing(INTEGRATIONS)}.")
+        raise CredoError(
+            f"Unknown integration {integration!r}. Use one of {listing(INTEGRATIONS)}."
+        )
     link = predictive(spec, [posterior], rows, "link", keep=False)
     if isinstance(link, Logits):
         if integration == "quadrature":
             return Probabilities(link).mean()
-        logits = link.mean() if integration == "plugin" else probit_shortcut(link.mean(), link.var())
+        logits = (
+            link.mean() if integration == "plugin" else probit_shortcut(link.mean(), link.var())
+        )
         return floats(np.exp(link._family.log_probabilities(logits @ link._family.basis.T)))
     assert isinstance(link, Predictor)
     logistic = Logit()

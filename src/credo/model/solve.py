@@ -39,7 +39,9 @@ def _rounding(spec: Specification, moments: Moments, outcome: int) -> float:
     return 0.0 if known else linear.rounding_of(moments.mean[at], moments.spread[at])
 
 
-def _finish_linear(posterior: Posterior, moments: Moments, by_row: bool, rounding: float) -> Posterior:
+def _finish_linear(
+    posterior: Posterior, moments: Moments, by_row: bool, rounding: float
+) -> Posterior:
     if np.exp(posterior.weights @ np.log(posterior.noise)) < 300 * rounding:
         warn(
             "The fit is perfect, or the outcome is constant: sigma stops at the rounding of y, and "
@@ -49,7 +51,9 @@ def _finish_linear(posterior: Posterior, moments: Moments, by_row: bool, roundin
     if not by_row:
         return posterior
     typical = moments.weight * np.log(posterior.noise[0])
-    return replace(posterior, log_evidence=posterior.log_evidence + typical - moments.total_log_noise)
+    return replace(
+        posterior, log_evidence=posterior.log_evidence + typical - moments.total_log_noise
+    )
 
 
 def solve_linear(spec: Specification, moments: Moments, summary: Summary) -> tuple[Posterior, ...]:
@@ -60,7 +64,10 @@ def solve_linear(spec: Specification, moments: Moments, summary: Summary) -> tup
         summary = summary.discounted(noise_sd**2)
     posteriors = []
     for outcome in range(max(len(spec.outcomes), 1)):
-        prior, rounding = resolve(spec, moments, outcome, noise_sd), _rounding(spec, moments, outcome)
+        prior, rounding = (
+            resolve(spec, moments, outcome, noise_sd),
+            _rounding(spec, moments, outcome),
+        )
         posterior = linear.from_summary(summary, prior, outcome, weight, rounding)
         posteriors.append(_finish_linear(posterior, moments, by_row, rounding))
     return tuple(posteriors)

@@ -63,7 +63,9 @@ class Block:
                 left /= np.cosh(scales[at])
                 at += 1
             root[row, row] = left
-        return floats(root * np.exp(scales[self.first_scale : self.first_scale + self.effects, None]))
+        return floats(
+            root * np.exp(scales[self.first_scale : self.first_scale + self.effects, None])
+        )
 
 
 @dataclass(frozen=True, eq=False)

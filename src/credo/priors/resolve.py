@@ -163,7 +163,9 @@ def resolve(
     copies = len(spec.outcomes) - 1 if spec.family == "multinomial" else 1
     # Under one prior for every class, a common mean is a shift that the report centres away.
     mean = filled.mean if copies == 1 else np.zeros(copies * len(filled.mean))
-    correlated = [at + copy * len(filled.mean) for copy in range(copies) for at in filled.correlated]
+    correlated = [
+        at + copy * len(filled.mean) for copy in range(copies) for at in filled.correlated
+    ]
     return Prior(
         Layout(spec.intercept, moments.mean[:columns] if at_means else np.zeros(columns), copies),
         mean,

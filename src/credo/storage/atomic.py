@@ -34,3 +34,15 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
         raise CredoError(f"Cannot write {os.fspath(path)!r}: {error.strerror}.") from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusive(path: FilePath) -> Iterator[None]:
+    """Wait for any other process that is changing this file. A process that dies lets go."""
+    from filelock import FileLock
+
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise CredoError(f"The folder of {os.fspath(path)!r} does not exist.")
+    with FileLock(target.with_name(f".{target.name[:100]}.lock")):
+        yield

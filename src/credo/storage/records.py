@@ -86,7 +86,11 @@ def encode(value: Any, store: Callable[[Any], int]) -> Any:
             return {"record": _TAGS[type(item)], "fields": values}
         if hasattr(item, "__array__"):
             array = np.asarray(item)
-            return {"objects": walk(array.tolist())} if array.dtype.hasobject else {"array": store(array)}
+            return (
+                {"objects": walk(array.tolist())}
+                if array.dtype.hasobject
+                else {"array": store(array)}
+            )
         raise CredoError(
             f"A {type(item).__name__} ({item!r:.60}) cannot be stored in a model file. "
             "Use numbers or text for labels and settings."

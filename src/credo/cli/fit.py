@@ -1,0 +1,75 @@
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import credo
+from credo.cli import options as o
+from credo.cli.terminal import print_fit
+
+
+def _cluster(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise credo.CredoError(
+            "--scheduler needs Dask. Install credo with its extra: '.[dask]'."
+        ) from None
+    try:
+        return Client(address, timeout=15)
+    except (OSError, ValueError) as error:
+        raise credo.CredoError(f"No Dask scheduler answers at {address!r}: {error}") from None
+
+
+def fit(
+    formula: Annotated[
+        str, Argument(metavar="FORMULA", help="Such as 'y ~ x + s(z) + (1 | site)'.")
+    ],
+    data: o.Data,
+    output: Annotated[Path | None, Option("--output", "-o", help="Save the model here.")] = None,
+    family: o.Family = "auto",
+    prior: o.Priors = None,
+    method: o.Method = "auto",
+    weights: o.Weights = None,
+    offset: o.Offset = None,
+    trials: o.Trials = None,
+    noise_sd: o.NoiseSd = None,
+    missing: o.Missing = "drop",
+    level: o.Level = 0.95,
+    as_json: o.Json = False,
+    keep_rows: o.KeepRows = False,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+    scheduler: Annotated[
+        str | None, Option(help="Fit on the Dask cluster at this address.")
+    ] = None,
+) -> None:
+    """Fit a formula to a table, and print its posterior."""
+    from credo.cli.inputs import opened, refuse_overwriting
+    from credo.distributions.base import check_level
+    from credo.storage.files import ClusterTable
+    from credo.storage.readers import Options
+
+    priors, level = o.read_priors(prior), check_level(level)
+    refuse_overwriting(output, data)
+    with ExitStack() as stack:
+        table = stack.enter_context(opened(data, Options(encoding, sheet, decimal)))
+        if scheduler:
+            stack.enter_context(_cluster(scheduler))
+        result = credo.fit(
+            formula,
+            ClusterTable(table) if scheduler else table,
+            family=family,
+            prior=priors,
+            method=method,
+            weights=weights,
+            offset=offset,
+            trials=trials,
+            noise_sd=o.number_or_column(noise_sd),
+            missing=missing,
+        )
+    if output:
+        result.save(output, keep_rows)
+    print_fit(result, level, as_json)

@@ -1,0 +1,50 @@
+"""The DATA and MODEL arguments, opened."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from credo.cli.terminal import progress_bar
+from credo.errors import CredoError
+from credo.formula.fit import Fit
+from credo.loading import load
+from credo.storage.files import FileTable
+from credo.storage.readers import Options
+
+
+@contextmanager
+def opened(data: str, given: Options, usual: Options | None = None) -> Iterator[FileTable]:
+    """Options that are not given fall back on `usual`: those that the model was fitted with."""
+    options = Options(**asdict(usual or Options()) | {k: v for k, v in asdict(given).items() if v})
+    with ExitStack() as stack:
+        if data == "-" or Path(data).is_fifo():  # a pipe cannot be read twice
+            copy = Path(stack.enter_context(TemporaryDirectory())) / "stdin"
+            with copy.open("wb") as file:
+                pipe = (
+                    sys.stdin.buffer if data == "-" else stack.enter_context(Path(data).open("rb"))
+                )
+                shutil.copyfileobj(pipe, file)
+            data = str(copy)
+        stack.enter_context(progress_bar())
+        yield FileTable(data, options)
+
+
+def load_fit(path: Path) -> Fit:
+    model = load(path)
+    if not isinstance(model, Fit):
+        raise CredoError(
+            f"{str(path)!r} holds a {type(model).__name__}, which has no formula to read tables with. "
+            "Open it in Python with credo.load."
+        )
+    return model
+
+
+def refuse_overwriting(output: Path | None, *inputs: str | Path) -> None:
+    if output and any(
+        Path(other).exists() and output.exists() and output.samefile(other) for other in inputs
+    ):
+        raise CredoError(f"The output {str(output)!r} is also an input. Choose another name.")

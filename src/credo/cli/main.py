@@ -1,0 +1,31 @@
+"""The `credo` command."""
+
+import typer
+
+from credo.cli import compare, demo, fit, merge, predict, report, summary, update
+from credo.cli.terminal import reporting
+
+app = typer.Typer(
+    help="Bayesian regression without the sampler.\n\n"
+    "Start with: credo fit 'y ~ x + group' data.csv -o model.credo",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    fit.fit,
+    summary.summary,
+    predict.predict,
+    compare.compare,
+    report.report,
+    update.update,
+    merge.merge,
+    demo.demo,
+):
+    app.command()(reporting(command))
+
+
+def main() -> None:
+    app(prog_name="credo")

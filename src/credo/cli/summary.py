@@ -1,0 +1,23 @@
+from typing import Annotated
+
+from typer import Option
+
+from credo.cli import options as o
+from credo.cli.terminal import print_fit, tell
+
+
+def summary(
+    model: o.Model,
+    level: o.Level = 0.95,
+    exponentiate: Annotated[
+        bool, Option("--exponentiate", help="Show odds or rate ratios.")
+    ] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Print a saved model's posterior."""
+    from credo.cli.inputs import load_fit
+
+    fit = load_fit(model)
+    for warning in fit.warnings:
+        tell("warning", warning)
+    print_fit(fit, level, as_json, exponentiate)

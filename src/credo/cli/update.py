@@ -1,0 +1,28 @@
+from credo.cli import options as o
+from credo.cli.terminal import print_fit
+
+
+def update(
+    model: o.Model,
+    data: o.Data,
+    level: o.Level = 0.95,
+    as_json: o.Json = False,
+    keep_rows: o.KeepRows = False,
+    encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
+    decimal: o.Decimal = None,
+) -> None:
+    """Add rows to a saved model, in place. Updates that run at once take turns."""
+    from credo.cli.inputs import load_fit, opened
+    from credo.distributions.base import check_level
+    from credo.storage.atomic import exclusive
+    from credo.storage.readers import Options
+
+    check_level(level)
+    with exclusive(model):
+        old = load_fit(model)
+        with opened(data, Options(encoding, sheet, decimal), old._options) as table:
+            new = old.update(table)
+        if new is not old:
+            new.save(model, keep_rows or old._model.holds_rows)
+    print_fit(new, level, as_json)

@@ -1,0 +1,1 @@
+"""What `credo demo` shows. It uses credo as any program would."""

@@ -1,0 +1,173 @@
+"""Polynomials, splines and smooths: one numeric column in, several out.
+
+Each is learned as plain data (a dict), so that a model file can hold it.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from inspect import signature
+from typing import Any
+
+import numpy as np
+
+from credo import limits
+from credo.arrays import Array, floats
+from credo.errors import CredoError
+from credo.formula.expressions import Expression
+from credo.formula.statistics import Variable
+
+State = dict[str, Any]
+
+_SMOOTH_SIZE = 20
+_FEWEST_SMOOTHED = 5
+_HIGHEST_DEGREE = 20
+# A smooth's sd is in units where a wiggle of a few periods over the range is as tall as that sd.
+_SMOOTH_GAIN = 5.0
+
+
+def _whole(value: Any, name: str, low: int, high: int) -> int:
+    if not isinstance(value, int) or isinstance(value, bool) or not low <= value <= high:
+        raise CredoError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
+    return value
+
+
+def _require_distinct(x: Variable, needed: int) -> Array:
+    distinct = x.distinct()
+    if len(distinct) < needed:
+        raise CredoError(
+            f"the column has too few distinct values: {len(distinct)}, where this needs {needed}. "
+            "Use it as it is, or as categories with C()."
+        )
+    return distinct
+
+
+def _orthogonal(x: Array, centres: list[float], norms: list[float]) -> list[Array]:
+    powers = [np.ones(len(x))]
+    for degree, centre in enumerate(centres):
+        before = norms[degree] / norms[degree - 1] * powers[-2] if degree else 0.0
+        powers.append((x - centre) * powers[-1] - before)
+    return powers
+
+
+def _poly(x: Variable, degree: Any = 1, raw: Any = False) -> State:
+    _whole(degree, "degree", 1, _HIGHEST_DEGREE)
+    _require_distinct(x, degree + 1)
+    if raw:
+        return {"width": degree, "first": 0}
+    centres: list[float] = []
+    norms: list[float] = []
+
+    def sums(values: Array) -> tuple[float, float]:
+        squares = _orthogonal(values, centres, norms)[-1] ** 2
+        return float(squares.sum()), float(squares @ values)
+
+    for _ in range(degree + 1):
+        norm, moment = x.sum(sums)
+        norms.append(norm)
+        centres.append(moment / norm)
+    return {"width": degree, "first": 1, "centres": centres[:-1], "norms": norms}
+
+
+def _bs(
+    x: Variable,
+    df: Any = None,
+    knots: Any = None,
+    degree: Any = 3,
+    lower_bound: Any = None,
+    upper_bound: Any = None,
+) -> State:
+    _whole(degree, "degree", 1, 5)
+    if df is not None and knots is not None:
+        raise CredoError("give df or knots, not both.")
+    ends = _require_distinct(x, degree + 1)[[0, -1]]
+    if df is not None:
+        inner = _whole(df, "df", degree, limits.BASIS_COLUMNS) - degree
+        knots = x.quantiles(np.linspace(0, 1, inner + 2)[1:-1])
+    low, high = (
+        end if given is None else given
+        for end, given in zip(ends, (lower_bound, upper_bound), strict=True)
+    )
+    breaks = floats([low, *sorted(() if knots is None else knots), high])
+    if not (np.diff(breaks) > 0).all() or len(breaks) > limits.BASIS_COLUMNS:
+        raise CredoError(
+            "the knots must differ and lie inside the column's range. Lower df, or list knots."
+        )
+    return {
+        "width": len(breaks) + degree - 2,
+        "first": 1,
+        "breaks": breaks.tolist(),
+        "degree": degree,
+    }
+
+
+def _cr(x: Variable, df: Any) -> State:
+    _require_distinct(x, _whole(df, "df", 2, limits.BASIS_COLUMNS) + 1)
+    breaks = x.quantiles(np.linspace(0, 1, df + 1))
+    if not (np.diff(breaks) > 0).all():
+        raise CredoError("the column has too many ties for so many knots. Lower df.")
+    return {"width": df, "first": 1, "breaks": breaks.tolist()}
+
+
+def _smooth(x: Variable, k: Any = None) -> State:
+    distinct = _require_distinct(x, _FEWEST_SMOOTHED)
+    size = (
+        min(_SMOOTH_SIZE, len(distinct)) if k is None else _whole(k, "k", 4, limits.BASIS_COLUMNS)
+    )
+    if size > len(distinct):
+        raise CredoError(
+            f"the column has too few distinct values, {len(distinct)}, for k={size}. Lower k."
+        )
+    return {"width": size - 2, "first": 1, "breaks": distinct[[0, -1]].tolist()}
+
+
+_LEARNERS: dict[str, Callable[..., State]] = {"poly": _poly, "bs": _bs, "cr": _cr, "s": _smooth}
+
+
+def learn(factor: Expression, x: Variable) -> State:
+    learner = _LEARNERS[factor.expansion]
+    try:
+        return learner(x, *factor.arguments, **dict(factor.keywords))
+    except CredoError as error:
+        raise CredoError(f"In {factor.name!r}: {error}") from None
+    except (TypeError, ValueError):
+        options = ", ".join(list(signature(learner).parameters)[1:])
+        raise CredoError(
+            f"Cannot use the options in {factor.name!r}. It takes: {options}."
+        ) from None
+
+
+@lru_cache(maxsize=64)
+def _spline(kind: str, breaks: tuple[float, ...], degree: int, width: int) -> Any:
+    from scipy.interpolate import BSpline, make_interp_spline
+
+    _whole(width, "The number of spline columns", 1, 2 * limits.BASIS_COLUMNS)
+    if kind == "bs":
+        return BSpline(np.pad(breaks, degree, mode="edge"), np.eye(width + 1)[:, 1:], degree)
+    if kind == "cr":
+        return make_interp_spline(breaks, np.eye(width + 1)[:, 1:], bc_type="natural")
+    # A second-difference penalty is a white prior on the second differences themselves. The
+    # straight line that it leaves free is taken out, and is an ordinary slope.
+    low, high = breaks
+    knots = low + (high - low) * np.arange(-3, width + 3) / (width - 1)
+    coefficients = np.linalg.pinv(np.diff(np.eye(width + 2), 2, axis=0))
+    grid = np.linspace(low, high, 20 * width)
+    basis = BSpline(knots, np.eye(width + 2), 3)(grid)
+    lines = np.vander(np.linspace(-1, 1, width + 2), 2)
+    coefficients -= lines @ np.linalg.lstsq(basis @ lines, basis @ coefficients, rcond=None)[0]
+    size = np.sqrt(((basis @ coefficients) ** 2).sum(axis=1).mean())
+    return BSpline(knots, coefficients * _SMOOTH_GAIN / size, 3)
+
+
+def expand(kind: str, state: State, x: Array) -> Array:
+    """Rows x `state["width"]`. Splines go on in a straight line beyond their ends."""
+    if kind == "poly" and "norms" not in state:
+        return floats(x[:, None] ** np.arange(1, state["width"] + 1))
+    if kind == "poly":
+        powers = np.column_stack(_orthogonal(x, state["centres"], state["norms"]))
+        return floats((powers / np.sqrt(state["norms"]))[:, 1:])
+    breaks = state["breaks"]
+    spline = _spline(kind, tuple(breaks), state.get("degree", 3), state["width"])
+    inside = np.clip(x, breaks[0], breaks[-1])
+    columns, beyond = spline(inside), np.flatnonzero(inside != x)
+    columns[beyond] += (x - inside)[beyond, None] * spline(inside[beyond], nu=1)
+    return floats(columns)

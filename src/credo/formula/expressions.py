@@ -1,0 +1,234 @@
+"""The Python inside a formula: checked against an allow-list, then interpreted. Never executed."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from credo import limits
+from credo.errors import CredoError, listing, nearest
+from credo.storage.columns import Chunk, Column, Labels, as_labels, is_missing, label_of
+
+_UNARY_NAMES = "log log2 log10 log1p exp exp2 expm1 sqrt square abs sign sin cos tan tanh arcsinh floor ceil round"
+FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
+    **{name: (getattr(np, name), 1) for name in _UNARY_NAMES.split()},
+    **{name: (getattr(np, name), 2) for name in ("minimum", "maximum", "power")},
+    "clip": (np.clip, 3),
+    "where": (np.where, 3),
+}
+SCALINGS = ("center", "scale", "standardize")
+EXPANSIONS = ("C", "poly", "bs", "cr", "s")
+_CONTRASTS = {"Treatment": "T", "contr.treatment": "T", "Sum": "S", "contr.sum": "S"}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.BitAnd: np.logical_and,
+    ast.BitOr: np.logical_or,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: np.logical_not,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
+_DEEPEST = 10 * limits.FORMULA_NESTING  # a sum of k columns is k deep
+
+
+def _dotted(node: ast.AST) -> str:
+    """`log`, `np.log` or `contr.sum` as text. The dot is spelling: no attribute is looked up."""
+    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+        return (
+            node.attr
+            if node.value.id in ("np", "numpy") and node.attr in FUNCTIONS
+            else f"{node.value.id}.{node.attr}"
+        )
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def _column_name(node: ast.AST) -> str | None:
+    match node:
+        case ast.Name(name) | ast.Call(ast.Name("Q" | "_quoted_"), [ast.Constant(str(name))], []):
+            return name
+    return None
+
+
+def _is_text(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
+def _operands(node: ast.AST, text: str) -> list[ast.expr]:
+    """The parts of an allowed node that are evaluated. Any other node is refused."""
+    match node:
+        case ast.Constant(bool() | int() | float() | str()):
+            return []
+        case _ if _column_name(node) is not None:
+            return []
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
+            type(op) in _OPERATORS
+        ):
+            return [left, right]
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+            return [operand]
+        case ast.Call(function, arguments, keywords):
+            name = _dotted(function)
+            count = 1 if name in ("I", *SCALINGS) else FUNCTIONS.get(name, (None, 0))[1]
+            if count and len(arguments) == count and not keywords:
+                return arguments
+            if count:
+                raise CredoError(f"In {text!r}, {name}() takes {count} value(s) and no options.")
+            if name in EXPANSIONS:
+                raise CredoError(
+                    f"In {text!r}, {name}(column, ...) must stand as a term of its own."
+                )
+            known = ["I", *EXPANSIONS, *SCALINGS, *FUNCTIONS]
+            raise CredoError(
+                f"{text!r} calls {ast.unparse(function)!r}, which is not allowed in a formula."
+                f"{nearest(name, known)} Compute the column first, or use {listing(known, 40)}."
+            )
+    raise CredoError(
+        f"{text!r} holds Python that is not allowed in a formula: {ast.unparse(node)!r}. Use "
+        "columns, numbers, arithmetic and comparisons; quote an odd column name as `my.name`."
+    )
+
+
+def _setting(node: ast.expr, text: str) -> Any:
+    """A literal option of C(), poly() or a spline. A contrast becomes (its letter, its base)."""
+    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
+    if (letter := _CONTRASTS.get(_dotted(call.func))) is not None:
+        given = [*call.args, *(keyword.value for keyword in call.keywords)]
+        return letter, label_of(_setting(given[0], text)) if given else None
+    try:
+        return ast.literal_eval(node)
+    except (ValueError, TypeError):
+        raise CredoError(
+            f"In {text!r}, {ast.unparse(node)!r} is not allowed: an option must be a number, text, "
+            f"a list of them, or one of {listing(_CONTRASTS)}."
+        ) from None
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """A factor's values, and the expansion (such as `poly`) that it asks for, if any."""
+
+    name: str
+    tree: ast.expr
+    expansion: str = ""
+    arguments: tuple[Any, ...] = ()
+    keywords: tuple[tuple[str, Any], ...] = ()
+
+    def _walk(self, node: ast.expr, depth: int = 0) -> Iterator[ast.expr]:
+        if depth > _DEEPEST:
+            raise CredoError(
+                f"An expression is nested over {_DEEPEST} deep. Compute it as a column."
+            )
+        for operand in _operands(node, self.name):
+            yield from self._walk(operand, depth + 1)
+        yield node
+
+    @cached_property
+    def columns(self) -> list[str]:
+        names = map(_column_name, self._walk(self.tree))
+        return list(dict.fromkeys(name for name in names if name is not None))
+
+    @cached_property
+    def scalings(self) -> list[tuple[str, str, "Expression"]]:
+        """Each scaling's key, its function and what it scales: the innermost first."""
+        return [
+            (ast.unparse(node), _dotted(node.func), Expression(self.name, node.args[0]))
+            for node in self._walk(self.tree)
+            if isinstance(node, ast.Call) and _dotted(node.func) in SCALINGS
+        ]
+
+    def evaluate(self, chunk: Chunk, scalings: Mapping[str, Any]) -> Column:
+        def numbers(node: ast.expr) -> Any:
+            found = value(node)
+            if isinstance(found, str):
+                raise CredoError(f"In {self.name!r}, the text {found!r} is used as a number.")
+            return (
+                chunk.numbers(found, _column_name(node) or self.name)
+                if isinstance(found, Labels)
+                else found
+            )
+
+        def value(node: ast.expr) -> Any:
+            if (name := _column_name(node)) is not None:
+                return chunk.columns[name]
+            match node:
+                case ast.Constant(str(label)):
+                    return label
+                case ast.Constant(int(number) | float(number)):
+                    return np.float64(repr(number + 0))  # through text, a huge integer is infinity
+                case ast.Compare(left, [op], [right]) if _is_text(left) or _is_text(right):
+                    return _compare_labels(value(left), value(right), op, self.name)
+                case ast.Call(function, arguments) if (called := _dotted(function)) in FUNCTIONS:
+                    return FUNCTIONS[called][0](*map(numbers, arguments))
+                case ast.Call(function, [argument]) if _dotted(function) in SCALINGS:
+                    centre, spread = scalings[ast.unparse(node)]
+                    return (numbers(argument) - centre) / spread
+                case ast.Call(_, [argument]):
+                    return value(argument)
+            op = node.ops[0] if isinstance(node, ast.Compare) else node.op  # type: ignore[attr-defined]
+            result = _OPERATORS[type(op)](*map(numbers, _operands(node, self.name)))
+            return (
+                Labels.of_truths(np.broadcast_to(result, chunk.length))
+                if result.dtype == bool
+                else result
+            )
+
+        with np.errstate(all="ignore"):
+            result = value(self.tree)
+        if isinstance(result, str):
+            raise CredoError(
+                f"{self.name!r} is text, not a column. Quote a column name as `my name`."
+            )
+        return result if isinstance(result, Labels) else np.broadcast_to(result, chunk.length)
+
+
+def _compare_labels(left: Any, right: Any, op: ast.cmpop, text: str) -> Labels:
+    column, label = (right, left) if isinstance(left, str) else (left, right)
+    if not isinstance(op, ast.Eq | ast.NotEq) or not isinstance(column, Labels | np.ndarray):
+        raise CredoError(f"In {text!r}, text can only be compared with a column, by == or !=.")
+    labels = as_labels(column)
+    equal = labels.codes == (labels.names.index(label) if label in labels.names else -2)
+    return Labels.of_truths(equal == isinstance(op, ast.Eq), is_missing(labels))
+
+
+@lru_cache(maxsize=4096)
+def expression(text: str, is_column: bool = False) -> Expression:
+    """Parse and check a column's name, or a piece of Python."""
+    if is_column:
+        return Expression(text, ast.Name(text))
+    if len(text) > limits.FORMULA_CHARACTERS:
+        raise CredoError(f"An expression is over {limits.FORMULA_CHARACTERS:,} characters long.")
+    source = _QUOTED.sub(lambda found: found[1] or f"_quoted_({found[2]!r})", text.strip())
+    try:
+        tree = ast.parse(source, mode="eval").body
+        name = ast.unparse(tree)
+    except (SyntaxError, ValueError):
+        raise CredoError(f"Cannot read {text!r}. Quote an odd column name as `my name`.") from None
+    except (RecursionError, MemoryError):
+        raise CredoError("An expression is nested too deep. Compute it as a column.") from None
+    for found in _QUOTED.finditer(text):
+        if found[2] is not None:
+            name = name.replace(f"_quoted_({found[2]!r})", found[0])
+    parsed = Expression(name, tree)
+    if isinstance(tree, ast.Call) and _dotted(tree.func) in EXPANSIONS and tree.args:
+        arguments = tuple(_setting(argument, name) for argument in tree.args[1:])
+        keywords = tuple((str(k.arg), _setting(k.value, name)) for k in tree.keywords)
+        parsed = Expression(name, tree.args[0], _dotted(tree.func), arguments, keywords)
+    parsed.columns  # noqa: B018  (walks the tree, which checks it)
+    return parsed

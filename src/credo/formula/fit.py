@@ -1,0 +1,301 @@
+"""`Fit`: a fitted formula."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from credo.arrays import Seed
+from credo.assessment.check import Check, check
+from credo.assessment.diagnostics import diagnose
+from credo.assessment.loo import Loo, leave_one_out
+from credo.design.rows import Source
+from credo.distributions.base import Distribution, check_draws, generator
+from credo.distributions.gapped import Gapped
+from credo.errors import CredoError, collecting_warnings, warn
+from credo.formula import views
+from credo.formula.contrasts import linear_combination
+from credo.formula.effects import effect_rows
+from credo.formula.encoding import Encoding
+from credo.formula.expressions import expression
+from credo.formula.missing import complete_rows, incomplete, report_missing, usable_rows
+from credo.frames import summary_frame
+from credo.model import derived, predict
+from credo.model.fitted import Model
+from credo.report import text
+from credo.storage import model_file
+from credo.storage.atomic import FilePath
+from credo.storage.columns import Chunk
+from credo.storage.files import open_table
+from credo.storage.readers import Options
+from credo.storage.tables import Selection
+from credo.threads import using_cores
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Fit:
+    """The result of `credo.fit`. It never changes: `update` and `merge` return a new one."""
+
+    def __init__(
+        self,
+        model: Model,
+        encoding: Encoding,
+        missing: str,
+        warnings: tuple[str, ...],
+        options: Options,
+    ) -> None:
+        self._model, self._encoding, self._missing = model, encoding, missing
+        self._warnings, self._options = warnings, options
+
+    @property
+    def formula(self) -> str:
+        return self._encoding.formula
+
+    @property
+    def family(self) -> str:
+        return self._model.spec.family
+
+    @property
+    def method(self) -> str:
+        return self._model.posteriors[0].method
+
+    @property
+    def posterior(self) -> Distribution:
+        """The coefficients' posterior, with their `names`."""
+        return predict.coefficients(self._model.spec, self._model.posteriors)
+
+    @property
+    def log_evidence(self) -> float | None:
+        return self._model.log_evidence
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self._warnings
+
+    def __repr__(self) -> str:
+        return text.as_text(
+            views.description(self._model, self._encoding, self._warnings, self.summary())
+        )
+
+    def _repr_html_(self) -> str:
+        return text.as_html(
+            views.description(self._model, self._encoding, self._warnings, self.summary())
+        )
+
+    def summary(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
+        """Each parameter's mean, sd, interval and chance of being positive; or odds or rate ratios."""
+        model = self._model
+        names, rows = predict.summary_table(model.spec, model.posteriors, level)
+        table = summary_frame(names, derived.exponentiated(model, rows) if exponentiate else rows)
+        if len(model.spec.groups) < 2:
+            return table
+        terms = [model.spec.groups[at] for at in self._groups_as_written()]
+        last = [name for term in terms for name in (*term.sd_names, *term.correlation_names)]
+        return table.loc[[*names[: -len(last)], *last]]
+
+    def _groups_as_written(self) -> list[int]:
+        return np.argsort([group["written"] for group in self._encoding.groups]).tolist()  # type: ignore[no-any-return]
+
+    def group_effects(self, level: float = 0.95) -> pd.DataFrame:
+        """A summary row for each level of each group term, named as in `1|Subject[308]`."""
+        if not self._model.spec.groups:
+            raise CredoError("The formula has no group terms. Add one, such as (1 | site).")
+        parts = (
+            derived.group_effect_rows(self._model, at, level) for at in self._groups_as_written()
+        )
+        return pd.concat([summary_frame(*part) for part in parts])
+
+    def contrast(self, combination: str, level: float = 0.95) -> "pd.Series[float]":
+        """The summary row of a linear combination of coefficients, such as `"a - b"`."""
+        spec = self._model.spec
+        mixing, constant = linear_combination(
+            combination, predict.coefficients(spec, self._model.posteriors).names
+        )
+        row = derived.combination_row(
+            self._model, len(spec.coefficient_names), mixing, constant, level
+        )
+        return summary_frame([combination], row[None, :]).iloc[0]
+
+    def effect(
+        self, data: Any, column: str, low: Any = None, high: Any = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The change in the expected outcome from `low` to `high`, averaged over the rows.
+
+        The defaults are the quartiles of a number, or each level against the reference.
+        """
+        table, encoding = open_table(data, self._options), self._encoding
+        needed = encoding.needed_columns(training=False, noise=False)
+        weights = expression(*encoding.extras.get("weights", ("1", False))).columns
+        needed += [name for name in weights if name in table.names and name not in needed]
+        rows = usable_rows(table.select(needed, encoding.text_columns), self._missing)[0]
+        with using_cores():
+            return summary_frame(
+                *effect_rows(self._model, encoding, rows.whole(), column, low, high, level)
+            )
+
+    def _select(self, data: Any, training: bool, noise: bool = True) -> Selection:
+        names = self._encoding.needed_columns(training, noise)
+        return open_table(data, self._options).select(names, self._encoding.text_columns)
+
+    def _source(self, selection: Selection) -> Source:
+        return selection.as_source(partial(self._encoding.rows, training=True))
+
+    def _training_rows(self, data: Any) -> Source:
+        return self._source(self._select(data, training=True).map(complete_rows))
+
+    def _chunk_predictive(self, chunk: Chunk, kind: str) -> Distribution:
+        lacking, counts = incomplete(chunk)
+        rows = self._encoding.rows(complete_rows(chunk) if counts else chunk, training=False)
+        inner = predict.predictive(self._model.spec, self._model.posteriors, rows, kind)
+        return Gapped(inner, ~lacking) if counts else inner
+
+    def _report_gaps(self, selection: Selection) -> None:
+        def count(chunk: Chunk) -> Any:
+            lacking, counts = incomplete(chunk)
+            return counts, int((~lacking).sum()), chunk.length
+
+        action = "error" if self._missing == "error" else "left without a prediction"
+        report_missing(*selection.reduce(count), action)  # type: ignore[call-arg]
+
+    def predictive(self, data: Any, kind: str = "outcome") -> Distribution:
+        """The distribution of new outcomes, of their means (`"mean"`) or of the predictor (`"link"`)."""
+        chunk = self._select(data, training=False, noise=kind == "outcome").whole()
+        self._report_gaps(Selection.of(chunk))
+        return self._chunk_predictive(chunk, kind)
+
+    def predict(self, data: Any, kind: str = "outcome", level: float = 0.95) -> pd.DataFrame:
+        """`mean`, `sd`, `lower` and `upper` for each row. For labels, each class's probability."""
+        selection = self._select(data, training=False, noise=kind == "outcome")
+        self._report_gaps(selection)
+        parts = [
+            self._prediction_table(partial(self._chunk_predictive, c), kind, level)
+            for c in selection.chunks()
+        ]
+        return _indexed_like(
+            parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True), data
+        )
+
+    def _prediction_table(
+        self, predictive: Callable[[str], Distribution], kind: str, level: float
+    ) -> pd.DataFrame:
+        return views.prediction_table(self._encoding.classes, predictive, kind, level)
+
+    def loo(self, data: Any) -> Loo:
+        """Leave-one-out on the training rows."""
+        return leave_one_out(self._model, self._training_rows(data))
+
+    def check(self, data: Any, random_state: Seed = 0) -> Check:
+        """Whether the approximation is good enough, from the training rows."""
+        return check(self._model, self._training_rows(data), random_state)
+
+    def _followed_by(self, change: Callable[[], tuple[Model, Source | None]]) -> "Fit":
+        with collecting_warnings() as messages, using_cores():
+            model, source = change()
+            if model is self._model:
+                return self
+            model.posteriors  # noqa: B018  (solved now, so that a failure or a warning comes now)
+            diagnose(model, source, list(messages))
+        for message in messages:
+            warn(message)
+        # What the model no longer holds the rows to check again, it must not forget.
+        lasting = [
+            w for w in self._warnings if w.startswith(("The counts are", "The posterior has moved"))
+        ]
+        kept = [old for old in lasting if not any(new[:14] == old[:14] for new in messages)]
+        return Fit(model, self._encoding, self._missing, (*kept, *messages), self._options)
+
+    def update(self, data: Any) -> "Fit":
+        """A new fit, with these rows added. Levels, scales and knots stay as they are."""
+
+        def change() -> tuple[Model, Source | None]:
+            rows, count, _ = usable_rows(self._select(data, training=True), self._missing)
+            source = self._source(rows)
+            return (self._model.updated(source), source) if count else (self._model, None)
+
+        return self._followed_by(change)
+
+    def merge(self, other: "Fit") -> "Fit":
+        """A new fit, with the rows of both."""
+        if not isinstance(other, Fit):
+            raise CredoError(f"A formula fit cannot be merged with a {type(other).__name__}.")
+        if not self._model.spec.groups:  # those are refused for a better reason
+            self._encoding.require_same(other._encoding)
+        return self._followed_by(lambda: (self._model.merged(other._model), None))
+
+    def plot(self, kind: str = "coefficients", data: Any = None) -> "Figure":
+        """`"coefficients"`; or with the table, `"effects"`, `"calibration"` or `"residuals"`."""
+        rows = (
+            None
+            if data is None
+            else self._select(data, training=kind != "effects", noise=False).map(complete_rows)
+        )
+        return views.figure(kind, self._model, self._encoding, self.summary, rows)
+
+    def to_arviz(self, draws: int = 4000, random_state: Seed = None) -> Any:
+        """Independent draws of every row of the summary, as one chain."""
+        try:
+            import arviz
+        except ImportError:
+            raise CredoError(
+                "to_arviz needs ArviZ. Install credo with its extra: '.[arviz]'."
+            ) from None
+        count = check_draws(draws, len(self._model.posteriors[0].mean))
+        found = derived.parameter_draws(self._model, count, generator(random_state))
+        chain = {
+            name.replace("/", "\N{DIVISION SLASH}"): values[None, :]
+            for name, values in found.items()
+        }
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(posterior=chain)
+        return arviz.from_dict({"posterior": chain})
+
+    def save(self, path: FilePath, keep_rows: bool = False) -> None:
+        """Write the model file. `keep_rows` also stores the rows that are held for updates."""
+        content = {
+            "model": self._model.for_saving(keep_rows),
+            "encoding": self._encoding.as_data(),
+            "missing": self._missing,
+            "warnings": self._warnings,
+            "options": asdict(self._options),
+        }
+        model_file.write(path, "fit", content)
+
+    @staticmethod
+    def _restore(content: dict[str, Any]) -> "Fit":
+        encoding, options = Encoding(**content["encoding"]), Options(**content["options"])
+        if encoding.shape[0] != len(content["model"].spec.feature_names):
+            raise ValueError("the formula does not fit the posterior")
+        return Fit(content["model"], encoding, content["missing"], content["warnings"], options)
+
+    # What `credo.compare` and `credo.average` ask of a model; the estimators have the same.
+
+    def _outcome_identity(self) -> str:
+        classes = self._encoding.classes
+        labelled = classes and classes not in (["0", "1"], ["False", "True"])
+        return f"{self._encoding.outcome[0]!r}{f' with the classes {classes}' if labelled else ''}"
+
+    def _compared_rows(self, data: Any) -> tuple[Source, Any]:
+        selection = self._select(data, training=True)
+        dropped = np.concatenate(selection.reduce(lambda chunk: [incomplete(chunk)[0]]))
+        return self._source(selection.map(complete_rows)), dropped
+
+    def _own_predictive(self, data: Any, kind: str) -> Distribution:
+        return self.predictive(data, kind)
+
+    def _predict_with(
+        self, mixture: Any, data: Any, kind: str = "outcome", level: float = 0.95
+    ) -> pd.DataFrame:
+        return _indexed_like(
+            self._prediction_table(partial(mixture.predictive, data), kind, level), data
+        )
+
+
+def _indexed_like(table: pd.DataFrame, data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        table.index = data.index
+    return table

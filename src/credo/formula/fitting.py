@@ -1,0 +1,153 @@
+"""`credo.fit`."""
+
+from functools import partial
+from numbers import Real
+from typing import Any
+
+from credo.assessment.diagnostics import diagnose
+from credo.errors import CredoError, collecting_warnings, listing, warn
+from credo.families.catalogue import ALL_NAMES, require_known
+from credo.formula.encoding import Encoding
+from credo.formula.fit import Fit
+from credo.formula.learning import learn
+from credo.formula.syntax import check_syntax
+from credo.model.fitted import Model
+from credo.priors.coefficients import Weak
+from credo.priors.specification import GroupTerm, SmoothTerm, Specification
+from credo.storage.files import open_table
+from credo.storage.readers import Options
+from credo.threads import using_cores
+
+
+def _implied_family(family: str, trials: Any, noise_sd: Any) -> str:
+    require_known(family, ("auto", *ALL_NAMES))
+    for argument, value, needed in (
+        ("trials", trials, "binomial"),
+        ("noise_sd", noise_sd, "gaussian"),
+    ):
+        if value is not None and family not in ("auto", needed):
+            raise CredoError(f"{argument} needs family={needed!r}, not the {family} family.")
+        family = family if value is None else needed
+    return family
+
+
+def _group_terms(encoding: Encoding, rows: float, known_noise: bool) -> tuple[GroupTerm, ...]:
+    terms = []
+    for group in encoding.groups:
+        effects = ["1"] * group["intercept"] + [
+            n for b in group["blocks"] for n in encoding.block_names(b)
+        ]
+        terms.append(
+            GroupTerm(
+                ":".join(group["factors"]),
+                tuple(effects),
+                tuple(group["levels"]),
+                tuple(group["spreads"]),
+            )
+        )
+        if encoding.family == "gaussian" and not known_noise and len(group["levels"]) >= rows:
+            raise CredoError(
+                f"The grouping factor {terms[-1].factor!r} has one row per level, so its sd cannot be "
+                "told from the noise. Drop the group term, or give each row's noise_sd."
+            )
+    names = [name for term in terms for name in term.sd_names]
+    if twice := sorted({name for name in names if names.count(name) > 1}):
+        raise CredoError(
+            f"The formula asks for {listing(twice)} twice. Write the second as (0 + x | g)."
+        )
+    return tuple(terms)
+
+
+def _specification(
+    encoding: Encoding, rows: float, prior: Any, method: str, noise_sd: float | None
+) -> Specification:
+    columns: list[str] = []
+    terms = {}
+    for term, blocks in encoding.terms.items():
+        names = [name for block in blocks for name in encoding.block_names(block)]
+        terms[term] = tuple(range(len(columns), len(columns) + len(names)))
+        columns += names
+    if not (columns or encoding.intercept):
+        raise CredoError("The formula has no coefficients. Keep the intercept, or add a term.")
+    if encoding.family == "multinomial" and (
+        encoding.groups or encoding.smooths or "offset" in encoding.extras
+    ):
+        raise CredoError(
+            "The multinomial takes no group terms, smooths or offset. Use C(g) and bs(x, df=5)."
+        )
+    known_noise = noise_sd is not None or "noise_sd" in encoding.extras
+    return Specification(
+        family=encoding.family,
+        columns=tuple(columns),
+        outcomes=tuple(encoding.classes) if encoding.family == "multinomial" else (),
+        intercept=encoding.intercept,
+        prior=dict(prior) if isinstance(prior, dict) else prior,
+        default_slope_prior=Weak(),
+        noise_sd=noise_sd,
+        method=method,
+        per_row=tuple(name for name in encoding.extras if name != "weights"),
+        terms=terms,
+        smooths=tuple(
+            SmoothTerm(name, encoding.states[name]["width"]) for name in encoding.smooths
+        ),
+        groups=_group_terms(encoding, rows, known_noise),
+    )
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "auto",
+    prior: Any = "auto",
+    method: str = "auto",
+    weights: str | None = None,
+    offset: str | None = None,
+    trials: str | None = None,
+    noise_sd: str | float | None = None,
+    missing: str = "drop",
+    encoding: str | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+) -> Fit:
+    """Fit a regression to a table.
+
+    Parameters
+    ----------
+    formula : such as `"log(price) ~ log(carat) + cut"`.
+    data : a pandas, Polars, Arrow or Dask table, a dict of columns, or a path or glob of CSV,
+        TSV, Parquet or Excel files.
+    family : `"auto"` chooses from the outcome.
+    prior : for the slopes, or a dict by name. `"auto"` is `Weak()`.
+    weights, offset, trials, noise_sd : a column or an expression. `noise_sd` may be a number.
+    missing : `"drop"` drops incomplete rows, with a warning; `"error"` refuses them.
+    encoding, sheet, decimal : for a file: its text encoding, worksheet and decimal mark.
+    """
+    check_syntax(formula)
+    family = _implied_family(family, trials, noise_sd)
+    if missing not in ("drop", "error"):
+        raise CredoError(f"missing must be 'drop' or 'error', not {missing!r}.")
+    common_sd = None if noise_sd is None or isinstance(noise_sd, str) else noise_sd
+    given = {
+        "weights": weights,
+        "offset": offset,
+        "trials": trials,
+        "noise_sd": noise_sd if common_sd is None else None,
+    }
+    extras = {
+        name: str(v) if isinstance(v, Real) else v for name, v in given.items() if v is not None
+    }
+    if odd := [name for name, value in extras.items() if not isinstance(value, str)]:
+        raise CredoError(
+            f"{odd[0]} must name a column of data, or be an expression. Add it to the table."
+        )
+    with collecting_warnings() as messages, using_cores():
+        table = open_table(data, Options(encoding, sheet, decimal))
+        learned, rows = learn(formula, table, family, extras, missing)  # type: ignore[arg-type]
+        source = rows.as_source(partial(learned.rows, training=True))
+        weight = source.reduce(lambda block: float(block.repeats.sum())) if learned.groups else 0.0
+        model = Model.fit(_specification(learned, weight, prior, method, common_sd), source)
+        diagnose(model, source, list(messages))
+    for message in messages:
+        warn(message)
+    return Fit(model, learned, missing, tuple(messages), table.options)

@@ -1,0 +1,243 @@
+"""Learn an `Encoding` from a whole table: levels, scales, knots, and the family."""
+
+import ast
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from credo import limits
+from credo.errors import CredoError, listing, warn
+from credo.formula import categories, curves
+from credo.formula.categories import Tally
+from credo.formula.encoding import Block, Encoding
+from credo.formula.expressions import Expression, expression
+from credo.formula.missing import usable_rows
+from credo.formula.statistics import Variable
+from credo.formula.syntax import Parsed, Term, codings, parse
+from credo.storage.columns import Chunk, Labels, as_labels, label_of
+from credo.storage.readers import UNNAMED
+from credo.storage.tables import Selection, Table
+
+_MOST_EFFECTS = 8
+_DESIGN_BYTES = 2**33
+_STREAMED_CHUNK_ROWS = 2**18
+
+
+def _source(parsed: Expression) -> tuple[str, bool]:
+    return parsed.name, isinstance(parsed.tree, ast.Name) and parsed.tree.id == parsed.name
+
+
+class _Learner:
+    def __init__(self, encoding: Encoding, rows: Selection) -> None:
+        self.encoding, self.rows = encoding, rows
+
+    def variable(self, source: tuple[str, bool]) -> Variable:
+        return Variable(self.rows, partial(self.encoding.numbers, source))
+
+    def scalings(self, parsed: Expression) -> None:
+        known = self.encoding.scalings
+        for key, function, inner in parsed.scalings:
+            if key not in known:
+                count, mean, squares = self.variable(
+                    (ast.unparse(inner.tree), False)
+                ).mean_and_squares()
+                if function != "center" and not squares:
+                    raise CredoError(
+                        f"In {parsed.name!r}, a constant cannot be scaled. Leave it out."
+                    )
+                spread = np.sqrt(squares / max(count - (function == "scale"), 1))
+                known[key] = mean, 1.0 if function == "center" else float(spread)
+
+    def tallies(self, wanted: dict[str, Expression]) -> dict[str, Tally | None]:
+        """The labels of each expression that gives text or is wrapped in C()."""
+        scalings = self.encoding.scalings
+
+        def count(chunk: Chunk) -> tuple[Tally | None, ...]:
+            columns = [(e, e.evaluate(chunk, scalings)) for e in wanted.values()]
+            return tuple(
+                Tally.of(as_labels(column))
+                if isinstance(column, Labels) or e.expansion == "C"
+                else None
+                for e, column in columns
+            )
+
+        return dict(zip(wanted, self.rows.reduce(count), strict=True))
+
+    def refuse_suspects(self, parsed: Expression, tally: Tally, is_outcome: bool = False) -> None:
+        if parsed.expansion or not (found := categories.suspect(parsed.name, tally, is_outcome)):
+            return
+        label, scalings = found[0], self.encoding.scalings
+
+        def places(chunk: Chunk) -> list[str]:
+            labels = as_labels(parsed.evaluate(chunk, scalings))
+            rows = np.flatnonzero(
+                np.array([name == label for name in labels.names], bool)[labels.codes]
+            )
+            return [chunk.where(int(row)) for row in rows[:1]]
+
+        cell = f"{label!r} in {self.rows.reduce(places)[0]}"
+        raise CredoError(f"Column {parsed.name!r} " + found[1].replace("\0", cell))
+
+    def outcome(
+        self, parsed: Expression, tally: Tally | None, family: str
+    ) -> tuple[str, list[str]]:
+        """The family, and the classes if it has any."""
+        if tally is not None:
+            self.refuse_suspects(parsed, tally, is_outcome=True)
+        if (
+            family in ("gaussian", "poisson", "negative_binomial")
+            or "trials" in self.encoding.extras
+        ):
+            return family, []
+        levels = (
+            tally.levels
+            if tally
+            else [label_of(v) for v in self.variable(_source(parsed)).distinct()]
+        )
+        if family == "auto":
+            family = "logistic" if len(levels) == 2 else "multinomial" if tally else "gaussian"
+        if family == "gaussian":
+            return family, []
+        if len(levels) < 2:
+            raise CredoError(
+                f"{parsed.name!r} has only one class, {listing(levels)}. A model needs two."
+            )
+        if len(levels) > (limits.CLASSES if family == "multinomial" else 2):
+            most = f"at most {limits.CLASSES}" if family == "multinomial" else "two"
+            raise CredoError(
+                f"The {family} family needs {most} distinct outcomes, and {parsed.name!r} has more: "
+                f"{listing(levels)}. For counts out of a total, give trials; or choose another family."
+            )
+        return "logistic" if family == "multinomial" and len(levels) == 2 else family, levels
+
+    def blocks(self, terms: list[Term]) -> dict[str, list[Block]]:
+        categorical = {name for name, state in self.encoding.states.items() if "levels" in state}
+        coded = zip(terms, codings(terms, categorical), strict=True)
+        return {
+            ":".join(term): [block for block in blocks if block] for term, blocks in coded if term
+        }
+
+    def group(self, factors: Term, effects: list[Term]) -> dict[str, Any]:
+        encoding, name = self.encoding, ":".join(factors)
+        levels = self.rows.reduce(
+            lambda c: Tally.of(encoding.group_labels(list(factors), c))
+        ).levels
+        if len(levels) < 2:
+            raise CredoError(
+                f"The grouping factor {name!r} has only one level, {listing(levels)}, so there is no "
+                "spread between groups to estimate. Drop the group term."
+            )
+        blocks = [block for term in self.blocks(effects).values() for block in term]
+        count = (() in effects) + sum(len(encoding.block_names(block)) for block in blocks)
+        if not 0 < count <= _MOST_EFFECTS:
+            raise CredoError(
+                f"The group term for {name!r} has {count} effects; it takes 1 to {_MOST_EFFECTS}."
+            )
+        group = {
+            "factors": list(factors),
+            "levels": levels,
+            "intercept": () in effects,
+            "blocks": blocks,
+        }
+        spreads = []
+        for at in range(count):
+            values = Variable(
+                self.rows, lambda c, at=at: encoding.group_values(group, c, {})[:, at]
+            )  # type: ignore[misc]
+            rows, mean, squares = values.mean_and_squares()
+            spreads.append(float(np.sqrt(squares / rows)) or abs(mean) or 1.0)
+        return group | {"spreads": spreads}
+
+
+def _smooth_terms(parsed: Parsed) -> tuple[list[Term], list[str]]:
+    """The terms, in which a smooth stands for its straight line, and the smooths."""
+    smooths = [name for name, factor in parsed.factors.items() if factor.expansion == "s"]
+    elsewhere = [term for term in parsed.terms if len(term) > 1]
+    elsewhere += [term for group in parsed.groups for term in (*group.effects, group.factors)]
+    if misplaced := [name for term in elsewhere for name in term if name in smooths]:
+        raise CredoError(
+            f"{misplaced[0]!r} must be a term of its own: a smooth cannot be crossed or grouped."
+        )
+    present = [
+        (name,) for name in smooths if (ast.unparse(parsed.factors[name].tree),) in parsed.terms
+    ]
+    return [term for term in parsed.terms if term not in present], smooths
+
+
+def _require_room(encoding: Encoding, rows: int, in_memory: bool) -> None:
+    width, stored = encoding.shape
+    what = f"The formula expands to {width:,} columns, and"
+    remedy = "Use fewer interactions or levels, or a group term such as (1 | g)."
+    limits.require_memory(max(min(rows, width), 200) * width, f"{what} their posterior", remedy)
+    held = rows if in_memory else min(rows, _STREAMED_CHUNK_ROWS)
+    limits.require_memory(held * stored, f"{what} {held:,} rows of them", remedy, _DESIGN_BYTES)
+    if len(encoding.groups) > 1:
+        sizes = [len(group["levels"]) * len(group["spreads"]) for group in encoding.groups]
+        names = listing(":".join(group["factors"]) for group in encoding.groups)
+        limits.require_memory(
+            2 * 3 ** min(len(sizes) + 1, 3) * (width + sum(sizes[:-1])) ** 2,
+            f"The grouping factors {names}, of which all but the largest need a dense covariance,",
+            "Merge rare levels of the smaller factor, or drop it.",
+            limits.MIXTURE_BYTES,
+        )
+
+
+def learn(
+    formula: str, table: Table, family: str, extras: dict[str, str], missing: str
+) -> tuple[Encoding, Selection]:
+    """The encoding, and the table's usable rows."""
+    given = {name: expression(text, text in table.names) for name, text in extras.items()}
+    reserved = {table.find(column) for parsed in given.values() for column in parsed.columns}
+    others = [name for name in table.names if name not in reserved and not name.startswith(UNNAMED)]
+    parsed = parse(formula, others)
+    terms, smooths = _smooth_terms(parsed)
+    encoding = Encoding(
+        formula=formula,
+        family=family,
+        outcome=_source(parsed.outcome),
+        classes=[],
+        extras={name: _source(extra) for name, extra in given.items()},
+        factors={name: _source(factor) for name, factor in parsed.factors.items()},
+        text_columns=[],
+        scalings={},
+        states={},
+        intercept=() in terms,
+        terms={},
+        smooths=smooths,
+        groups=[],
+    )
+    rows, count, text = usable_rows(table.select(encoding.needed_columns(training=True)), missing)
+    if not count:
+        raise CredoError("The table has no rows. It needs a header, then a line for each row.")
+    learner = _Learner(encoding, rows)
+    for each in (parsed.outcome, *given.values(), *parsed.factors.values()):
+        learner.scalings(each)
+    predictors = [
+        n for term in (*terms, *(t for g in parsed.groups for t in g.effects)) for n in term
+    ]
+    wanted = {name: parsed.factors[name] for name in (*predictors, *smooths)}
+    tallies = learner.tallies({"": parsed.outcome} | wanted)
+    for name, factor in wanted.items():
+        tally = tallies[name]
+        if factor.expansion not in ("", "C"):
+            encoding.states[name] = curves.learn(factor, learner.variable(_source(factor)))
+        elif tally is not None and (tally.order != "boolean" or factor.expansion):
+            learner.refuse_suspects(factor, tally)
+            encoding.states[name] = categories.coding(factor, tally.levels)
+    family, classes = learner.outcome(parsed.outcome, tallies[""], family)
+    groups = [
+        learner.group(g.factors, g.effects) | {"written": at} for at, g in enumerate(parsed.groups)
+    ]
+    encoding = replace(
+        encoding,
+        family=family,
+        classes=classes,
+        text_columns=sorted(text),
+        terms=learner.blocks(terms),
+        groups=sorted(groups, key=lambda group: len(group["levels"]) * len(group["spreads"])),
+    )
+    _require_room(encoding, count, rows.in_memory)
+    return encoding, rows

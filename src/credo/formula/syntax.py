@@ -1,0 +1,217 @@
+"""The algebra of terms, by formulaic. It would run any Python, so it sees only placeholders."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from formulaic import Formula, model_matrix
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos import tokenize
+
+from credo import limits
+from credo.errors import CredoError
+from credo.formula.expressions import Expression, expression
+
+Term = tuple[str, ...]  # the names of its factors; empty for the intercept
+Token = str | Expression
+
+_MOST_CATEGORIES_IN_A_TERM = 8
+
+
+@dataclass(frozen=True)
+class Group:
+    effects: list[Term]
+    factors: Term
+
+
+@dataclass(frozen=True)
+class Parsed:
+    outcome: Expression
+    terms: list[Term]
+    groups: list[Group]
+    factors: dict[str, Expression]
+
+
+def _tokens(formula: str) -> list[Token]:
+    if not isinstance(formula, str):
+        raise CredoError(
+            f"The formula must be text, such as 'y ~ x', not a {type(formula).__name__}."
+        )
+    if len(formula) > limits.FORMULA_CHARACTERS:
+        raise CredoError(
+            f"The formula has {len(formula):,} characters; the limit is "
+            f"{limits.FORMULA_CHARACTERS:,}. Write 'y ~ .' for all columns."
+        )
+    depth = 0
+    for bracket in re.findall(r"[][(){}]", re.sub(r"`[^`]*`", "", formula)):
+        depth += 1 if bracket in "([{" else -1
+        if depth > limits.FORMULA_NESTING:
+            raise CredoError(f"The formula is nested more than {limits.FORMULA_NESTING} deep.")
+    try:
+        found = [(token.token, token.kind.value) for token in tokenize(formula)]
+    except FormulaicError as error:
+        raise _unreadable(formula, error) from None
+    tokens: list[Token] = []
+    for text, kind in found:
+        if kind in ("name", "python"):
+            tokens.append(expression(text, kind == "name"))
+        elif kind == "operator":
+            tokens += ["%in%"] if text == "in" else re.findall(r"\*\*|\|\||.", text)
+        elif kind == "context" or re.fullmatch(r"\d+|\.", text):
+            tokens.append(text)
+        else:
+            raise CredoError(
+                f"{text} cannot be a term. Write arithmetic as I(...), and a column as `my name`."
+            )
+    return tokens
+
+
+def _unreadable(formula: str, error: Exception) -> CredoError:
+    reason = re.sub(r"`?\bf\d+\b`?", "a term", str(error).split("\n")[0])
+    return CredoError(
+        f"Cannot read the formula {formula[:200]!r}: {reason} An example: 'y ~ a + log(b)'."
+    )
+
+
+def _split(tokens: Sequence[Token], marks: Collection[str]) -> list[tuple[str, list[Token]]]:
+    """The runs between marks that stand outside all brackets, each with the mark before it."""
+    runs: list[tuple[str, list[Token]]] = [("", [])]
+    depth = 0
+    for token in tokens:
+        depth += (token in ("(", "[")) - (token in (")", "]"))
+        if not depth and isinstance(token, str) and token in marks:
+            runs.append((token, []))
+        else:
+            runs[-1][1].append(token)
+    return runs
+
+
+def _most_terms(root: Any, columns: int) -> float:
+    """An upper bound on the work of expanding a tree, found without expanding it."""
+    order, stack = [], [root]
+    while stack:
+        order.append(stack.pop())
+        stack += getattr(order[-1], "args", [])
+    sizes: dict[int, float] = {}
+    for node in reversed(order):
+        parts = [sizes[id(part)] for part in getattr(node, "args", [])]
+        symbol = node.operator.symbol if hasattr(node, "operator") else ""
+        if symbol in ("**", "^"):
+            power = getattr(node.args[1], "token", "")
+            size = max(parts[0], 2) ** min(int(power), 20) if power.isdigit() else parts[0]
+        elif symbol in ("*", ":"):
+            size = parts[0] * parts[1] + (symbol == "*") * sum(parts)
+        else:
+            size = float(columns if symbol == "." else sum(parts) or 1)
+        sizes[id(node)] = min(size, 1e9)
+    return max(sizes.values())
+
+
+class _Expander:
+    def __init__(self, formula: str, others: list[str]) -> None:
+        self.formula, self.others = formula, others
+        self.factors: dict[str, Expression] = {}
+        self.placeholders: dict[str, str] = {}
+
+    def _placeholder(self, factor: Expression) -> str:
+        self.factors.setdefault(factor.name, factor)
+        return self.placeholders.setdefault(factor.name, f"f{len(self.placeholders)}")
+
+    def terms(self, tokens: list[Token]) -> list[Term]:
+        if "|" in tokens or "||" in tokens:
+            raise CredoError("Add a group term on its own, in brackets: 'y ~ x + (1 | group)'.")
+        text = " ".join(t if isinstance(t, str) else self._placeholder(t) for t in tokens)
+        others = [
+            self._placeholder(expression(name, True)) for name in self.others if "." in tokens
+        ]
+        parser = DefaultFormulaParser()
+        try:
+            if "." in tokens or {"*", ":", "**", "^"} & set(tokens):
+                if _most_terms(parser.get_ast(text), len(others)) > limits.FORMULA_TERMS:
+                    raise CredoError(
+                        f"The formula expands to more than {limits.FORMULA_TERMS:,} terms, the limit. "
+                        "Use fewer interactions."
+                    )
+            found = Formula(text, _context={"__formulaic_variables_available__": others})
+            names = {placeholder: name for name, placeholder in self.placeholders.items()}
+            return [tuple(names[f.expr] for f in term.factors if f.expr != "1") for term in found]
+        except CredoError:
+            raise
+        except (FormulaicError, KeyError, TypeError, ValueError, StopIteration) as error:
+            raise _unreadable(self.formula, error) from None
+
+
+def check_syntax(formula: str) -> None:
+    """Refuse a formula that is too large or holds other Python, before any data is read."""
+    _tokens(formula)
+
+
+def parse(formula: str, columns: Sequence[str]) -> Parsed:
+    """`columns` are what a dot may stand for; those that the formula gives another role are left out."""
+    sides = _split(_tokens(formula), "~")
+    if len(sides) != 2 or not sides[1][1]:
+        raise CredoError(
+            f"A formula has an outcome, a ~ and terms, as in 'y ~ x'; {formula[:200]!r} does not."
+        )
+    left, right = sides[0][1], sides[1][1]
+    if len(left) != 1 or isinstance(left[0], str) or left[0].expansion not in ("", "C"):
+        raise CredoError(
+            "The left of ~ must be one column or expression, such as log(y) or I(a + b)."
+        )
+    fixed: list[Token] = []
+    bars = []
+    for sign, run in _split(right, "+-"):
+        inner = _split(run[1:-1], ("|", "||")) if run[:1] == ["("] and run[-1] == ")" else []
+        if len(inner) == 2 and sign != "-" and inner[0][1] and inner[1][1]:
+            bars.append(inner)
+        else:
+            fixed += [sign, *run] if sign else run
+    taken = [
+        left[0],
+        *(t for bar in bars for t in bar[1][1]),
+        *(t for t in fixed if getattr(t, "expansion", "") == "s"),
+    ]
+    used = {name.casefold() for t in taken if isinstance(t, Expression) for name in t.columns}
+    expander = _Expander(formula, [name for name in columns if name.strip().casefold() not in used])
+    terms, groups = expander.terms(fixed or ["1"]), []
+    for (_, effect_tokens), (bar, factor_tokens) in bars:
+        effects = expander.terms(effect_tokens)
+        for factors in filter(None, expander.terms(factor_tokens)):
+            sets = [effects] if bar == "|" else [[effect] for effect in effects]
+            groups += [Group(chosen, factors) for chosen in sets]
+    needed = [*terms, *(term for group in groups for term in (*group.effects, group.factors))]
+    return Parsed(left[0], terms, groups, {n: expander.factors[n] for term in needed for n in term})
+
+
+def codings(terms: list[Term], categories: Collection[str]) -> list[list[list[tuple[str, bool]]]]:
+    """For each term, its blocks of columns; for each block, its factors and whether each drops a level."""
+    plain = [[[(name, False) for name in term]] for term in terms]
+    most = max((sum(name in categories for name in term) for term in terms), default=0)
+    if most > _MOST_CATEGORIES_IN_A_TERM:
+        raise CredoError(
+            f"A term crosses {most} categorical columns; the limit is {_MOST_CATEGORIES_IN_A_TERM}."
+        )
+    # Only terms with the same numeric factors as a categorical term bear on its coding.
+    numeric = [frozenset(term).difference(categories) for term in terms]
+    crossed = {part for part, term in zip(numeric, terms, strict=True) if len(part) < len(term)}
+    chosen = [at for at, part in enumerate(numeric) if part in crossed]
+    if not chosen:
+        return plain
+    names = list(dict.fromkeys(name for at in chosen for name in terms[at]))
+    stand_ins = {name: f"f{at}" for at, name in enumerate(names)}
+    frame = pd.DataFrame(
+        {stand_ins[n]: pd.Categorical([0, 1]) if n in categories else [0.0, 1.0] for n in names}
+    )
+    formula = Formula(
+        [":".join(stand_ins[n] for n in terms[at]) or "1" for at in chosen], _ordering="none"
+    )
+    structure = model_matrix(formula, frame, context={}, output="numpy").model_spec.structure
+    for at, entry in zip(chosen, structure, strict=True):
+        plain[at] = [
+            [(names[int(f.factor.expr[1:])], f.reduced) for f in block.factors]
+            for block in entry.scoped_terms
+        ]
+    return plain

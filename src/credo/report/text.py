@@ -1,0 +1,108 @@
+"""A fit in print: 80 columns for a terminal, or HTML for a notebook."""
+
+import textwrap
+from dataclasses import dataclass
+from functools import cache
+from math import floor, isfinite, log10
+from typing import TYPE_CHECKING, Any
+
+from credo.errors import printable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+WIDTH = 80
+_HEADS = ("mean", "sd", "lower", "upper", "P(>0)")
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    formula: str
+    in_words: str
+    facts: dict[str, str]
+    priors: dict[str, str]
+    table: "pd.DataFrame"
+    level: float
+    warnings: tuple[str, ...]
+
+
+def number_cells(row: Any) -> list[str]:
+    """One summary row, with as many digits as its sd supports."""
+    *values, positive = (float(value) for value in row)
+    spread, size = values[1], max((abs(value) for value in values if isfinite(value)), default=0)
+    places = 2 - floor(log10(spread)) if spread > 0 and isfinite(spread) else 3
+    if places <= 7 and size < 10.0 ** (9 - max(places, 0)):
+        cells = [f"{value:.{max(places, 0)}f}" for value in values]
+    else:
+        cells = [f"{value:.4g}" for value in values]
+    return [*cells, f"{positive:.3f}"]
+
+
+def _aligned(row_names: Any, rows: list[list[str]]) -> list[str]:
+    """The first of `rows` is the heads."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    numbers = [
+        "".join(cell.rjust(width + 2) for cell, width in zip(row, widths, strict=True))
+        for row in rows
+    ]
+    names = ["", *(printable(str(name)) for name in row_names)]
+    room, lines = min(max(map(len, names)), WIDTH - len(numbers[0])), []
+    for name, cells in zip(names, numbers, strict=True):
+        if len(name) > room:  # a long name gets lines of its own, and is never cut
+            lines += textwrap.wrap(name, WIDTH)
+        lines.append(("" if len(name) > room else name).ljust(room) + cells)
+    return lines
+
+
+def table_lines(table: "pd.DataFrame") -> list[str]:
+    return _aligned(table.index, [list(_HEADS), *map(number_cells, table.to_numpy())])
+
+
+def comparison_text(table: "pd.DataFrame") -> str:
+    places = (1, 1, 1, 3, 1, 3)
+    rows = [
+        [f"{v:.{p}f}".replace("nan", "-") for v, p in zip(row, places, strict=True)]
+        for row in table.to_numpy()
+    ]
+    return "\n".join(_aligned(table.index, [list(table.columns), *rows]))
+
+
+def _labelled(label: str, value: str) -> str:
+    head = f"{label}:".ljust(14) if label else " " * 14
+    return textwrap.fill(printable(value), WIDTH, initial_indent=head, subsequent_indent=" " * 14)
+
+
+def as_text(fit: Description) -> str:
+    lines = [
+        _labelled(label, value) for label, value in ({"Formula": fit.formula} | fit.facts).items()
+    ]
+    lines += [
+        _labelled("" if at else "Priors", f"{name} ~ {prior}")
+        for at, (name, prior) in enumerate(fit.priors.items())
+    ]
+    lines += [
+        "",
+        *table_lines(fit.table),
+        f"lower and upper bound the {100 * fit.level:g}% interval.",
+    ]
+    for warning in fit.warnings:
+        lines += ["", textwrap.fill(f"Warning: {printable(warning)}", WIDTH)]
+    return "\n".join(lines)
+
+
+@cache
+def template(name: str) -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("credo.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["cells"] = number_cells
+    return environment.get_template(name)
+
+
+def as_html(fit: Description) -> str:
+    return str(template("notebook.html").render(fit=fit))

@@ -1,0 +1,132 @@
+"""What a column of text cells holds, judged from all of its cells, and its conversion."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Only among numbers do these mean missing. Among labels, NA is Namibia and None is a category.
+_MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", ".", "<na>"])
+_TRUTHS = pa.array(["true", "false"])
+_NO_TEXT = pa.scalar(None, pa.string())
+
+
+def _number_pattern(point: str, thousands: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands} '\x{{a0}}\x{{202f}}]\d{{3}})+)"
+    return rf"^[-+]?(({whole}([{point}]\d*)?|[{point}]\d+)(e[-+]?\d+)?|inf|infinity)$"
+
+
+_WITH_POINT, _WITH_COMMA = _number_pattern(".", ","), _number_pattern(",", ".")
+
+
+def _every(cells: Any, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
+
+
+def _some(cells: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
+
+
+def tidy(cells: Any) -> Any:
+    """Without stray spaces, nor the quotes that a space after the separator leaves in a cell."""
+    cells = pc.utf8_trim_whitespace(cells)
+    if pc.any(pc.starts_with(cells, '"')).as_py():
+        cells = pc.replace_substring_regex(cells, r'^"([^"]*)"$', r"\1")
+    return cells
+
+
+def _as_floats(cells: Any) -> Any:
+    try:
+        return pc.cast(pc.if_else(pc.equal(cells, ""), _NO_TEXT, cells), pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def _present(cells: Any) -> Any:
+    lower = pc.replace_substring(pc.utf8_lower(cells), "\N{MINUS SIGN}", "-")
+    return pc.if_else(pc.is_in(lower, _MISSING), _NO_TEXT, lower)
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The ways in which every cell so far can be read."""
+
+    point: bool = True
+    comma: bool = True
+    truth: bool = True
+    has_point: bool = False
+    has_comma: bool = False
+    code: bool = False  # some cell is like 007, or too long for a float: not a quantity
+    filled: bool = False
+
+    @staticmethod
+    def of(cells: Any) -> "Readings":
+        plain = _as_floats(cells) is not None
+        cells = (
+            pc.filter(cells, pc.not_equal(cells, ""))
+            if plain
+            else _present(pc.unique(cells)).drop_null()
+        )
+        has_point = bool(pc.any(pc.match_substring(cells, "."), min_count=0).as_py())
+        return Readings(
+            point=plain or _every(cells, _WITH_POINT),
+            comma=(plain and not has_point)
+            or (_every(cells[:50], _WITH_COMMA) and _every(cells, _WITH_COMMA)),
+            truth=bool(pc.all(pc.is_in(cells, _TRUTHS), min_count=0).as_py()),
+            has_point=has_point,
+            has_comma=not plain and _some(cells, ","),
+            code=not has_point and _some(cells, r"^(0\d+|\d{16,})$"),
+            filled=len(cells) > 0,
+        )
+
+    def __add__(self, other: "Readings") -> "Readings":
+        return Readings(
+            self.point and other.point,
+            self.comma and other.comma,
+            self.truth and other.truth,
+            self.has_point or other.has_point,
+            self.has_comma or other.has_comma,
+            self.code or other.code,
+            self.filled or other.filled,
+        )
+
+
+def decide(columns: dict[str, Readings], separator: str, decimal: str | None) -> dict[str, str]:
+    """Each column's kind: ".", "," (numbers with that decimal mark), truth, text, empty, ambiguous."""
+    shown = {
+        "." if column.point else ","
+        for column in columns.values()
+        if column.point != column.comma and (column.has_point or column.has_comma)
+    }
+    settled = decimal or (shown.pop() if len(shown) == 1 else None)
+
+    def kind(column: Readings) -> str:
+        marked = column.has_point or column.has_comma
+        if not column.filled:
+            return "empty"
+        if column.truth:
+            return "truth"
+        if not (column.point or column.comma) or (column.code and not marked):
+            return "text"
+        if column.point != column.comma or not marked:
+            return "." if column.point else ","
+        # Every mark has three digits after it: 1,234 is either 1.234 or 1234.
+        usual = "," if separator == ";" else "."
+        return settled or (usual if column.has_comma == (usual == ",") else "ambiguous")
+
+    return {name: kind(column) for name, column in columns.items()}
+
+
+def convert(cells: Any, kind: str) -> Any:
+    if kind == "truth":
+        return pc.equal(_present(cells), "true")
+    if kind == "empty":
+        return pa.chunked_array([pa.nulls(len(cells), pa.float64())])
+    if kind not in (".", ","):
+        return cells
+    if kind == "." and (numbers := _as_floats(cells)) is not None:
+        return numbers
+    thousands = "," if kind == "." else "."
+    digits = pc.replace_substring_regex(_present(cells), rf"[{thousands} '\x{{a0}}\x{{202f}}]", "")
+    return pc.cast(pc.replace_substring(digits, ",", "."), pa.float64())

@@ -1,0 +1,151 @@
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from simulate import TABLE
+from typer.testing import CliRunner
+
+import credo
+from credo.cli.main import app
+
+CREDO = [sys.executable, "-m", "credo"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TABLE.to_csv("data.csv", index=False)
+    credo.fit("y ~ x + g", TABLE).save("m.credo")
+
+
+def run(*arguments, stdin=None, status=0):
+    result = CliRunner().invoke(app, arguments, input=stdin, catch_exceptions=False)
+    assert result.exit_code == status, result.stderr
+    return result
+
+
+def test_fit_from_a_pipe_and_summary_as_json():
+    priors = [
+        "--prior",
+        "x=normal(0, 1)",
+        "--prior",
+        "bs(k, df=1, degree=1)=flat",
+        "--prior",
+        "sigma=HalfNormal(5)",
+    ]
+    formula = "y ~ x + bs(k, df=1, degree=1)"
+    printed = run(
+        "fit",
+        formula,
+        "-",
+        "-o",
+        "new.credo",
+        "--json",
+        *priors,
+        stdin=Path("data.csv").read_text(),
+    ).stdout
+    assert printed == run("summary", "new.credo", "--json").stdout
+    found = json.loads(printed)
+    prior = {"x": credo.Normal(0, 1), "*": credo.Flat(), "sigma": credo.HalfNormal(5)}
+    assert list(found) == ["family", "method", "rows", "log_evidence", "parameters"]
+    assert_allclose(
+        pd.DataFrame(found["parameters"]).set_index("name"),
+        credo.fit(formula, TABLE, prior=prior).summary(),
+    )
+
+
+def test_predict_keeps_the_input_and_its_text_stays_text():
+    new = TABLE[:3].assign(**{"=note": ["=1+1", "-2.5", "@SUM(A1)"], "mean": -1})
+    output = run(
+        "predict", "m.credo", "-", "--above", "2", "--level", "0.5", stdin=new.to_csv(index=False)
+    )
+    table, fit = pd.read_csv(io.StringIO(output.stdout)), credo.load("m.credo")
+    assert list(table["'=note"]) == ["'=1+1", "-2.5", "'@SUM(A1)"]
+    assert_allclose(table[["predicted_mean", "sd", "lower", "upper"]], fit.predict(new, level=0.5))
+    assert_allclose(table["p_above"], fit.predictive(new).sf(2))
+    assert_allclose(table["x"], new["x"])
+
+
+def test_compare_and_report():
+    assert run("compare", "data.csv", "y ~ h", "y ~ x").stdout.splitlines()[1].startswith("y ~ x")
+    run("report", "m.credo", "data.csv", "-o", "page.html")
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert page.count("data:image/svg+xml") == 5
+    assert "http" not in page.replace("http-equiv", "").split("base64")[0]
+
+
+@pytest.mark.filterwarnings("default::credo.CredoWarning")
+def test_warnings_go_to_stderr():
+    result = run("fit", "y ~ x + I(2 * x)", "data.csv", "--json")
+    assert result.stderr.startswith("warning: Columns 'x', 'I(2 * x)' are collinear")
+    assert json.loads(result.stdout)["rows"] == 240
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("fit", "y ~ xx", "data.csv", "-o", "old"), "Did you mean 'x'"),
+        (("fit", "y ~ x", "none.csv", "-o", "old"), "no file"),
+        (("fit", "y ~ x", "data.csv", "--prior", "x=__import__('os')"), "Cannot read --prior"),
+        (("fit", "y ~ x", "data.csv", "--level", "95", "-o", "old"), "level"),
+        (("fit", "y ~ x", "data.csv", "-o", "data.csv"), "also an input"),
+        (("predict", "m.credo", "bad.csv", "-o", "old"), "'\\x1b[2J' in line 3"),
+        (("report", "m.credo", "few.csv", "-o", "old"), "training rows"),
+        (("summary", "old"), "not a credo model"),
+        (("update", "m.credo", "bad.csv"), "never seen"),
+        (("merge", "m.credo", "old", "-o", "old"), "not a credo model"),
+    ],
+)
+def test_bad_input_exits_with_2_and_loses_nothing(arguments, words):
+    Path("old").write_text("kept")
+    Path("bad.csv").write_text("x,g,y\n1,a,1\n1,\x1b[2J,1\n")
+    TABLE[:9].to_csv("few.csv")
+    before = {file: file.read_bytes() for file in Path().iterdir()}
+    result = run(*arguments, status=2)
+    assert result.stderr.startswith("error: ")
+    assert words in result.stderr
+    assert not result.stdout
+    assert {
+        file: file.read_bytes() for file in Path().iterdir() if file.suffix != ".lock"
+    } == before
+
+
+def test_updates_at_once_lose_no_rows():
+    running = [
+        subprocess.Popen([*CREDO, "update", "m.credo", "data.csv"], stdout=subprocess.DEVNULL)
+        for _ in range(3)
+    ]
+    assert [process.wait() for process in running] == [0, 0, 0]
+    merged = json.loads(run("merge", "m.credo", "m.credo", "-o", "both.credo", "--json").stdout)
+    assert merged["rows"] == 8 * 240
+
+
+def test_an_update_killed_while_writing_leaves_the_old_file_and_no_lock():
+    before = Path("m.credo").read_bytes()
+    code = "import os; from credo.cli.main import main; os.fsync = lambda _: os._exit(9); main()"
+    assert (
+        subprocess.run([sys.executable, "-c", code, "update", "m.credo", "data.csv"]).returncode
+        == 9
+    )
+    assert Path("m.credo").read_bytes() == before
+    assert json.loads(run("update", "m.credo", "data.csv", "--json").stdout)["rows"] == 480
+
+
+def test_help_loads_nothing_heavy():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", *CREDO[1:], "--help"], capture_output=True, text=True
+    )
+    assert "predict" in result.stdout
+    assert "numpy" not in result.stderr
+
+
+def test_demo():
+    printed = run("demo", "--out", "shown").stdout
+    assert "Held-out coverage" in printed
+    assert "Held-out log loss" in printed
+    assert len(list(Path("shown").glob("*.png"))) == 3

@@ -1,0 +1,153 @@
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from simulate import FAMILIES, TABLE, distance, estimator, problem
+from sklearn.preprocessing import PolynomialFeatures
+
+import credo
+from credo import CredoError
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.credo"
+
+
+def rewritten(path, change, member="model.json"):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, change(content) if name == member else content)
+    return path
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_estimators_come_back_whole(path, family):
+    X, y, extras = problem(family, 200, 2)
+    frame, y = (
+        pd.DataFrame(X, columns=["a", "b"]),
+        np.array(list("uvw"), object)[y] if family == "multinomial" else y,
+    )
+    model = estimator(
+        family, {"a": credo.Normal(0, 2)}, basis=PolynomialFeatures(2, include_bias=False)
+    )
+    model.fit(frame, y, **extras).save(path, keep_rows=True)
+    loaded = credo.load(path)
+    assert repr(loaded) == repr(model)
+    assert (loaded.predict(frame, **extras) == model.predict(frame, **extras)).all()
+    pd.testing.assert_frame_equal(loaded.summary(), model.summary(), check_exact=True)
+    assert max(distance(loaded.merge(model), model.partial_fit(frame, y, **extras))) < 1e-8
+
+
+def test_a_new_process_predicts_the_same_numbers(path):
+    fit, row = (
+        credo.fit("won ~ s(x) + scale(k) + (1 | g)", TABLE),
+        {"x": [2.5], "k": [1], "g": ["new"]},
+    )
+    fit.save(path)
+    code = f"import credo; print(credo.load({str(path)!r}).predict({row!r}).to_numpy().tolist())"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
+    assert json.loads(printed) == fit.predict(row).to_numpy().tolist()
+
+
+@pytest.mark.parametrize("family", ["gaussian", "logistic"])
+def test_no_rows_are_stored_unless_asked(path, family):
+    X, y, _ = problem(family, 2000)
+    model = estimator(family).fit(X, y)
+    model.save(path)
+    assert X[17, 1].tobytes() not in path.read_bytes()
+    assert distance(credo.load(path).partial_fit(X, y), model.merge(model))[0] < 0.02
+    model.save(path, keep_rows=True)
+    assert (X[17, 1].tobytes() in path.read_bytes()) == (family == "logistic")
+
+
+def test_a_failed_save_leaves_the_file(path):
+    X, y, _ = problem("gaussian")
+    path.write_text("old")
+    with pytest.raises(CredoError, match="basis cannot be stored.*PolynomialFeatures"):
+        estimator("gaussian", basis=np.tanh).fit(X, y).save(path)
+    assert path.read_text() == "old"
+    assert list(path.parent.iterdir()) == [path]
+
+
+def array_bytes(write):
+    write(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda p: p.write_bytes(p.read_bytes()[:-200]), "damaged or cut short"),
+        (lambda p: p.write_text("x,y\n1,2\n"), "not a credo model"),
+        (lambda p: p.unlink(), "No such file"),
+        (
+            lambda p: rewritten(p, lambda b: b.replace(b'"version": 1', b'"version": 2')),
+            "newer credo",
+        ),
+        (lambda p: rewritten(p, lambda b: b.replace(b'"Weak"', b'"os.system"')), "damaged"),
+        (
+            lambda p: rewritten(p, lambda b: b.replace(b"log(x)", b"__import__('os')")),
+            "not allowed",
+        ),
+        (lambda p: rewritten(p, lambda b: b"[" * 10**6), "damaged"),
+        (
+            lambda p: rewritten(
+                p, lambda b: array_bytes(lambda f: np.save(f, np.array([{}]))), "arrays/0.npy"
+            ),
+            "damaged",
+        ),
+        (
+            lambda p: rewritten(
+                p,
+                lambda b: array_bytes(lambda f: np.lib.format.write_array_header_1_0(f, HUGE)),
+                "arrays/0.npy",
+            ),
+            "damaged",
+        ),
+    ],
+)
+def test_bad_files(path, damage, words):
+    credo.fit("y ~ log(x)", TABLE).save(path)
+    damage(path)
+    with pytest.raises(CredoError, match=words):
+        credo.load(path)
+
+
+def test_an_oversized_file(path, monkeypatch):
+    credo.fit("y ~ x", TABLE).save(path)
+    monkeypatch.setattr("credo.limits.MODEL_FILE_BYTES", 1000)
+    with pytest.raises(CredoError, match="too large"):
+        credo.load(path)
+
+
+@pytest.mark.filterwarnings("ignore::credo.CredoWarning")
+@pytest.mark.parametrize("name", ["linear", "grouped", "classifier", "counts", "wide"])
+def test_version_1_files_still_open(name):
+    """These files were written by the first release. Never write them again."""
+    case = json.loads((FIXTURES / "v1.json").read_text())[name]
+    model = credo.load(FIXTURES / f"v1-{name}.credo")
+    rows = case["rows"] if isinstance(model, credo.Fit) else np.array(case["rows"])
+    assert_allclose(model.predictive(rows).mean(), case["mean"], rtol=1e-9)
+    assert_allclose(model.predictive(rows).std(), case["sd"], rtol=1e-9)
+    if "updated" in case:
+        updated = (
+            model.update(rows)
+            if isinstance(model, credo.Fit)
+            else model.partial_fit(rows, case["y"])
+        )
+        assert_allclose(updated.predictive(rows).mean(), case["updated"], rtol=0.01)

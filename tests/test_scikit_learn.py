@@ -1,0 +1,58 @@
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+from simulate import problem
+from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import credo
+from credo import threads
+
+
+@pytest.mark.filterwarnings("ignore::credo.CredoWarning")
+@parametrize_with_checks([credo.BayesianLinearRegression(), credo.BayesianLogisticRegression()])
+def test_conventions(estimator, check):
+    check(estimator)
+
+
+def test_grid_search_over_a_pipeline_of_data_frames():
+    X, y, _ = problem("logistic")
+    pipeline = make_pipeline(
+        StandardScaler().set_output(transform="pandas"), credo.BayesianLogisticRegression()
+    )
+    grid = {"bayesianlogisticregression__prior": [credo.Normal(5, 0.01), credo.Weak()]}
+    search = GridSearchCV(pipeline, grid, scoring=credo.log_density_scorer, n_jobs=2)
+    best = search.fit(pd.DataFrame(X, columns=list("abc")), y).best_estimator_[-1]
+    assert best.prior == credo.Weak()
+    assert best.posterior_.names == ["Intercept", "a", "b", "c"]
+
+
+def test_scorers():
+    X, y, _ = problem("gaussian", 1000)
+    scoring = {"density": credo.log_density_scorer, "coverage": credo.coverage_scorer(0.8)}
+    scores = cross_validate(credo.BayesianLinearRegression(), X, y, scoring=scoring)
+    assert scores["test_coverage"].mean() == pytest.approx(0.8, abs=0.04)
+    assert scores["test_density"].mean() == pytest.approx(-np.log(2 * np.pi * np.e) / 2, abs=0.07)
+
+
+def test_blas_is_left_as_it_was_found_when_threads_fit_at_once():
+    X, y, _ = problem("logistic", 50_000, 10)
+    before = threadpool_info()
+    fits = [credo.BayesianLogisticRegression().fit for _ in range(4)]
+    running = [threading.Thread(target=fit, args=(X, y)) for fit in fits]
+    for thread in running:
+        thread.start()
+    for thread in running:
+        thread.join()
+    assert threadpool_info() == before
+
+
+def test_a_worker_that_is_held_to_one_thread_starts_no_others():
+    with threadpool_limits(1):
+        used = set(threads.in_order(lambda _: threading.get_ident(), range(8)))
+    assert used == {threading.get_ident()}

@@ -1,0 +1,123 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from simulate import FAMILIES, TABLE, distance, estimator, problem, take
+
+import credo
+from credo import BayesianLinearRegression as Linear
+from credo import CredoError, CredoWarning, Normal
+
+FIXED = {"prior": Normal(0, 2), "intercept_prior": Normal(0, 2)}
+
+
+def streamed(model, X, y, extras, size):
+    classes = {"classes": np.unique(y)} if hasattr(model, "predict_proba") else {}
+    for at in range(0, len(y), size):
+        rows = slice(at, at + size)
+        model.partial_fit(X[rows], y[rows], **classes, **take(extras, rows))
+    return model
+
+
+@pytest.mark.parametrize("family", FAMILIES[1:])
+def test_state_is_bounded_and_the_posterior_stays_near_the_batch_fit(family, monkeypatch):
+    monkeypatch.setattr("credo.inference.stream._BUFFER_ROWS", 1000)
+    X, y, extras = problem(family, 6000)
+    model, whole = (
+        streamed(estimator(family), X, y, extras, 100),
+        estimator(family).fit(X, y, **extras),
+    )
+    halves = [
+        estimator(family).fit(X[at::2], y[at::2], **take(extras, slice(at, None, 2)))
+        for at in (0, 1)
+    ]
+    assert len(model._model.memory.buffer) <= 1000
+    for other in (model, halves[0].merge(halves[1])):
+        means, sds = distance(other, whole)
+        assert means < 0.2
+        assert sds < 0.05
+        assert other.log_evidence_ == pytest.approx(whole.log_evidence_, abs=2)
+        assert_allclose(other.summary()["mean"], whole.summary()["mean"], rtol=0.02, atol=0.005)
+
+
+@pytest.mark.filterwarnings("ignore:Every row has the same outcome")
+def test_rows_sorted_by_label_get_a_warning():
+    X, y, _ = problem("logistic", 30_000)
+    order = np.argsort(y)
+    with pytest.warns(CredoWarning, match="sorted"):
+        streamed(estimator("logistic"), X[order], y[order], {}, 500)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "logistic"])
+def test_forgetting_is_a_weight_on_each_row(family):
+    X, y, _ = problem(family)
+    settings = FIXED | ({"noise_sd": 1.0} if family == "gaussian" else {})
+    weighted = estimator(family, **settings).fit(X, y, 0.97 ** np.arange(119, -1, -1))
+    for size in (1, 7, 120):
+        model = streamed(estimator(family, forgetting=0.97, **settings), X, y, {}, size)
+        assert max(distance(model, weighted)) < 1e-8
+        assert_allclose(model.predict(X[:1]), weighted.predict(X[:1]))
+
+
+def test_an_idle_column_returns_to_its_prior_and_the_state_does_not_grow():
+    X, y, _ = problem("gaussian", 1500)
+    X[100:, 0] = 0
+    model = streamed(Linear(forgetting=0.9, noise_sd=1.0, **FIXED), X[:200], y[:200], {}, 1)
+    size = len(pickle.dumps(model))
+    streamed(model, X[200:], y[200:], {}, 1)
+    assert len(pickle.dumps(model)) < 1.05 * size
+    assert_allclose([model.coef_[0], model.posterior_.std()[1]], [0, 2], atol=1e-9)
+
+
+def test_a_model_predicts_from_its_first_row_where_that_is_proper():
+    X, y, _ = problem("gaussian")
+    assert np.isfinite(Linear(noise_sd=1.0).partial_fit(X[:1], y[:1]).predict(X, True)).all()
+    assert estimator("logistic").partial_fit(X[:1], [1], classes=[0, 1]).predict(X[:1]) == 1
+    model = Linear().partial_fit(X[:1], y[:1])
+    with pytest.raises(CredoError, match="too few rows"):
+        model.predict(X)
+    assert max(distance(model.partial_fit(X[1:], y[1:]), Linear().fit(X, y))) < 1e-8
+
+
+@pytest.mark.parametrize("family", ["gaussian", "logistic"])
+@pytest.mark.parametrize("rows", [1, 20])
+def test_a_bad_batch_is_refused_whole_and_an_empty_one_changes_nothing(family, rows):
+    X, y, _ = problem(family)
+    model, bad = estimator(family).fit(X, y), X[:rows].copy()
+    bad[-1, -1] = np.nan
+    for batch in ((bad, y[:rows]), (X[:rows, :2], y[:rows]), (X[:rows], np.full(rows, np.inf))):
+        with pytest.raises(CredoError):
+            model.partial_fit(*batch)
+    model.partial_fit(X[:0], y[:0]).partial_fit(X[:5], y[:5])
+    assert (
+        max(distance(model, estimator(family).fit(np.vstack([X, X[:5]]), np.append(y, y[:5]))))
+        < 1e-8
+    )
+
+
+@pytest.mark.parametrize("outcome", ["y", "won"])
+def test_formula_updates_and_merges(outcome):
+    whole, first, second = (
+        credo.fit(f"{outcome} ~ x + g", part) for part in (TABLE, TABLE[:120], TABLE[120:])
+    )
+    for fit in (first.update(TABLE[120:]), first.merge(second)):
+        assert_allclose(fit.summary(), whole.summary(), atol=1e-8)
+        assert fit.log_evidence == pytest.approx(whole.log_evidence)
+    assert first.update(TABLE[:0]) is first
+    with pytest.raises(CredoError, match="'g' has the level 'new'"):
+        first.update(TABLE.assign(g="new"))
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows", "options", "words"),
+    [
+        ("won ~ x + h", TABLE, {}, "formula"),
+        ("won ~ x + g", TABLE[TABLE["g"] != "c"], {}, "encoding.*'g'"),
+        ("won ~ x + g", TABLE, {"family": "probit"}, "family"),
+        ("won ~ x + g", TABLE, {"prior": Normal(0, 3)}, "prior"),
+    ],
+)
+def test_unlike_models_are_not_merged(formula, rows, options, words):
+    with pytest.raises(CredoError, match=f"differ in.*{words}"):
+        credo.fit("won ~ x + g", TABLE).merge(credo.fit(formula, rows, **options))
