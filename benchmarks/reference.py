@@ -20,7 +20,7 @@ def path(name):
 
 
 def table(name):
-    return pd.read_csv(path(name), float_precision="round_trip")
+    return pd.read_csv(path(name))
 
 
 def values(name):

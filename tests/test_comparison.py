@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from simulate import TABLE, problem
 
 import credo
 from credo import CredoError, CredoWarning
 from credo.assessment.psis import smoothed_weights
 
-FITS = {formula: credo.fit(formula, TABLE) for formula in ("y ~ x", "y ~ g", "y ~ 1 + h")}
+FITS = {formula: credo.fit(formula, TABLE) for formula in ("y ~ g", "y ~ x", "y ~ 1 + h")}
 
 
 def test_compare():
@@ -71,8 +71,16 @@ def test_loo_refits_a_row_that_holds_most_of_the_noise():
     X, y, _ = problem("gaussian", 30)
     y[0] = 500
     model = credo.BayesianLinearRegression(credo.Normal(0, 1), noise_prior=credo.HalfCauchy(1))
-    expected = model.fit(X[1:], y[1:]).predictive(X[:1]).logpdf(500)[0]
-    assert model.fit(X, y).loo(X, y).pointwise[0] == pytest.approx(expected)
+    sigma = np.exp(np.arange(-2, 8, 0.02))
+
+    def log_evidence(X, y):
+        shared = 1e8 + X @ X.T  # a flat intercept, whose constant cancels
+        values, vectors = np.linalg.eigh(shared)
+        each = stats.norm(0, np.sqrt(values + sigma[:, None] ** 2)).logpdf(y @ vectors).sum(axis=1)
+        return logsumexp(each + stats.halfcauchy.logpdf(sigma) + np.log(sigma))
+
+    expected = log_evidence(X, y) - log_evidence(X[1:], y[1:])
+    assert model.fit(X, y).loo(X, y).pointwise[0] == pytest.approx(expected, abs=1e-4)
 
 
 def test_loo_with_the_noise_integrated_out():

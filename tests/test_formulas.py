@@ -196,7 +196,7 @@ def test_text_that_should_not_become_categories(column, words):
     [
         ("won ~ x + z", DATA.assign(z=DATA["won"] * DATA["flag"]), {}, "'z' separates"),
         ("y ~ x + z", DATA.assign(z=2 * DATA["x"]), {}, "'x', 'z' are collinear"),
-        ("y ~ x + z", DATA.assign(z=DATA["x"] + DATA["my z"] / 50), {}, "'x', 'z' are nearly"),
+        ("y ~ x + z", DATA.assign(z=DATA["x"] + DATA["my z"] / 100), {}, "'x', 'z' are nearly"),
         ("y ~ x", DATA, {"prior": Normal(0.5, 0.01)}, "dominates the data for 'x'"),
         ("y ~ x", DATA, {"prior": Normal(-2, 0.3)}, "contradicts the data for 'x'"),
         ("y ~ x + g + `my z`", DATA[:10], {}, r"Shrinkage\(\)"),

@@ -72,7 +72,7 @@ def test_an_idle_column_returns_to_its_prior_and_the_state_does_not_grow():
 
 def test_a_model_predicts_from_its_first_row_where_that_is_proper():
     X, y, _ = problem("gaussian")
-    assert np.isfinite(Linear(noise_sd=1.0).partial_fit(X[:1], y[:1]).predict(X, True)).all()
+    assert np.isfinite(Linear(noise_sd=1.0).partial_fit(X[:1], y[:1]).predictive(X).interval()).all()
     assert estimator("logistic").partial_fit(X[:1], [1], classes=[0, 1]).predict(X[:1]) == 1
     model = Linear().partial_fit(X[:1], y[:1])
     with pytest.raises(CredoError, match="too few rows"):

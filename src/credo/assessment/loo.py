@@ -190,6 +190,10 @@ def _refit(model: Model, rows: Rows, row: int) -> float:
             "minus infinity. Use a proper prior, such as prior=Weak()."
         )
         return -np.inf
+    if posteriors[0].method == "exact" and rows.noise_sd is None and rows.repeats[row] >= 1:
+        # A gross outlier lies beyond the other rows' grid of scales; the evidences need no tails.
+        pairs = zip(model.posteriors, posteriors, strict=True)
+        return sum(whole.log_evidence - rest.log_evidence for whole, rest in pairs)
     return float(log_densities(spec, posteriors, rows[row : row + 1])[0])
 
 

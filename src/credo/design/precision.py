@@ -83,6 +83,10 @@ class Precision:
             top, bottom = top + self.cross.T @ tail, bottom + self.cross @ head
         return np.concatenate([top, bottom])
 
+    def diagonal(self) -> Array:
+        tail = () if self.blocks is None else self.blocks.diagonal(axis1=1, axis2=2).ravel()
+        return np.append(self.corner.diagonal(), tail)
+
     def factor(self) -> "Cholesky":
         if self.blocks is None:
             return Cholesky(_upper_factor(self.corner, self.corner))
@@ -158,6 +162,7 @@ class Cholesky:
         bottom = blockwise(self.block_roots, white[len(self.upper) :]) - self.coupling @ top
         return np.concatenate([top, bottom])
 
+    @cached_property
     def variances(self) -> Array:
         top = floats((self.root**2).sum(axis=1))
         if self.block_roots is None:

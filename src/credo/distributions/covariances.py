@@ -64,7 +64,7 @@ class Separate(Covariances):
         return np.stack([design.variances(factor) for factor in self.factors], axis=-1)
 
     def diagonals(self) -> Array:
-        return np.array([factor.variances() for factor in self.factors])
+        return np.array([factor.variances for factor in self.factors])
 
     def times(self, weights: Array, matrix: Array) -> Array:
         pairs = zip(weights, self.factors, strict=True)

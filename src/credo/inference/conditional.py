@@ -87,7 +87,7 @@ class _Fits:
             before = (data.factor + density).gaussian
             data = self.find(scales, density, data)
             moved = (data.factor + density).gaussian.mean - before.mean
-            change = max(change, float(np.abs(moved / np.sqrt(before.factor.variances())).max()))
+            change = max(change, float(np.abs(moved / np.sqrt(before.factor.variances)).max()))
             if change < 30 * TOLERANCE:
                 break
         if change > 0.05:

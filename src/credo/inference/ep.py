@@ -2,21 +2,31 @@
 
 A site is exp(shift * a - precision * a² / 2) in the linear predictor. A row of weight k is k
 equal sites; a row lighter than 1 is one site on that power of its likelihood.
+
+Plain damping crawls or swings where many rows hold up one wall, as in a level without events. So
+the next sites are a blend of recent ones and their updates (Anderson's method). Factors are linear
+in the sites, so the blend is chosen from the factors, and the rows apply it in the next sweep.
 """
 
+from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from credo.arrays import Array, floats
+from credo.design.precision import SingularError
 from credo.design.quadratic import Gaussian, Quadratic
 from credo.design.rows import Rows
 from credo.errors import warn
 from credo.families.discrete import Discrete
 from credo.inference.likelihood import Likelihood
 
-SWEEPS = 200
+SWEEPS = 150
 _TOLERANCE = 3e-4  # in posterior sds, and in log sds
+_DAMPING = 0.9
+_REMEMBERED, _REMEMBERED_ELEMENTS = 5, 2**22
 
 
 def own_power(rows: Rows) -> Array | None:
@@ -34,66 +44,108 @@ def cavity(mean: Array, variance: Array, slope: Array, precision: Array) -> tupl
 
 
 def _sweep(
-    likelihood: Likelihood, current: Gaussian, origin: Array, states: Any, damping: float
-) -> tuple[Quadratic, Any]:
+    likelihood: Likelihood, current: Gaussian, origin: Array, states: Any, blend: Array, kept: int
+) -> tuple[Quadratic, float, Any]:
+    """The updated sites' factor, the change that it makes in the log determinant, and the states.
+
+    A block's state lists recent sites, each followed by its update. `blend` weighs those. The
+    factor's value is that of the current sites.
+    """
     layout, family = likelihood.layout, likelihood.family
     assert isinstance(family, Discrete)
 
-    def update(rows: Rows, site: Array | None) -> tuple[tuple[Any, ...], Array]:
+    def update(rows: Rows, history: list[Array] | None) -> tuple[tuple[Any, ...], list[Array]]:
         design, y = layout.design(rows), rows.outcome
-        if site is None:  # Laplace's
+        if history is None:  # Laplace's sites
             a = layout.predictor(rows, origin)
             _, slope, bend = family.derivatives(a, y, rows.trials)
-            site = np.array([bend, slope + bend * a])
+            site, history = np.array([bend, slope + bend * a]), []
+        else:
+            recent = zip(blend, history[-len(blend) :], strict=True)
+            site = floats(sum(share * old for share, old in recent if share))
         mean, variance = layout.predictor(rows, current.mean), design.variances(current.factor)
         light = own_power(rows)
         power = 1.0 if light is None else light
         present = power if rows.weights is None else power * (rows.weights > 0)
-        slope = site[1] - site[0] * mean
-        centre, spread = cavity(mean, variance, present * slope, present * site[0])
-        log_tilted, wanted_slope, wanted = family.tilted(centre, spread, y, rows.trials, light)
-        wanted_slope = wanted_slope - wanted * (mean - centre)
-        precision = site[0] + damping * (wanted / power - site[0])
-        slope += damping * (wanted_slope / power - slope)
+        bend, pull = present * site[0], present * (site[1] - site[0] * mean)
+        centre, spread = cavity(mean, variance, pull, bend)
+        log_tilted, slope, precision = family.tilted(centre, spread, y, rows.trials, light)
+        gap = centre - mean
+        slope, precision = (slope + precision * gap) / power, precision / power
         # Scale each site so that it has the likelihood's integral against the cavity.
-        gap, bend, pull = centre - mean, power * precision, power * slope
-        log_site = (
-            gap * (pull - bend * gap / 2)
-            + ((pull - bend * gap) ** 2 * spread / (1 + bend * spread) - np.log1p(bend * spread))
-            / 2
-        )
+        log_site = gap * (pull - bend * gap / 2)
+        log_site += ((pull - bend * gap) ** 2 * spread / (1 + bend * spread) - np.log1p(bend * spread)) / 2
         sums = (
             float(rows.weigh((log_tilted - log_site) / power).sum()),
             design.transposed_times(rows.weigh(slope)),
             design.gram(rows.weigh(precision)),
+            float(rows.weigh((precision - site[0]) * variance).sum()),
         )
-        return sums, np.array([precision, slope + precision * mean])
+        return sums, [*history, site, np.array([precision, slope + precision * mean])][-2 * kept :]
 
-    sums, states = likelihood.source.sweep(update, states)
+    (*sums, resized), states = likelihood.source.sweep(update, states)
     # The sites hold the likelihood's constant, and Laplace's factor does not.
     factor = Quadratic(current.mean, *sums).plus(-likelihood.row_constant)
-    return likelihood.with_retired(factor), states
+    return likelihood.with_retired(factor), resized, states
+
+
+def _anderson(history: list[Quadratic], current: Gaussian, variances: Array) -> Array:
+    """Weights for the recent factors and their updates, which make the blended update smallest."""
+    shares = np.ones(1)
+    if len(history) > 2:
+        states = np.array(
+            [
+                np.append(f.at(current.mean).gradient * np.sqrt(variances), f.precision.diagonal() * variances)
+                for f in history
+            ]
+        )
+        updates = states[1::2] - states[::2]
+        older = np.linalg.lstsq((updates[-1] - updates[:-1]).T, updates[-1], rcond=1e-6)[0]
+        shares = np.append(older, 1 - older.sum())
+    return np.outer(shares, [1 - _DAMPING, _DAMPING]).ravel()
+
+
+def _step(
+    history: list[Quadratic], prior: Quadratic, current: Gaussian, variances: Array
+) -> tuple[Array, Quadratic, Gaussian]:
+    """The blend, cut short until it moves no mean by over an sd and no variance by over half."""
+    blend, stay = _anderson(history, current, variances), np.eye(len(history))[-2]
+    for _ in range(60):
+        factor: Quadratic = reduce(add, (f * share for f, share in zip(history[::-1], blend[::-1], strict=True)))
+        try:
+            with np.errstate(invalid="ignore"):
+                after = (factor + prior).gaussian
+                moved = np.abs(after.mean - current.mean) / np.sqrt(variances)
+                if moved.max() < 1 and np.abs(np.log(after.factor.variances / variances)).max() < 0.5:
+                    return blend, factor, after
+        except (SingularError, np.linalg.LinAlgError):
+            pass
+        blend = (blend + stay) / 2
+    return stay, history[-2], current
 
 
 def propagate(
     likelihood: Likelihood, prior: Quadratic, factor: Quadratic, states: Any = None
 ) -> tuple[Quadratic, Any]:
     """The data's factor and its sites, starting from Laplace's factor or from earlier sites."""
-    origin, joint = factor.point, factor + prior
-    damping, last = 0.9, np.inf
+    origin, current = factor.point, (factor + prior).gaussian
+    size = max(2 * likelihood.row_count, factor.precision.corner.size)
+    remembered = int(np.clip(_REMEMBERED_ELEMENTS // size, 2, _REMEMBERED))
+    history: list[Quadratic] = []
+    blend, last = np.array([1.0, 0.0]), np.inf
     for _ in range(SWEEPS):
-        before = joint.gaussian
-        factor, states = _sweep(likelihood, before, origin, states, damping)
-        joint = factor + prior
-        step = joint.gaussian.mean - before.mean
-        moved = np.sqrt(max(float(step @ joint.gradient), 0.0))
-        resized = abs(joint.gaussian.factor.log_det - before.factor.log_det) / 2
-        change = max(moved, resized) / (damping * np.sqrt(len(step)))
+        updated, resized, states = _sweep(likelihood, current, origin, states, blend, remembered)
+        factor = replace(factor.at(current.mean), value=updated.value)
+        pull = updated.gradient - factor.gradient
+        change = np.sqrt((pull @ current.factor.solve(pull) + resized**2 / 4) / len(origin))
         if change < _TOLERANCE:
             return factor, states
-        damping, last = (max(0.7 * damping, 0.1) if change > 0.95 * last else damping), change
+        # Far from the answer, older sweeps say little about this one.
+        history = [*history[: len(history) * bool(change < 2 * last)], factor, updated][-2 * remembered :]
+        blend, factor, current = _step(history, prior, current, current.factor.variances)
+        last = change
     warn(
         f"EP did not converge in {SWEEPS} sweeps: the posterior still moves by {change:.1g} sd a "
         "sweep. Run check(), or use a firmer prior."
     )
-    return factor, states
+    return history[-2], states

@@ -190,7 +190,7 @@ class _Fit:
                 best[0] = (mass, factor)
             return mean
 
-        warm_bytes = 16 * self.likelihood.row_count if self.method == "ep" else 1
+        warm_bytes = 128 * self.likelihood.row_count if self.method == "ep" else 1
         posterior = conditional.integrate(
             find, self.prior, self.layout, self.scales, warm_bytes, adjust
         )

@@ -67,7 +67,8 @@ def naming_causes(spec: Specification, source: Source | None = None) -> Iterator
 def warn_of_separation(spec: Specification, coefficients: Iterable[int]) -> None:
     warn(
         f"{_separates(spec, coefficients)}. The data then give no upper limit to the effect, and "
-        "its size comes from the prior. Read its sign, or set a prior that you can defend."
+        "its size comes from the prior. Its posterior is skewed, and the interval shown is too "
+        "narrow: run check() to correct it, or set a prior that you can defend."
     )
 
 
