@@ -60,6 +60,24 @@ def test_forgetting_is_a_weight_on_each_row(family):
         assert_allclose(model.predict(X[:1]), weighted.predict(X[:1]))
 
 
+@pytest.mark.parametrize("shift", [0, 1e7])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"forgetting": 0.99}, {"fit_intercept": False}, {"intercept_prior": Normal(3, 1)}],
+)
+def test_predictions_between_single_rows_are_those_of_the_batch_fit(settings, shift):
+    X, y, _ = problem("gaussian", 600)
+    X, y = X + shift, y + 50
+    model, batch = (Linear(Normal(0.5, 2), noise_sd=0.8, **settings) for _ in range(2))
+    for at in range(600):
+        model.partial_fit(X[[at]], y[[at]])
+        if at in (0, 3, 4, 300, 599):
+            assert_allclose(
+                model.predict(X[:1]), batch.fit(X[: at + 1], y[: at + 1]).predict(X[:1])
+            )
+    assert model.log_evidence_ == pytest.approx(batch.log_evidence_)
+
+
 def test_an_idle_column_returns_to_its_prior_and_the_state_does_not_grow():
     X, y, _ = problem("gaussian", 1500)
     X[100:, 0] = 0
@@ -72,7 +90,9 @@ def test_an_idle_column_returns_to_its_prior_and_the_state_does_not_grow():
 
 def test_a_model_predicts_from_its_first_row_where_that_is_proper():
     X, y, _ = problem("gaussian")
-    assert np.isfinite(Linear(noise_sd=1.0).partial_fit(X[:1], y[:1]).predictive(X).interval()).all()
+    assert np.isfinite(
+        Linear(noise_sd=1.0).partial_fit(X[:1], y[:1]).predictive(X).interval()
+    ).all()
     assert estimator("logistic").partial_fit(X[:1], [1], classes=[0, 1]).predict(X[:1]) == 1
     model = Linear().partial_fit(X[:1], y[:1])
     with pytest.raises(CredoError, match="too few rows"):

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import Array, Indices, Matrix, dense, floats, slices
+from credo.arrays import Array, Indices, Matrix, dense, floats, slices, times
 from credo.design.precision import Cholesky, Precision, row_squares
 
 _SPARSE_PANEL = 512
@@ -50,13 +50,13 @@ class Features(Design):
 
     def times(self, coefficients: Array) -> Array:
         if not self.intercept:
-            return floats(self.matrix @ coefficients)
-        product: Array = self.matrix @ coefficients[1:]
+            return times(self.matrix, coefficients)
+        product = times(self.matrix, coefficients[1:])
         product += coefficients[0]
         return product
 
     def transposed_times(self, per_row: Array) -> Array:
-        product: Array = self.matrix.T @ per_row
+        product = times(self.matrix.T, per_row)
         if not self.intercept:
             return product
         return np.concatenate([per_row.sum(axis=0, keepdims=True), product])
@@ -71,16 +71,32 @@ class Features(Design):
             for panel in slices(columns, _SPARSE_PANEL):
                 gram[first:, first:][panel] = (left[panel] @ self.matrix).toarray()
         elif weights is None:
-            gram[first:, first:] = self.matrix.T @ self.matrix
+            gram[first:, first:] = times(self.matrix.T, self.matrix)
         elif weights.min(initial=0) >= 0:
             scaled = scale_rows(self.matrix, np.sqrt(weights))
-            gram[first:, first:] = scaled.T @ scaled  # one array twice: BLAS computes half
+            gram[first:, first:] = times(scaled.T, scaled)  # one array twice: BLAS computes half
         else:
-            gram[first:, first:] = scale_rows(self.matrix, weights).T @ self.matrix
+            gram[first:, first:] = times(scale_rows(self.matrix, weights).T, self.matrix)
         if self.intercept:
             edge = self.transposed_times(np.ones(rows) if weights is None else weights)
             gram[0], gram[:, 0] = edge, edge
         return Precision(gram)
+
+    def squares(self, root: Array, scalings: Array) -> Array:
+        """A pooled posterior's root is lower triangular: in panels, its zeros cost nothing."""
+        first = int(self.intercept)
+        many = not sparse.issparse(self.matrix) and self.matrix.size > 2**15
+        if not many or len(scalings) > 1 or np.triu(root, 1).any():
+            return super().squares(root, scalings)
+        total = np.zeros(len(self.matrix))
+        for panel in slices(len(root), max(len(root) // 4 + 1, 32)):
+            used = max(panel.start - first, 0)
+            scaled = root[:, panel] * np.sqrt(scalings[0, panel])
+            projected = scaled[first + used :].T @ self.matrix[:, used:].T
+            if first and not panel.start:
+                projected[0] += scaled[0, 0]
+            total += np.einsum("ij,ij->j", projected, projected)
+        return total[:, None]
 
     def row_products(self, other: Array) -> Array:
         """Each row's features, dotted with the same row of `other`."""

@@ -23,7 +23,7 @@ def provisional_centre(matrix: Matrix, weights: Array | None) -> Array:
 
     Only a column that is almost full can lie far from zero, so sparse data stays sparse.
     """
-    wanted = min(max(_PROBE_ELEMENTS // max(matrix.shape[1], 1), 32), 256)
+    wanted = min(max(_PROBE_ELEMENTS // max(matrix.shape[1], 1), 32), 64)
     if weights is None:
         probe = dense(matrix[:: max(matrix.shape[0] // wanted, 1)])
     else:
@@ -42,7 +42,9 @@ def provisional_centre(matrix: Matrix, weights: Array | None) -> Array:
 def shifted(matrix: Matrix, shift: Array) -> Matrix:
     """A float64 block minus the shift; the block itself where that changes nothing."""
     if not shift.any():
-        return matrix.astype(np.float64, copy=False)
+        if sparse.issparse(matrix) or matrix.flags.forc:
+            return matrix.astype(np.float64, copy=False)
+        return np.array(matrix, dtype=np.float64)  # once, where each product would copy it again
     if not sparse.issparse(matrix):
         return matrix - shift
     ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))

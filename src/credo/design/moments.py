@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import EPSILON, Array, floats
+from credo.arrays import EPSILON, Array, floats, times
 from credo.design.layout import shifted
 from credo.design.rows import Rows, Source
 from credo.design.summary import NonFiniteError, Summary, choose_shift, targets
@@ -80,7 +80,7 @@ def _extras(rows: Rows) -> Array:
     extras = np.zeros(4)
     if rows.offset is not None:
         extras[0] = rows.weigh(rows.offset).sum()
-    extras[1] = rows.repeats.sum() if rows.trials is None else rows.weigh(rows.trials).sum()
+    extras[1] = rows.weight if rows.trials is None else rows.weigh(rows.trials).sum()
     if rows.noise_sd is not None:
         extras[2] = rows.weigh(np.log(rows.noise_sd)).sum()
     for group in rows.groups:
@@ -96,13 +96,13 @@ def _sums(rows: Rows, shift: Array) -> tuple[int, float, Array, Array]:
         against = np.empty((2, len(rows)))
         against[0], against[1] = rows.repeats, rows.weigh(outcomes[:, -1])
         sums = np.empty((3, len(shift)))
-        sums[:2, :columns], sums[:2, columns:] = against @ matrix, against @ outcomes
-        sums[2, columns:] = against[0] @ outcomes**2
+        sums[:2, :columns], sums[:2, columns:] = times(against, matrix), times(against, outcomes)
+        sums[2, columns:] = times(against[0], outcomes**2)
         if rows.weights is None and not sparse.issparse(matrix):
             sums[2, :columns] = np.einsum("ij,ij->j", matrix, matrix)
         else:
-            sums[2, :columns] = against[0] @ (matrix * matrix)
-    return len(rows), float(against[0].sum()), sums, _extras(rows)
+            sums[2, :columns] = times(against[0], matrix * matrix)
+    return len(rows), rows.weight, sums, _extras(rows)
 
 
 def measure(source: Source, shift: Array | None = None) -> Moments:

@@ -91,6 +91,10 @@ class Rows(Source):
     def repeats(self) -> Array:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    @property
+    def weight(self) -> float:
+        return float(len(self) if self.weights is None else self.weights.sum())
+
     def weigh(self, per_row: Array) -> Array:
         """Per-row values of any shape, times the rows' weights."""
         return per_row if self.weights is None else (per_row.T * self.weights).T
@@ -120,7 +124,7 @@ class Rows(Source):
         if sparse.issparse(self.X):
             return int(_SPARSE_BLOCK_ENTRIES / (self.X.nnz / max(len(self), 1) + 8))
         # With many columns, a block must be tall enough to pay for adding its Gram matrix.
-        return int(max(BLOCK_ELEMENTS // (columns + 4), min(2 * columns, 2048)))
+        return int(max(2 * BLOCK_ELEMENTS // (columns + 6), min(2 * columns, 2048)))
 
     def sweep(self, visit: Visit[Total], states: Any = None) -> tuple[Total, Any]:
         step = self._block_rows()

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from credo.arrays import EPSILON, Array, dense, floats, slices
+from credo.arrays import EPSILON, Array, dense, floats, slices, times
 from credo.design.features import Features
 from credo.design.layout import provisional_centre, shifted
 from credo.design.rows import Rows, Source
@@ -28,7 +28,8 @@ def triangular(matrix: Array) -> Array:
     if matrix.size > 2**14:  # NumPy's call lets other threads run; SciPy's starts faster
         with threaded_blas(min(matrix.shape)):
             return floats(np.linalg.qr(matrix, mode="r"))
-    return np.triu(lapack.dgeqrf(matrix)[0][: matrix.shape[1]]) if matrix.size else matrix[:0]
+    packed = lapack.dgeqrf(matrix)[0][: matrix.shape[1]] if matrix.size else matrix[:0]
+    return floats(packed * (np.arange(len(packed))[:, None] <= np.arange(matrix.shape[1])))
 
 
 def gram_root(gram: Array) -> tuple[Array, Array]:
@@ -98,10 +99,11 @@ def choose_shift(rows: Rows) -> Array:
 def stacked_rows(rows: Rows, shift: Array) -> Array:
     """[1, X - shift, y - shift], each row times the root of its precision."""
     columns = rows.X.shape[1]
-    stacked = np.ones((len(rows), 1 + len(shift)))
+    stacked = np.ones((len(rows), 1 + len(shift)), order="F")
     stacked[:, 1 : 1 + columns] = dense(rows.X)
     stacked[:, 1 + columns :] = targets(rows)
-    stacked[:, 1:] -= shift
+    if shift.any():
+        stacked[:, 1:] -= shift
     precisions = row_precisions(rows)
     if precisions is not None:
         stacked *= np.sqrt(precisions)[:, None]
@@ -126,7 +128,11 @@ def _gram_parts(rows: Rows, shift: Array) -> tuple[Array, Array, Array]:
         edges[1:] = (targets(rows) - shift[columns:]).T
         precisions = row_precisions(rows)
         weighted = edges if precisions is None else edges * precisions
-        return features.gram(precisions).corner, weighted @ features.matrix, weighted @ edges.T
+        return (
+            features.gram(precisions).corner,
+            times(weighted, features.matrix),
+            np.vecdot(weighted[:, None], edges),
+        )
 
 
 def _gram(source: Source, shift: Array) -> Array:
@@ -178,7 +184,7 @@ def summarise(source: Source) -> Summary:
             root = gram_root(gram)[0]
             del gram
             return Summary(shift, triangular(root) if len(root) else np.zeros((1, width)))
-    if isinstance(source, Rows) and height <= width:
+    if isinstance(source, Rows) and (small or height <= width):
         summary = _by_qr(source, shift)
     else:
         summary = source.reduce(lambda rows: _by_qr(rows, shift))

@@ -71,12 +71,12 @@ class Coefficients(PosteriorMixture):
     def _variances(self) -> Array:
         posterior = self._posterior
         if posterior.layout.predictors > 1 or self._mixing is not None:
-            if not posterior.prior.groups:
-                return posterior.covariances.of_rows(Features(self._map().T, False))
-            features = self._map()
-            products = (
-                posterior.covariances.times(w, features) for w in np.eye(len(self._weights))
-            )
+            features, groups = self._map(), posterior.prior.groups
+            corner = groups[-1].start if groups else len(features)
+            if not features[corner:].any():
+                return posterior.covariances.of_rows(Features(features[:corner].T, False))
+            alone = np.eye(len(self._weights))
+            products = (posterior.covariances.times(weights, features) for weights in alone)
             return np.stack([(features * product).sum(axis=0) for product in products], axis=1)
         variances = posterior.diagonals.T[self._chosen]
         moves = posterior.layout.intercept and posterior.layout.shift.any()
@@ -92,6 +92,9 @@ class Coefficients(PosteriorMixture):
 
     def _table(self, rows: slice) -> Table:
         return tuple(part[rows] for part in self._whole)
+
+    def var(self) -> Array:
+        return self._table_moments(self._whole)[1]
 
     def mean(self) -> Array:
         return self._report(self._posterior.mean[:, None])[:, 0]

@@ -48,6 +48,8 @@ class Mixture(Tabulated):
         return mean, variance
 
     def _inflated(self, squared_scales: Array) -> Array:
+        if self._inflation < np.inf:
+            return self._inflation * squared_scales
         return np.where(squared_scales > 0, self._inflation, 0.0) * squared_scales
 
     def _tail(self, table: Table, x: Array, upper: bool) -> Array:

@@ -24,6 +24,7 @@ from credo.estimators import dask_inputs, inputs
 from credo.frames import summary_frame
 from credo.model import predict
 from credo.model.fitted import Model
+from credo.model.running import Running
 from credo.model.solve import prior_as_posterior
 from credo.priors.coefficients import Shrinkage
 from credo.priors.resolve import depends_on_data, resolve
@@ -45,7 +46,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     basis: Any
     forgetting: float
     n_jobs: int | None
-    _model: Model
+    _settled: Model
+    _running: Running | None = None
     _basis: Any
 
     def __sklearn_tags__(self) -> Any:
@@ -53,8 +55,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> Any:
+        if self._running is not None:  # a copy must not share the rows that are waiting
+            self._model = self._running.settled()
+        return super().__getstate__()
+
     def __sklearn_is_fitted__(self) -> bool:
-        return "_model" in vars(self)
+        return "_settled" in vars(self)
 
     def _settings(self, y: Any) -> dict[str, Any]:
         """This estimator's own part of the specification."""
@@ -67,10 +74,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Called before the first fit, for what must be known to code `y`."""
 
     @property
-    def _fitted(self) -> Model:
-        if "_model" not in vars(self):
+    def _model(self) -> Model:
+        if "_settled" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._model
+        if (running := self._running) is not None:
+            self._model = running.settled()
+        return self._settled
+
+    @_model.setter
+    def _model(self, model: Model) -> None:
+        self._settled, self._running = model, None
 
     def _cores(self) -> Any:
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
@@ -182,7 +195,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _update(self, X: Any, y: Any, extras: dict[str, Any], classes: Any = None) -> Self:
-        if "_model" not in vars(self):
+        if "_settled" not in vars(self):
             empty = not is_dask(X) and getattr(X, "shape", ())[:1] == (0,)
             return self if empty else self._start(X, y, extras, True, classes)
         with self._cores():
@@ -190,7 +203,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _training_rows(self, X: Any, y: Any, extras: dict[str, Any]) -> Source:
-        spec = self._fitted.spec
+        spec = self._model.spec
         inputs.require_same_extras(spec.per_row, extras, to_fit=True)
         if y is None:
             raise CredoError("y is None. Give the outcome of each row.")
@@ -203,7 +216,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return source
 
     def _new_rows(self, X: Any, offset: Any, trials: Any) -> Rows:
-        spec, extras = self._fitted.spec, inputs.present(offset=offset, trials=trials)
+        spec, extras = self._model.spec, inputs.present(offset=offset, trials=trials)
         if spec.per_row or extras:
             inputs.require_same_extras(spec.per_row, extras, to_fit=spec.family == "multinomial")
         features = self._features(X.compute() if is_dask(X) else X)
@@ -214,7 +227,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if not is_dask(X):
             with self._cores():
                 return compute(self._new_rows(X, offset, trials))
-        spec, extras = self._fitted.spec, inputs.present(offset=offset, trials=trials)
+        spec, extras = self._model.spec, inputs.present(offset=offset, trials=trials)
         inputs.require_same_extras(spec.per_row, extras, to_fit=spec.family == "multinomial")
         source = self._source(X, None, extras, spec.family)
         assert isinstance(source, Partitioned)
@@ -222,10 +235,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def merge(self, other: Self) -> Self:
         """A new model with the rows of both."""
-        ours = self._fitted
+        ours = self._model
         if type(other) is not type(self):
             raise CredoError(f"Cannot merge a {type(self).__name__} with a {type(other).__name__}.")
-        theirs = other._fitted
+        theirs = other._model
         if not np.array_equal(vars(self).get("classes_", ()), vars(other).get("classes_", ())):
             raise CredoError(f"The models differ in classes: {self.classes_} and {other.classes_}.")
         if not bases.same_basis(self._basis, other._basis):
@@ -247,7 +260,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self, X: Any, kind: str = "outcome", *, offset: Any = None, trials: Any = None
     ) -> Distribution:
         """As `predictive`, before any data. It needs a fit only if the priors are scaled to one."""
-        if "_model" in vars(self):
+        if "_settled" in vars(self):
             spec, moments = self._model.spec, self._model.moments
             rows = self._new_rows(X, offset, trials)
         else:
@@ -268,7 +281,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def sample_functions(self, n: int, random_state: Seed = None) -> Callable[..., Array]:
         """`f(X)` gives the expected outcome under the same `n` draws at every call."""
-        frozen, model = copy.copy(self), self._fitted
+        model, frozen = self._model, copy.copy(self)
         count = check_draws(n, len(model.posteriors[0].mean))
         functions = predict.Functions(model.spec, model.posteriors, count, generator(random_state))
 
@@ -279,7 +292,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def summary(self, level: float = 0.95) -> "pd.DataFrame":
         """Each parameter's mean, sd, interval and chance of being positive."""
-        model = self._fitted
+        model = self._model
         return summary_frame(*predict.summary_table(model.spec, model.posteriors, level))
 
     def loo(
@@ -288,7 +301,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Leave-one-out on the training rows."""
         extras = inputs.present(sample_weight=sample_weight, offset=offset, trials=trials)
         with self._cores():
-            return leave_one_out(self._fitted, self._training_rows(X, y, extras))
+            return leave_one_out(self._model, self._training_rows(X, y, extras))
 
     def check(
         self,
@@ -303,29 +316,29 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Whether the approximation is good enough, from the training rows."""
         extras = inputs.present(sample_weight=sample_weight, offset=offset, trials=trials)
         with self._cores():
-            return check(self._fitted, self._training_rows(X, y, extras), random_state)
+            return check(self._model, self._training_rows(X, y, extras), random_state)
 
     @property
     def posterior_(self) -> Distribution:
         """The coefficients' posterior, with their `names`."""
-        return predict.coefficients(self._fitted.spec, self._model.posteriors)
+        return predict.coefficients(self._model.spec, self._model.posteriors)
 
     def _coefficient_table(self) -> Array:
-        spec = self._fitted.spec
+        spec = self._model.spec
         table = self.posterior_.mean().reshape(-1, len(spec.coefficient_names))
         return table if spec.intercept else np.column_stack([np.zeros(len(table)), table])
 
     @property
     def log_evidence_(self) -> float | None:
-        return self._fitted.log_evidence
+        return self._model.log_evidence
 
     @property
     def method_(self) -> str:
-        return self._fitted.posteriors[0].method
+        return self._model.posteriors[0].method
 
     def save(self, path: FilePath, keep_rows: bool = False) -> None:
         """Write the model file. `keep_rows` also stores the rows that are held for updates."""
-        model = self._fitted
+        model = self._model
         content = {
             "class": type(self).__name__,
             "settings": self.get_params(deep=False) | {"basis": None},

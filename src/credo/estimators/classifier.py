@@ -90,7 +90,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         self, X: Any, integration: str = "quadrature", *, offset: Any = None, trials: Any = None
     ) -> Array:
         """Averaged over the posterior by `"quadrature"` or `"probit"`, or not at all (`"plugin"`)."""
-        spec, posterior = self._fitted.spec, self._model.posteriors[0]
+        spec, posterior = self._model.spec, self._model.posteriors[0]
         compute = partial(class_probabilities, spec, posterior, integration=integration)
         return floats(self._per_row(X, offset, trials, compute))
 

@@ -8,9 +8,10 @@ from sklearn.base import RegressorMixin
 from credo.arrays import Array
 from credo.design.rows import Rows
 from credo.estimators.base import Estimator
-from credo.estimators.inputs import present
+from credo.estimators.inputs import is_plain, present
 from credo.families.catalogue import DISCRETE_NAMES, require_known
 from credo.model import predict
+from credo.model.running import Running
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -18,7 +19,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         self, X: Any, return_std: bool = False, *, offset: Any = None, trials: Any = None
     ) -> Any:
         """The mean of a new outcome, and with `return_std` its sd."""
-        spec, posteriors = self._fitted.spec, self._model.posteriors
+        spec, posteriors = self._model.spec, self._model.posteriors
 
         def compute(rows: Rows) -> Array:
             outcome = predict.predictive(spec, posteriors, rows, "outcome", keep=False)
@@ -97,7 +98,34 @@ class BayesianLinearRegression(Regressor):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Add rows. The result equals one fit to all rows."""
+        if sample_weight is None and offset is None and self._is_plain_row(X) and self._queue(X, y):
+            return self
         return self._update(X, y, present(sample_weight=sample_weight, offset=offset))
+
+    def _is_plain_row(self, X: Any) -> bool:
+        state = vars(self)
+        plain = is_plain(X) and X.shape == (1, state.get("n_features_in_"))
+        return plain and "feature_names_in_" not in state and self._basis is None
+
+    def _queue(self, X: Array, y: Any) -> bool:
+        if (y.shape if type(y) is np.ndarray else type(y) is list and (len(y),)) != (1,):
+            return False
+        if not isinstance(y[0], float | int | np.integer | np.floating):
+            return False
+        if self._running is None or self._running.full:
+            if not Running.suits(self._model):
+                return False
+            self._running = Running(self._model)
+        return self._running.add(X[0], y[0])
+
+    def predict(
+        self, X: Any, return_std: bool = False, *, offset: Any = None, trials: Any = None
+    ) -> Any:
+        """The mean of a new outcome, and with `return_std` its sd."""
+        quick = not return_std and offset is None and trials is None and self._is_plain_row(X)
+        if quick and self._running is not None and (mean := self._running.mean(X)) is not None:
+            return mean
+        return super().predict(X, return_std, offset=offset, trials=trials)
 
 
 class BayesianGLM(Regressor):

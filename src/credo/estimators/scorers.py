@@ -26,7 +26,7 @@ def _held_out(estimator: Any, X: Any, y: Any, extras: dict[str, Any]) -> tuple[M
     rows = estimator._training_rows(X, y, present(**extras))
     if not isinstance(rows, Rows):
         raise CredoError("Scorers need rows in memory: compute X and y first.")
-    return estimator._fitted, rows
+    return estimator._model, rows
 
 
 def log_density_scorer(

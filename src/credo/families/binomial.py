@@ -21,7 +21,9 @@ def logistic_terms(a: Array, successes: Array, trials: Array | None) -> tuple[Ar
     larger = 1 / (1 + small)
     small *= larger
     bend = small * larger
-    chance = np.where(a > 0, larger, small)
+    larger -= small
+    larger *= a > 0
+    chance = np.add(small, larger, out=small)  # np.where is five times slower on random signs
     if trials is None:
         return successes * a - normaliser, successes - chance, bend
     return successes * a - trials * normaliser, successes - trials * chance, trials * bend

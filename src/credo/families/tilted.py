@@ -14,7 +14,7 @@ from credo.quadrature import hermite, legendre
 Terms = Callable[[Array], tuple[Array, Array, Array]]
 
 _DROP = 23.0
-_NEARLY_NORMAL_SD = 0.3
+_NEARLY_NORMAL_SD = 0.8
 _SMALLEST_VARIANCE = 1e-9
 
 
@@ -25,7 +25,7 @@ def _peak(terms: Terms, mean: Array, variance: Array) -> tuple[Array, Array, Arr
     for _ in range(200):
         value, slope, bend = terms(mode)
         gradient, precision = slope - (mode - mean) / variance, bend + 1 / variance
-        step = np.nan_to_num(gradient / precision, nan=-np.inf)
+        step = np.fmax(gradient / precision, -1e300)  # NaN comes from overflow, far above
         if (step**2 * precision).max(initial=0) < 1e-6:
             break
         low, high = np.where(step > 0, mode, low), np.where(step < 0, mode, high)
@@ -41,7 +41,7 @@ def _peak(terms: Terms, mean: Array, variance: Array) -> tuple[Array, Array, Arr
 def _edge(log_product: Callable[[Array], Array], floor: Array, furthest: Array) -> Array:
     """How far from the mode the log product falls to the floor, by bisection of the log."""
     near, far = furthest * 1e-7, furthest
-    for _ in range(11):
+    for _ in range(8):
         middle = far * np.sqrt(near / far)
         inside = log_product(middle) > floor
         near, far = np.where(inside, middle, near), np.where(inside, far, middle)
@@ -62,18 +62,18 @@ def tilted_moments(
 
     with np.errstate(over="ignore", invalid="ignore"):
         mode, height, sd = _peak(terms, mean, variance)
-        if sd.max(initial=0) < _NEARLY_NORMAL_SD:
-            points, weights = hermite(7 if sd.max(initial=0) < 0.05 else 16)
+        if (widest := sd.max(initial=0)) < _NEARLY_NORMAL_SD:
+            points, weights = hermite(7 if widest < 0.05 else 16 if widest < 0.3 else 32)
             away = sd * points
             log_cell = np.log(sd * weights) + 0.5 * (points**2 + LOG_TWO_PI)
         else:
-            points, weights = legendre(20 if sd.max() < 1.5 else 64)
+            points, weights = legendre(20 if widest < 1.5 else 64)
             # The product falls at least as fast as the normal alone.
             furthest = np.sqrt(2 * _DROP * variance)
             left, right = (_edge(log_product, height - _DROP, s * furthest) for s in (-1, 1))
             away = np.hstack([left * points, right * points])
             log_cell = np.log(np.hstack([-left * weights, right * weights]))
-        log_mass = np.nan_to_num(log_product(away), nan=-np.inf, neginf=-np.inf) + log_cell
+        log_mass = np.fmax(log_product(away), -np.inf) + log_cell
     total = log_sum_exp(log_mass)
     share = np.exp(log_mass - total[:, None])
     centre = (share * away).sum(axis=1)

@@ -145,7 +145,7 @@ def fit(
         table = open_table(data, Options(encoding, sheet, decimal))
         learned, rows = learn(formula, table, family, extras, missing)  # type: ignore[arg-type]
         source = rows.as_source(partial(learned.rows, training=True))
-        weight = source.reduce(lambda block: float(block.repeats.sum())) if learned.groups else 0.0
+        weight = source.reduce(lambda block: block.weight) if learned.groups else 0.0
         model = Model.fit(_specification(learned, weight, prior, method, common_sd), source)
         diagnose(model, source, list(messages))
     for message in messages:

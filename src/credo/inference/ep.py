@@ -74,7 +74,9 @@ def _sweep(
         slope, precision = (slope + precision * gap) / power, precision / power
         # Scale each site so that it has the likelihood's integral against the cavity.
         log_site = gap * (pull - bend * gap / 2)
-        log_site += ((pull - bend * gap) ** 2 * spread / (1 + bend * spread) - np.log1p(bend * spread)) / 2
+        log_site += (
+            (pull - bend * gap) ** 2 * spread / (1 + bend * spread) - np.log1p(bend * spread)
+        ) / 2
         sums = (
             float(rows.weigh((log_tilted - log_site) / power).sum()),
             design.transposed_times(rows.weigh(slope)),
@@ -95,7 +97,10 @@ def _anderson(history: list[Quadratic], current: Gaussian, variances: Array) -> 
     if len(history) > 2:
         states = np.array(
             [
-                np.append(f.at(current.mean).gradient * np.sqrt(variances), f.precision.diagonal() * variances)
+                np.append(
+                    f.at(current.mean).gradient * np.sqrt(variances),
+                    f.precision.diagonal() * variances,
+                )
                 for f in history
             ]
         )
@@ -111,12 +116,17 @@ def _step(
     """The blend, cut short until it moves no mean by over an sd and no variance by over half."""
     blend, stay = _anderson(history, current, variances), np.eye(len(history))[-2]
     for _ in range(60):
-        factor: Quadratic = reduce(add, (f * share for f, share in zip(history[::-1], blend[::-1], strict=True)))
+        factor: Quadratic = reduce(
+            add, (f * share for f, share in zip(history[::-1], blend[::-1], strict=True))
+        )
         try:
             with np.errstate(invalid="ignore"):
                 after = (factor + prior).gaussian
                 moved = np.abs(after.mean - current.mean) / np.sqrt(variances)
-                if moved.max() < 1 and np.abs(np.log(after.factor.variances / variances)).max() < 0.5:
+                if (
+                    moved.max() < 1
+                    and np.abs(np.log(after.factor.variances / variances)).max() < 0.5
+                ):
                     return blend, factor, after
         except (SingularError, np.linalg.LinAlgError):
             pass
@@ -141,7 +151,9 @@ def propagate(
         if change < _TOLERANCE:
             return factor, states
         # Far from the answer, older sweeps say little about this one.
-        history = [*history[: len(history) * bool(change < 2 * last)], factor, updated][-2 * remembered :]
+        history = [*history[: len(history) * bool(change < 2 * last)], factor, updated][
+            -2 * remembered :
+        ]
         blend, factor, current = _step(history, prior, current, current.factor.variances)
         last = change
     warn(

@@ -81,8 +81,8 @@ class _Fit:
         # With many rows the last Newton step is exact from far off; `drift` confirms it.
         loose = likelihood.large and Kind.FLAT not in prior.kinds and not prior.groups
         rate = abs(float(moments.mean[-1]) + moments.mean_offset)
-        information = moments.weight * np.clip(min(rate, abs(1 - rate)) / 2, 0.002, 0.2)
-        self.tolerance = min(2e-5 * information, 4.0) if loose else laplace.STRICT
+        self.information = moments.weight * np.clip(min(rate, abs(1 - rate)) / 2, 0.002, 0.2)
+        self.tolerance = min(1e-4 * self.information, 25.0) if loose else laplace.STRICT
 
     def likelihood_at(self, scales: Array) -> Likelihood:
         at = self.prior.position.get(SHAPE)
@@ -111,7 +111,9 @@ class _Fit:
     def first_mode(self) -> Quadratic:
         likelihood = self.likelihood_at(self.scales)
         start = self.origin if likelihood.retired is None else likelihood.retired.point
-        start = laplace.warm_start(likelihood, self._tracking_prior(), start, self.tolerance)
+        start = laplace.warm_start(
+            likelihood, self._tracking_prior(), start, self.tolerance, self.information
+        )
         if Kind.FLAT in self.prior.kinds:
             start = require_mode(likelihood, self.prior, self.scales, start, self.spread)
         return laplace.newton(likelihood, self.density(), start, self.tolerance)
@@ -158,7 +160,7 @@ class _Fit:
         """Fit again at each value of the scales, or at each value of the shape."""
         known: dict[float, conditional.DataFactor] = {}
         best: list[tuple[float, Quadratic]] = [(-np.inf, first)]
-        tolerance = max(self.tolerance, 1e-7 if self.prior.scales else 0.0)
+        tolerance = min(max(self.tolerance, 1e-7 if self.prior.scales else 0.0), 0.1)
 
         def find(
             scales: Array, density: Quadratic, near: conditional.DataFactor | None

@@ -61,10 +61,12 @@ def quasi_newton(
     start: Array,
     curvature: Precision,
     tolerance: float,
+    contraction: float = 0.02,
 ) -> Array:
     """BFGS from a guess at the curvature, by gradient passes alone. It gives up if misled.
 
     The last step is taken unseen, since the caller's next pass looks at it anyway.
+    `contraction` is how much the first step is expected to shrink the decrement.
     """
     prior = prior_near(start)
     guess: Cholesky = (curvature + prior.precision).factor()
@@ -77,7 +79,7 @@ def quasi_newton(
         step = _bfgs_step(ascent, guess, pairs)
         decrement = float(step @ ascent)
         # Each step shrinks the decrement by about as much as the last one did.
-        if decrement * min(2 * decrement / last if pairs else 0.02, 1.0) < tolerance:
+        if decrement * min(2 * decrement / last if pairs else contraction, 1.0) < tolerance:
             return point + step
         for _ in range(3):
             reached, new_gradient = likelihood.slope(point + step)
@@ -105,7 +107,11 @@ def _bfgs_step(ascent: Array, guess: Cholesky, pairs: list[tuple[Array, Array]])
 
 
 def warm_start(
-    likelihood: Likelihood, prior_near: Callable[[Array], Quadratic], start: Array, tolerance: float
+    likelihood: Likelihood,
+    prior_near: Callable[[Array], Quadratic],
+    start: Array,
+    tolerance: float,
+    information: float,
 ) -> Array:
     """Near the mode of many rows: fit a sample, then let its curvature guide gradient passes."""
     sample = likelihood.sample
@@ -117,4 +123,6 @@ def warm_start(
     close = thinning * len(start) / 100
     point = quasi_newton(sample, lambda _: firm, start, sample.expand(start).precision, close)
     curvature = sample.expand(point).precision
-    return quasi_newton(likelihood, prior_near, point, curvature, tolerance)
+    # A sample of m effective rows has a curvature whose squared error is about coefficients / m.
+    contraction = 0.35 * len(start) * thinning / information
+    return quasi_newton(likelihood, prior_near, point, curvature, 0.7 * tolerance, contraction)

@@ -15,7 +15,7 @@ from credo.families.base import Family
 from credo.families.counts import NegativeBinomial
 
 LARGE_ROWS = 40_000
-_SAMPLE_ELEMENTS = 2_500_000
+_SAMPLE_ELEMENTS = 4_000_000
 
 
 def _subsample(rows: Rows, size: int) -> Rows:
@@ -66,7 +66,7 @@ class Likelihood:
             return None
         width = self.layout.width
         stored = rows.X.nnz / len(rows) + 4 if sparse.issparse(rows.X) else width
-        wanted = max(min(max(400 * width, 12_000), _SAMPLE_ELEMENTS / stored), 8 * width)
+        wanted = max(min(max(500 * width, 15_000), _SAMPLE_ELEMENTS / stored), 8 * width)
         size = int(min(wanted, len(rows) // 5))
         if size < 5 * width:
             return None

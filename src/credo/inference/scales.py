@@ -47,10 +47,11 @@ def scan(
     drop, widest, sharpest = (26.0, 0.35, 0.4) if fine else (12.0, 0.5, 1.0)
     count = int((high - low) / widest) + 2
     for _ in range(40):
-        grid, step = np.linspace(low, high, count, retstep=True)
+        step = (high - low) / (count - 1)
+        grid = low + step * np.arange(count)
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             values = log_density(grid)
-        fall = np.nanmax(values) - values
+        fall = np.fmax.reduce(values) - values
         kept = np.flatnonzero(fall < drop)
         if not len(kept) or count > 2**16:
             break
@@ -67,7 +68,7 @@ def scan(
             widths = np.full((len(kept), 1), step)
             return _nodes(grid[kept, None], values[kept], np.log(widths[:, 0]), widths)
         low, high = grid[kept[0] - 1], grid[kept[-1] + 1]
-        finer = np.clip(1.15 * np.sqrt(np.nan_to_num(bend, nan=np.inf) / sharpest), 1.3, 16)
+        finer = max(1.15 * (bend / sharpest) ** 0.5, 1.5) if bend < 200 * sharpest else 16
         count = int((kept[-1] - kept[0] + 2) * finer) + 2
     raise CredoError(_IMPROPER)
 

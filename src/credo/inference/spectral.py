@@ -197,7 +197,7 @@ def _conjugate(spectrum: _Spectrum, noise: Conjugate) -> Posterior:
         nodes = Nodes.single(np.log(rate / shape) / 2)
         return spectrum.posterior(nodes, float(evidence[0]), 2 * shape)
     ratio_prior = spectrum.prior.scales[-1].prior
-    line, total = scan(lambda u: rate_and_evidence(u)[1] + log_density(ratio_prior, u), -32, 45)
+    line, total = scan(lambda u: rate_and_evidence(u)[1] + log_density(ratio_prior, u), -30, 40)
     log_noise = np.log(rate_and_evidence(line.points[:, 0])[0] / shape)[:, None] / 2
     points = np.hstack([log_noise, log_noise + line.points])
     return spectrum.posterior(Nodes(points, line.weights, line.log_cells), total, 2 * shape)

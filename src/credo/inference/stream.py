@@ -114,7 +114,7 @@ def retire(rows: Rows, posterior: Posterior, family: Family) -> Retired:
         values = [other.slope(posterior.mean)[0] + other.constant for other in others]
         shape = np.polyfit(near, np.array(values) - factor.value, 2)
     factor = replace(factor, gradient=factor.gradient + pull)
-    return Retired(layout, factor, float(rows.repeats.sum()), curvature, shape)
+    return Retired(layout, factor, rows.weight, curvature, shape)
 
 
 @dataclass(frozen=True, eq=False)

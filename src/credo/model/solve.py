@@ -124,7 +124,7 @@ def solve_glm(
     if retired:
         likelihood = replace(likelihood, retired=retired.factor, retired_shape=retired.shape)
     if isinstance(source, Rows):
-        weight = float(source.repeats.sum()) + (retired.weight if retired else 0.0)
+        weight = source.weight + (retired.weight if retired else 0.0)
     result = glm.fit(likelihood, prior, moments, spec.method)
     precision, posterior = result.factor.precision, result.posterior
     curvature = glm.total_curvature(precision, likelihood, moments)

@@ -172,8 +172,16 @@ class Prior:
             else:
                 runs = np.arange(block.start, block.span.stop).reshape(-1, block.effects)
                 corner[runs[:, :, None], runs[:, None, :]] = inverse
-        density = Quadratic(point, float(value), np.zeros(self.size), Precision(corner, tail))
-        return density.moved(self.layout, shift)
+        if self.layout.intercept and shift is not self.layout.shift:
+            # The intercept's prior is on its value at another place, which the slopes bear on too.
+            lever, width = np.append(1.0, self.layout.shift - shift), self.layout.width
+            for first in range(0, len(self.mean), width):
+                own, strength = slice(first, first + width), corner[first, first]
+                point[first] -= lever[1:] @ point[own][1:]
+                if strength:
+                    corner[first, first] = 0
+                    corner[own, own] += (strength * lever)[:, None] * lever
+        return Quadratic(point, float(value), np.zeros(self.size), Precision(corner, tail))
 
     def log_density(self, coefficients: Array, scales: Array, shift: Array) -> Array:
         """Of each column of coefficients, given the scales, with ARD's own scales summed out."""

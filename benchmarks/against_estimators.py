@@ -1,0 +1,210 @@
+"""credo's estimators against scikit-learn, glum, river and bayesianbandits."""
+
+from functools import partial
+
+import numpy as np
+from scipy.special import expit
+from sklearn import linear_model as sk
+
+import credo
+from benchmarks import reference
+from benchmarks.timing import Measured, once, race, ratio_row
+
+MILLION = 1_000_000
+
+
+def simulate(family, rows, columns, correlation=0.0, level=0.0):
+    """Standard normal columns, and a linear predictor with sd 1 (0.5 for counts)."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((rows, columns))
+    if correlation:
+        X *= np.sqrt(1 - correlation)
+        X += np.sqrt(correlation) * random.standard_normal((rows, 1))
+    a = X @ random.standard_normal(columns)
+    a = a / a.std() + level
+    if family == "gaussian":
+        return X, a + random.standard_normal(rows)
+    return X, random.poisson(np.exp(a / 2)) if family == "poisson" else random.binomial(1, expit(a))
+
+
+def posterior_sds(model, X, y):
+    return model.fit(X, y).posterior_.std()
+
+
+def gap(peer, model):
+    """The worst distance of a peer's slopes from credo's, in posterior sds."""
+    return np.abs((peer.coef_.ravel() - model.coef_.ravel()) / model.posterior_.std()[1:]).max()
+
+
+def linear():
+    for rows, columns, targets in (
+        (MILLION, 100, {"BayesianRidge": 35, "Ridge": 2, "X.T @ X": 1 / 1.4}),
+        (MILLION, 20, {"BayesianRidge": 12}),
+        (50_000, 1000, {"BayesianRidge": 6}),
+        (500, 20_000, {"BayesianRidge": 3}),
+        (500, 8, {"BayesianRidge": 1 / 1.5}),
+    ):
+        X, y = simulate("gaussian", rows, columns)
+        model = credo.BayesianLinearRegression()
+        peers = {"BayesianRidge": sk.BayesianRidge(), "Ridge": sk.Ridge()}
+        calls = {name: partial(peer.fit, X, y) for name, peer in peers.items()}
+        calls["X.T @ X"] = partial(np.matmul, X.T, X)
+        runs = race(
+            {"": partial(posterior_sds, model, X, y)} | {name: calls[name] for name in targets}
+        )
+        assert gap(peers["BayesianRidge"], model) < (0.1 if rows > columns else 0.5)
+        for name, target in targets.items():
+            ratio_row(f"linear {rows:,} x {columns:,}", name, runs[""], runs[name], target)
+
+
+def loosest(make, X, y, mode):
+    """The peer at the loosest tolerance that leaves it within 0.1 sd of the mode, and its time."""
+    for tolerance in 10.0 ** -np.arange(1, 9, 0.5):
+        peer = make(tolerance)
+        seconds = once(partial(peer.fit, X, y), memory=False).seconds
+        if gap(peer, mode) < 0.1:
+            return seconds, tolerance
+    return np.inf, None
+
+
+def point_estimators(family):
+    from glum import GeneralizedLinearRegressor
+
+    kind = (
+        partial(sk.LogisticRegression, C=np.inf)
+        if family == "logistic"
+        else partial(sk.PoissonRegressor, alpha=0)
+    )
+    name = "binomial" if family == "logistic" else family
+    return {
+        "scikit-learn lbfgs": lambda tol: kind(tol=tol, max_iter=1000),
+        "scikit-learn newton-cholesky": lambda tol: kind(tol=tol, solver="newton-cholesky"),
+        "glum": lambda tol: GeneralizedLinearRegressor(family=name, alpha=0, gradient_tol=tol),
+    }
+
+
+def against_the_fastest(case, family, X, y, target):
+    model = credo.BayesianGLM(family) if family == "poisson" else credo.BayesianLogisticRegression()
+    mode = credo.BayesianGLM(family, credo.Normal(0, 100), method="laplace").fit(X, y)
+    best, chosen = np.inf, None
+    for name, make in point_estimators(family).items():
+        if once(partial(make(0.1).fit, X, y), memory=False).seconds < best:  # else it cannot win
+            seconds, tolerance = loosest(make, X, y, mode)
+            if seconds < best:
+                best, chosen = seconds, (f"{name}, tol {tolerance:.0e}", make(tolerance))
+    runs = race({"": partial(posterior_sds, model, X, y), "peer": partial(chosen[1].fit, X, y)})
+    assert gap(model, mode) < 0.5  # shrinkage moves it a little
+    ratio_row(case, chosen[0], runs[""], runs["peer"], target)
+
+
+def logistic():
+    for columns in (100, 20):
+        for label, options in (
+            ("", {}),
+            (", correlated", {"correlation": 0.9}),
+            (", 1% events", {"level": -5.1}),
+        ):
+            X, y = simulate("logistic", MILLION, columns, **options)
+            against_the_fastest(f"logistic 1,000,000 x {columns}{label}", "logistic", X, y, 3)
+
+
+def poisson():
+    against_the_fastest("Poisson 1,000,000 x 50", "poisson", *simulate("poisson", MILLION, 50), 2)
+
+
+def many_columns():
+    X, y = simulate("logistic", 50_000, 1000)
+    mode = credo.BayesianLogisticRegression(credo.Normal(0, 100), method="laplace").fit(X, y)
+    make = point_estimators("logistic")["scikit-learn newton-cholesky"]
+    peer, model = (
+        make(loosest(make, X, y, mode)[1]),
+        credo.BayesianLogisticRegression(method="laplace"),
+    )
+    runs = race({"": partial(posterior_sds, model, X, y), "peer": partial(peer.fit, X, y)})
+    ratio_row("logistic 50,000 x 1,000, Laplace", "newton-cholesky", runs[""], runs["peer"], 2)
+
+
+def small_logistic():
+    X, y = simulate("logistic", 500, 8)
+    model, peer = (
+        credo.BayesianLogisticRegression(),
+        sk.LogisticRegressionCV(scoring="neg_log_loss"),
+    )
+    runs = race({"": partial(posterior_sds, model, X, y), "peer": partial(peer.fit, X, y)})
+    assert gap(peer, model) < 1
+    ratio_row("logistic 500 x 8", "LogisticRegressionCV", runs[""], runs["peer"], 3)
+    if reference.SHARED.is_dir():
+        model, X, y, _ = reference.logistic_case("sonar", "ep")
+        X, y, peer = X.to_numpy(), y.to_numpy(), sk.LogisticRegression()
+        runs = race({"": partial(posterior_sds, model, X, y), "peer": partial(peer.fit, X, y)})
+        ratio_row("EP on sonar", "LogisticRegression", runs[""], runs["peer"], 1 / 50)
+
+
+def prediction():
+    X, y = simulate("gaussian", MILLION, 100)
+    model, peer = (
+        m.fit(X[:100_000], y[:100_000])
+        for m in (credo.BayesianLinearRegression(), sk.BayesianRidge())
+    )
+    assert np.allclose(
+        model.predict(X[:99], True), peer.predict(X[:99], return_std=True), atol=0.01
+    )
+    runs = race(
+        {
+            "": partial(model.predict, X, return_std=True),
+            "peer": partial(peer.predict, X, return_std=True),
+            "intervals": lambda: model.predictive(X).interval(),
+        }
+    )
+    ratio_row("mean and sd, 1,000,000 x 100", "BayesianRidge", runs[""], runs["peer"], 2)
+    ratio_row("95% intervals, the same rows", "its mean and sd", runs["intervals"], runs[""], 1 / 3)
+
+
+def cores():
+    for family, kind in (
+        ("gaussian", credo.BayesianLinearRegression),
+        ("logistic", credo.BayesianLogisticRegression),
+    ):
+        X, y = simulate(family, MILLION, 100)
+        runs = race({jobs: partial(posterior_sds, kind(n_jobs=jobs), X, y) for jobs in (1, 2)})
+        ratio_row(f"{family} 1,000,000 x 100, 2 cores", "1 core", runs[2], runs[1], 1.7)
+        tenth = race({"": partial(posterior_sds, kind(), X[:100_000], y[:100_000])}, 1)[""]
+        ratio_row(f"{family} 100,000 x 100", "ten times the rows", tenth, runs[2], None)
+
+
+def single_rows():
+    from bayesianbandits import NormalRegressor
+    from river.linear_model import BayesianLinearRegression
+
+    X, y = simulate("gaussian", 2000, 20)
+    records, last = [dict(enumerate(row)) for row in X.tolist()], {}
+
+    def by_arrays(name, model):
+        for at in range(len(y)):
+            model.partial_fit(X[at : at + 1], y[at : at + 1])
+            last[name] = model.predict(X[at : at + 1])[0]
+
+    def by_records():
+        model = BayesianLinearRegression(alpha=1, beta=1)
+        for record, outcome in zip(records, y.tolist(), strict=True):
+            model.learn_one(record, outcome)
+            last["river"] = model.predict_one(record)
+
+    ours = partial(
+        credo.BayesianLinearRegression, credo.Normal(0, 1), noise_sd=1, fit_intercept=False
+    )
+    runs = race(
+        {
+            "": lambda: by_arrays("", ours()),
+            "river": by_records,
+            "bayesianbandits": lambda: by_arrays("bayesianbandits", NormalRegressor(1.0, 1.0)),
+        },
+        budget=8,
+    )
+    each = {name: Measured(run.seconds / len(y), 0) for name, run in runs.items()}
+    for name in ("river", "bayesianbandits"):
+        assert np.isclose(last[name], last[""])
+        ratio_row("update and predict one row, 20 columns", name, each[""], each[name], 1)
+
+
+CASES = [linear, logistic, poisson, many_columns, small_logistic, prediction, cores, single_rows]
