@@ -89,7 +89,8 @@ def parquet_files():
 def sparse_columns():
     for family in ("gaussian", "logistic"):
         print(
-            f"| {family}, sparse 1,000,000 x 5,000 | {shown(_measure(_sparse_fit, family, 10**6))} | | | | |",
+            f"| {family}, sparse 1,000,000 x 5,000 | "
+            f"{shown(_measure(_sparse_fit, family, 10**6))} | | | | |",
             flush=True,
         )
 

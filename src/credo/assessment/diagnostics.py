@@ -26,8 +26,9 @@ def _few_rows(model: Model) -> bool:
     if unshrunk < 4 or rows >= _ROWS_A_COEFFICIENT * unshrunk:
         return False
     warn(
-        f"There are only {rows:,.0f} {what} for {unshrunk:,} coefficients ({listing(spec.columns, 3)}): "
-        "too few rows to estimate each on its own. prior=Shrinkage() will predict better."
+        f"There are only {rows:,.0f} {what} for {unshrunk:,} coefficients "
+        f"({listing(spec.columns, 3)}): too few rows to estimate each on its own. "
+        "prior=Shrinkage() will predict better."
     )
     return True
 
@@ -40,9 +41,7 @@ def _prior_against_data(model: Model, explained: bool) -> None:
     named = slice(len(names))
     judged = (prior.having(Kind.FIXED) | prior.having(Kind.RELATIVE))[named]
     judged[: int(spec.intercept and prior.layout.shift.any())] = False  # that prior is not at zero
-    judged &= ~np.append(
-        np.zeros(int(spec.intercept), bool), model.moments.constant[: len(spec.columns)]
-    )
+    judged[int(spec.intercept) :] &= np.logical_not(model.moments.constant[: len(spec.columns)])
     after = coefficients(spec, [posterior])
     sd = prior.sd_at(posterior.weights @ posterior.nodes.points)[named]
     kept = np.where(judged, after.std() / sd, 0.0)
@@ -53,13 +52,13 @@ def _prior_against_data(model: Model, explained: bool) -> None:
     if (conflict := judged & (surprise > _CONTRADICTED)).any():
         warn(
             f"The prior contradicts the data for {listing(names[conflict])}: they are up to "
-            f"{surprise[conflict].max():.0f} sds apart, and the posterior is a compromise that fits "
-            "neither. Check the prior's units, or widen it."
+            f"{surprise[conflict].max():.0f} sds apart, and the posterior is a compromise that "
+            "fits neither. Check the prior's units, or widen it."
         )
     if (dominated := kept > _DOMINATED).any() and not explained:
         warn(
-            f"The prior dominates the data for {listing(names[dominated])}: the posterior is nearly as "
-            "wide as the prior, so the result mostly repeats what was assumed."
+            f"The prior dominates the data for {listing(names[dominated])}: the posterior is "
+            "nearly as wide as the prior, so the result mostly repeats what was assumed."
         )
 
 
@@ -78,8 +77,9 @@ def _near_collinearity(model: Model) -> bool:
     inflation = vectors**2 @ (1 / np.maximum(values, 1e-15))
     if (tangled := inflation > _INFLATION).any():
         warn(
-            f"Columns {listing(np.array(spec.columns)[tangled])} are nearly collinear, so their separate "
-            "coefficients are poorly determined. Predictions are sound; centre the columns or drop one."
+            f"Columns {listing(np.array(spec.columns)[tangled])} are nearly collinear, so their "
+            "separate coefficients are poorly determined. Predictions are sound; centre the "
+            "columns or drop one."
         )
     return bool(tangled.any())
 

@@ -127,7 +127,7 @@ def _multinomial(posterior: Posterior, rows: Rows, family: Multinomial) -> Parts
         held = share[:, None, None] * variance @ bend
         leverage = np.einsum("naa->n", held)
         held *= (0.9 / np.maximum(leverage, 0.9))[:, None, None]
-        spread = np.linalg.solve(np.eye(family.predictors) - held, variance)
+        spread = floats(np.linalg.solve(np.eye(family.predictors) - held, variance))
         centre = mean - np.einsum("nab,nb->na", spread, slope * share[:, None])
         every = family.log_probabilities(predictor_points(centre, spread, 256))
         logs, classes[:, at] = (

@@ -37,8 +37,8 @@ def load_fit(path: Path) -> Fit:
     model = load(path)
     if not isinstance(model, Fit):
         raise CredoError(
-            f"{str(path)!r} holds a {type(model).__name__}, which has no formula to read tables with. "
-            "Open it in Python with credo.load."
+            f"{str(path)!r} holds a {type(model).__name__}, which has no formula to read tables "
+            "with. Open it in Python with credo.load."
         )
     return model
 

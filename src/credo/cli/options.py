@@ -69,8 +69,9 @@ def _named_prior(text: str) -> tuple[str, Any]:
         except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
             continue
     raise CredoError(
-        f"Cannot read --prior {text[:100]!r}. Write NAME=PRIOR, with one of normal(mean, sd), flat, "
-        "weak(scale), shrinkage, ard, halfnormal(scale), halfcauchy(scale), inversegamma(shape, scale)."
+        f"Cannot read --prior {text[:100]!r}. Write NAME=PRIOR, with one of normal(mean, sd), "
+        "flat, weak(scale), shrinkage, ard, halfnormal(scale), halfcauchy(scale), "
+        "inversegamma(shape, scale)."
     )
 
 

@@ -38,8 +38,9 @@ def _linear() -> None:
         make_pipeline(StandardScaler(), BayesianRidge()).fit(X, y).predict(X_new, return_std=True)
     )
     print(
-        f"Held-out coverage of 95% intervals: credo {np.mean((lower < y_new) & (y_new < upper)):.1%}, "
-        f"scikit-learn {np.mean(np.abs(y_new - mean) < 1.96 * sd):.1%}"
+        "Held-out coverage of 95% intervals: credo "
+        f"{np.mean((lower < y_new) & (y_new < upper)):.1%}, scikit-learn "
+        f"{np.mean(np.abs(y_new - mean) < 1.96 * sd):.1%}"
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import EPSILON, Array, floats, times
+from credo.arrays import EPSILON, Array, Mask, floats, times
 from credo.design.layout import shifted
 from credo.design.rows import Rows, Source
 from credo.design.summary import NonFiniteError, Summary, choose_shift, targets
@@ -37,7 +37,7 @@ class Moments:
         )
 
     @property
-    def constant(self) -> Array:
+    def constant(self) -> Mask:
         """Which columns vary by no more than their rounding."""
         return np.asarray(self.squares <= self.weight * (2 * EPSILON * self.mean) ** 2)
 

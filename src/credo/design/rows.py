@@ -120,7 +120,7 @@ class Rows(Source):
     def _block_rows(self) -> int:
         columns = self.X.shape[1]
         if self.groups:  # each block's sums are as long as the list of levels
-            return max(2**17, 8 * max(group.levels for group in self.groups))
+            return max(2**15, 2 * max(group.levels for group in self.groups))
         if sparse.issparse(self.X):
             return int(_SPARSE_BLOCK_ENTRIES / (self.X.nnz / max(len(self), 1) + 8))
         # With many columns, a block must be tall enough to pay for adding its Gram matrix.

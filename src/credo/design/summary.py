@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from credo.arrays import EPSILON, Array, dense, floats, slices, times
+from credo.arrays import EPSILON, Array, Indices, dense, floats, slices, times
 from credo.design.features import Features
 from credo.design.layout import provisional_centre, shifted
 from credo.design.rows import Rows, Source
@@ -32,7 +32,7 @@ def triangular(matrix: Array) -> Array:
     return floats(packed * (np.arange(len(packed))[:, None] <= np.arange(matrix.shape[1])))
 
 
-def gram_root(gram: Array) -> tuple[Array, Array]:
+def gram_root(gram: Array) -> tuple[Array, Indices]:
     """Independent rows with this Gram matrix, and the columns in which they are triangular."""
     size = np.sqrt(gram.diagonal())
     size = np.where(size > 0, size, 1.0)

@@ -133,5 +133,5 @@ class Lifted(Covariances):
         return self.lift(inner, np.sqrt(self.outside[component]) * remainder)
 
     def log_det(self, component: int) -> float:
-        spare = self.span.shape[0] - self.span.shape[1]
+        spare = int(self.span.shape[0] - self.span.shape[1])
         return self.inner.log_det(component) + spare * float(np.log(self.outside[component]))

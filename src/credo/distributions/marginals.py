@@ -20,7 +20,7 @@ def summary_rows(distribution: Distribution, level: float) -> Array:
 
 
 def _tails(level: float) -> Array:
-    return 0.5 + np.array([-0.5, 0.5]) * check_level(level)
+    return floats(0.5 + np.array([-0.5, 0.5]) * check_level(level))
 
 
 def weighted_row(values: Array, weights: Array, level: float) -> Array:

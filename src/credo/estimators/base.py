@@ -98,8 +98,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         try:
             yield
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _check_columns(self, X: Any, reset: bool) -> None:
@@ -352,7 +352,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _restore(cls, content: dict[str, Any]) -> Self:
         basis = bases.basis_from_data(content["basis"])
         estimator = cls(**content["settings"] | {"basis": basis and clone(basis)})
-        vars(estimator).update({k: v for k, v in content["attributes"].items() if k in _STORED})
+        estimator.__dict__.update({k: v for k, v in content["attributes"].items() if k in _STORED})
         estimator._basis, estimator._model = basis, content["model"]
         estimator._columns = list(estimator._model.spec.columns)
         return estimator

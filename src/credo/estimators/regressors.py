@@ -116,7 +116,7 @@ class BayesianLinearRegression(Regressor):
             if not Running.suits(self._model):
                 return False
             self._running = Running(self._model)
-        return self._running.add(X[0], y[0])
+        return self._running.add(X[0], float(y[0]))
 
     def predict(
         self, X: Any, return_std: bool = False, *, offset: Any = None, trials: Any = None

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import ndtr
 
-from credo.arrays import Array, floats, slices
+from credo.arrays import Array, Indices, floats, slices
 from credo.families.base import Family, Trials
 from credo.families.links import Link
 from credo.families.tilted import tilted_moments
@@ -15,8 +15,8 @@ from credo.quadrature import hermite
 _ROWS_AT_ONCE = 4096
 
 
-def _take(trials: Trials, rows: object) -> Trials:
-    return None if trials is None else trials[rows]  # type: ignore[call-overload,no-any-return]
+def _take(trials: Trials, rows: Indices) -> Trials:
+    return None if trials is None else trials[rows]
 
 
 class Discrete(Family):

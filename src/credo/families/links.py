@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.special import expit, log_ndtr, logit, ndtr, ndtri, owens_t
 
-from credo.arrays import LOG_TWO_PI, Array, floats, log_sum_exp
+from credo.arrays import LOG_TWO_PI, Array, floats
 from credo.quadrature import hermite
 
 # Monahan and Stefanski's (1992) eight normal cdfs, whose sum is the logistic function to 2.1e-9.
@@ -73,12 +73,22 @@ class Log(Link):
 def _probit_mixture(
     mean: Array, variance: Array, weights: Array, slopes: Array
 ) -> tuple[Array, Array, Array]:
-    rate = slopes / np.sqrt(1 + slopes**2 * variance[..., None])
-    z = rate * mean[..., None]
-    log_average = log_sum_exp(log_ndtr(z) + np.log(weights))
-    terms = weights * rate * np.exp(log_normal_density(z) - log_average[..., None])
-    slope = terms.sum(axis=-1)
-    return log_average, slope, slope**2 + (terms * rate * z).sum(axis=-1)
+    """The log of a weighted sum of averaged normal cdfs, its slope and its negative curvature."""
+    total, first, second = np.zeros((3, *mean.shape))
+    far = mean * slopes[-1] < -25 * np.sqrt(1 + slopes[-1] ** 2 * variance)
+    # Far out, every term is divided by the largest one's cdf, which would underflow.
+    log_unit = np.zeros(mean.shape)
+    if extreme := far.any():
+        log_unit[far] = log_ndtr(mean[far] / np.sqrt(slopes[-1] ** -2 + variance[far]))
+    for weight, slope in zip(weights, slopes, strict=True):
+        rate = 1 / np.sqrt(slope**-2 + variance)
+        z = rate * mean
+        total += weight * (np.exp(log_ndtr(z) - log_unit) if extreme else ndtr(z))
+        term = weight * rate * np.exp(log_normal_density(z) - log_unit)
+        first += term
+        second += term * rate * z
+    first /= total
+    return np.log(total) + log_unit, first, first**2 + second / total
 
 
 class Sigmoid(Link):

@@ -78,19 +78,21 @@ def suspect(name: str, tally: Tally, is_outcome: bool = False) -> tuple[str, str
             cause = "numbers, but also \0" if words and numbers else "numbers as text, such as \0"
             return (
                 stray,
-                f"holds {cause}. Make every cell a plain number, or empty if it is missing. {escape}",
+                f"holds {cause}. Make every cell a plain number, or empty if it is missing. "
+                f"{escape}",
             )
     spellings: dict[str, str] = {}
     for level in sorted(levels, key=counts.__getitem__, reverse=True):
         if (usual := spellings.setdefault(level.casefold(), level)) != level:
             return (
                 level,
-                f"has {usual!r} and also \0, which differ only in letter case. Spell them alike. {escape}",
+                f"has {usual!r} and also \0, which differ only in letter case. Spell them alike. "
+                f"{escape}",
             )
     if len(levels) > max(4 * _MANY, rows / 2) and not is_outcome:
         return levels[0], (
-            f"has {len(levels):,} different labels in {rows:,} rows, such as \0, so it looks like an "
-            f"identifier. Leave it out (y ~ . - {_quoted(name)}). {escape}"
+            f"has {len(levels):,} different labels in {rows:,} rows, such as \0, so it looks like "
+            f"an identifier. Leave it out (y ~ . - {_quoted(name)}). {escape}"
         )
     return None
 
@@ -112,15 +114,16 @@ def coding(factor: Expression, levels: list[str]) -> dict[str, Any]:
         or not isinstance(listed, list)
     ):
         raise CredoError(
-            f"Cannot use the options in {factor.name!r}. It takes Treatment('base'), Sum and levels=[...]."
+            f"Cannot use the options in {factor.name!r}. It takes Treatment('base'), Sum and "
+            "levels=[...]."
         )
     listed = list(dict.fromkeys(label_of(level) for level in listed))
     if unlisted := set(levels) - set(listed):
         raise CredoError(f"{factor.name!r} does not list the levels {listing(sorted(unlisted))}.")
     if len(listed) < 2:
         raise CredoError(
-            f"{factor.name!r} has only one level in the rows used, {listing(listed)}, so it can explain "
-            "nothing. Leave it out of the formula."
+            f"{factor.name!r} has only one level in the rows used, {listing(listed)}, so it can "
+            "explain nothing. Leave it out of the formula."
         )
     letter, base = contrast
     if base is not None and base not in listed:
@@ -154,9 +157,9 @@ def codes(
         row = int(result.argmin())
         level = labels.names[labels.codes[row]]
         raise CredoError(
-            f"Column {name!r} has the level {level!r} in {chunk.where(row)}, which the model has never "
-            f"seen.{nearest(level, list(known)[:1000])} Its levels are {listing(known)}. Correct the cell, "
-            "or fit again with that level."
+            f"Column {name!r} has the level {level!r} in {chunk.where(row)}, which the model has "
+            f"never seen.{nearest(level, list(known)[:1000])} Its levels are {listing(known)}. "
+            "Correct the cell, or fit again with that level."
         )
     return result
 

@@ -43,7 +43,8 @@ def linear_combination(text: str, names: Sequence[str]) -> tuple[Array, float]:
                 )
         unknown = ast.unparse(node)
         raise CredoError(
-            f"{unknown!r} is not a coefficient.{nearest(unknown, names)} They are {listing(names, 20)}."
+            f"{unknown!r} is not a coefficient.{nearest(unknown, names)} They are "
+            f"{listing(names, 20)}."
         )
 
     try:

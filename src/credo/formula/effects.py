@@ -49,7 +49,8 @@ def effect_rows(
     known = encoding.needed_columns(training=False, noise=False)
     if name not in known:
         raise CredoError(
-            f"The model does not use a column {name!r}.{nearest(name, known)} It uses {listing(known)}."
+            f"The model does not use a column {name!r}.{nearest(name, known)} It uses "
+            f"{listing(known)}."
         )
     if not chunk.length:
         raise CredoError("There are no complete rows to average over.")
@@ -59,11 +60,8 @@ def effect_rows(
     else:
         values = chunk.numbers(chunk.columns[name], name)
         ends = np.quantile(values, [0.25, 0.75])
-        ends = (
-            ends
-            if ends[0] < ends[1] and len(np.unique(values)) > 2
-            else (values.min(), values.max())
-        )
+        if ends[0] == ends[1] or len(np.unique(values)) <= 2:
+            ends = np.quantile(values, [0, 1])
         low, highs = ends[0] if low is None else low, [ends[1] if high is None else high]
     weights = encoding.extra("weights", chunk)
     before, names, rows = (

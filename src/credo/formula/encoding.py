@@ -1,6 +1,5 @@
 """A formula with all that it learned from the table: chunks in, rows of features out."""
 
-from collections import Counter
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import product
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import Array, Indices, Mask, Matrix
+from credo.arrays import Array, Indices, Matrix, floats
 from credo.design.features import Grouping
 from credo.design.rows import Rows
 from credo.errors import CredoError
@@ -18,7 +17,7 @@ from credo.families.catalogue import check_outcome, check_trials, refuse_rows
 from credo.formula import categories, curves
 from credo.formula.expressions import Expression, expression
 from credo.formula.syntax import check_syntax
-from credo.storage.columns import Chunk, Column, Labels, as_labels, is_missing
+from credo.storage.columns import Chunk, Column, Labels, as_labels
 
 Block = list[tuple[str, bool]]  # factors, each with whether it drops a level
 Entries = tuple[Indices | None, Array]  # each row's columns (None: all of them) and values
@@ -193,14 +192,13 @@ class Encoding:
     def _outcome(self, chunk: Chunk, trials: Array | None) -> Array:
         name = expression(*self.outcome).name
         if self.classes:
-            values = self._values(self.outcome, chunk)
-            if (
-                self.classes in (["0", "1"], ["False", "True"])
-                and as_labels(values).order != "sorted"
-            ):
-                values = chunk.numbers(values, name)  # True is 1
-                return 1.0 * categories.codes(as_labels(values), {"0": 0, "1": 1}, chunk, name)
-            return 1.0 * categories.codes(as_labels(values), self._places[None], chunk, name)
+            labels, known = as_labels(self._values(self.outcome, chunk)), self._places[None]
+            if self.classes in (["0", "1"], ["False", "True"]) and labels.order != "sorted":
+                labels, known = (
+                    as_labels(chunk.numbers(labels, name)),
+                    {"0": 0, "1": 1},
+                )  # True is 1
+            return floats(categories.codes(labels, known, chunk, name))
         y = self.numbers(self.outcome, chunk)
         check_outcome(self.family, y, trials, repr(name), chunk.where)
         return y
@@ -254,8 +252,8 @@ class Encoding:
                 pair = tuple(side.get(key, {}) for side in pair)
                 what = f"the encoding (levels, scale or knots) of {key!r}"
             raise CredoError(
-                f"The models differ in {what}: {pair[0]!r:.200} against {pair[1]!r:.200}. Only like "
-                "models can be merged; update one of them with the other's rows."
+                f"The models differ in {what}: {pair[0]!r:.200} against {pair[1]!r:.200}. Only "
+                "like models can be merged; update one of them with the other's rows."
             )
 
 

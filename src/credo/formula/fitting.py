@@ -47,8 +47,8 @@ def _group_terms(encoding: Encoding, rows: float, known_noise: bool) -> tuple[Gr
         )
         if encoding.family == "gaussian" and not known_noise and len(group["levels"]) >= rows:
             raise CredoError(
-                f"The grouping factor {terms[-1].factor!r} has one row per level, so its sd cannot be "
-                "told from the noise. Drop the group term, or give each row's noise_sd."
+                f"The grouping factor {terms[-1].factor!r} has one row per level, so its sd "
+                "cannot be told from the noise. Drop the group term, or give each row's noise_sd."
             )
     names = [name for term in terms for name in term.sd_names]
     if twice := sorted({name for name in names if names.count(name) > 1}):

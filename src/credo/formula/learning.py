@@ -1,7 +1,6 @@
 """Learn an `Encoding` from a whole table: levels, scales, knots, and the family."""
 
 import ast
-from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from credo import limits
-from credo.errors import CredoError, listing, warn
+from credo.arrays import Array
+from credo.errors import CredoError, listing
 from credo.formula import categories, curves
 from credo.formula.categories import Tally
 from credo.formula.encoding import Block, Encoding
@@ -28,6 +28,10 @@ _STREAMED_CHUNK_ROWS = 2**18
 
 def _source(parsed: Expression) -> tuple[str, bool]:
     return parsed.name, isinstance(parsed.tree, ast.Name) and parsed.tree.id == parsed.name
+
+
+def _group_column(encoding: Encoding, group: dict[str, Any], at: int, chunk: Chunk) -> Array:
+    return encoding.group_values(group, chunk, {})[:, at]
 
 
 class _Learner:
@@ -108,8 +112,9 @@ class _Learner:
         if len(levels) > (limits.CLASSES if family == "multinomial" else 2):
             most = f"at most {limits.CLASSES}" if family == "multinomial" else "two"
             raise CredoError(
-                f"The {family} family needs {most} distinct outcomes, and {parsed.name!r} has more: "
-                f"{listing(levels)}. For counts out of a total, give trials; or choose another family."
+                f"The {family} family needs {most} distinct outcomes, and {parsed.name!r} has "
+                f"more: {listing(levels)}. For counts out of a total, give trials; or choose "
+                "another family."
             )
         return "logistic" if family == "multinomial" and len(levels) == 2 else family, levels
 
@@ -127,8 +132,8 @@ class _Learner:
         ).levels
         if len(levels) < 2:
             raise CredoError(
-                f"The grouping factor {name!r} has only one level, {listing(levels)}, so there is no "
-                "spread between groups to estimate. Drop the group term."
+                f"The grouping factor {name!r} has only one level, {listing(levels)}, so there is "
+                "no spread between groups to estimate. Drop the group term."
             )
         blocks = [block for term in self.blocks(effects).values() for block in term]
         count = (() in effects) + sum(len(encoding.block_names(block)) for block in blocks)
@@ -144,9 +149,7 @@ class _Learner:
         }
         spreads = []
         for at in range(count):
-            values = Variable(
-                self.rows, lambda c, at=at: encoding.group_values(group, c, {})[:, at]
-            )  # type: ignore[misc]
+            values = Variable(self.rows, partial(_group_column, encoding, group, at))
             rows, mean, squares = values.mean_and_squares()
             spreads.append(float(np.sqrt(squares / rows)) or abs(mean) or 1.0)
         return group | {"spreads": spreads}

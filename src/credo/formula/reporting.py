@@ -28,20 +28,22 @@ def report_page(fit: Fit, data: Any, level: float) -> str:
     sections = [
         page.Section(
             "Coefficients",
-            "Each is in the units of its own column, so their lengths do not rank their importance.",
+            "Each is in the units of its own column, so their lengths do not rank their "
+            "importance.",
             {"Intervals of the coefficients": figure("coefficients")},
         ),
         page.Section(
             "Effects",
-            f"The expected outcome with its {100 * level:g}% band, as one column changes and the others "
-            "stay at their median or commonest level"
+            f"The expected outcome with its {100 * level:g}% band, as one column changes and the "
+            "others stay at their median or commonest level"
             + (", in a typical group." if encoding.groups else ".")
             + f" These are the first {len(curves)} of {columns} columns." * (columns > len(curves)),
             {f"Effect of {c.column}": plots.effects([c], outcome_label(encoding)) for c in curves},
         ),
         page.Section(
             "Left-out predictions",
-            "Each row is predicted as if it had not been in the fit. A calibrated model follows the diagonal"
+            "Each row is predicted as if it had not been in the fit. A calibrated model follows "
+            "the diagonal"
             + (
                 "."
                 if encoding.classes

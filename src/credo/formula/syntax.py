@@ -132,8 +132,8 @@ class _Expander:
             if "." in tokens or {"*", ":", "**", "^"} & set(tokens):
                 if _most_terms(parser.get_ast(text), len(others)) > limits.FORMULA_TERMS:
                     raise CredoError(
-                        f"The formula expands to more than {limits.FORMULA_TERMS:,} terms, the limit. "
-                        "Use fewer interactions."
+                        f"The formula expands to more than {limits.FORMULA_TERMS:,} terms, the "
+                        "limit. Use fewer interactions."
                     )
             found = Formula(text, _context={"__formulaic_variables_available__": others})
             names = {placeholder: name for name, placeholder in self.placeholders.items()}

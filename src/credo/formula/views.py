@@ -66,7 +66,8 @@ def description(
     facts = {"Family": spec.family}
     if len(encoding.classes) == 2:
         facts["Event"] = (
-            f"{expression(*encoding.outcome).name} = {encoding.classes[1]} (not {encoding.classes[0]})"
+            f"{expression(*encoding.outcome).name} = {encoding.classes[1]} (not "
+            f"{encoding.classes[0]})"
         )
     elif encoding.classes:
         facts["Classes"] = ", ".join(encoding.classes)

@@ -66,7 +66,7 @@ def _sums(likelihood: Likelihood, point: Array, mean: Array, covariance: Array) 
 
     def sums(rows: Rows) -> Array:
         step = max(2 * BLOCK_ELEMENTS // (len(point) * layout.predictors), 512)
-        if len(rows) <= step or layout.predictors == 1 and isinstance(rows.X, np.ndarray):
+        if len(rows) <= step or (layout.predictors == 1 and isinstance(rows.X, np.ndarray)):
             return block_sums(rows)
         total = None
         for part in slices(len(rows), step):

@@ -147,7 +147,9 @@ def propagate(
         updated, resized, states = _sweep(likelihood, current, origin, states, blend, remembered)
         factor = replace(factor.at(current.mean), value=updated.value)
         pull = updated.gradient - factor.gradient
-        change = np.sqrt((pull @ current.factor.solve(pull) + resized**2 / 4) / len(origin))
+        change = (
+            float((abs(pull @ current.factor.solve(pull)) + resized**2 / 4) / len(origin)) ** 0.5
+        )
         if change < _TOLERANCE:
             return factor, states
         # Far from the answer, older sweeps say little about this one.

@@ -49,8 +49,8 @@ def newton(
             break
         data = candidate or likelihood.expand(point + size * step)
     warn(
-        f"Newton's method did not converge: it stopped {last**0.5:.2g} posterior sds from the mode. "
-        "Use a firmer prior, and look for extreme values in the columns."
+        f"Newton's method did not converge: it stopped {last**0.5:.2g} posterior sds from the "
+        "mode. Use a firmer prior, and look for extreme values in the columns."
     )
     return data
 

@@ -137,7 +137,7 @@ class Integral(Generic[Payload]):
         origin = (0,) * len(sd)
         queue, seen, best = [(0.0, origin)], {origin}, -np.inf
         cells: list[tuple[Array, Array, float, Payload]] = []
-        while queue and -queue[0][0] > best - drop or not cells:
+        while (queue and -queue[0][0] > best - drop) or not cells:
             if len(cells) > budget:
                 return None
             index = heapq.heappop(queue)[1]
@@ -180,9 +180,10 @@ class Integral(Generic[Payload]):
             covariance = trust * spread + (1 - trust) * covariance
         if effective < 100:
             warn(
-                f"The integral over {len(centre)} unknown scales rests on {effective:.0f} effective "
-                f"points, so the scales' summaries are good to only {effective**-0.5:.1f} sd. "
-                "Use fewer group or smooth terms, or firmer priors on their sds."
+                f"The integral over {len(centre)} unknown scales rests on {effective:.0f} "
+                "effective points, so the scales' summaries are good to only "
+                f"{effective**-0.5:.1f} sd. Use fewer group or smooth terms, or firmer priors on "
+                "their sds."
             )
         kept = np.flatnonzero(nodes.weights > 1e-7)
         nodes = _nodes(points[kept], values[kept], nodes.log_cells[kept], None)[0]

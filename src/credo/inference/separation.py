@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from credo.arrays import Array, Indices, Mask
+from credo.arrays import Array, Indices, Mask, floats
 from credo.design.precision import Precision, SingularError
 from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows
@@ -30,7 +30,9 @@ def _runaway(
     step, layout = (data + prior).gaussian.mean - data.point, likelihood.layout
 
     def count(rows: Rows) -> int:
-        return int(np.count_nonzero(rows.weigh(layout.design(rows).times(step) ** 2 > 0.04)))
+        return int(
+            np.count_nonzero(rows.weigh(floats(layout.design(rows).times(step) ** 2 > 0.04)))
+        )
 
     if not likelihood.source.reduce(count):
         return np.zeros(0, np.intp)
@@ -38,7 +40,7 @@ def _runaway(
     slopes = sizes * (np.arange(len(sizes)) % layout.width >= layout.intercept)
     sizes = slopes if slopes.max(initial=0) > 1e-3 * sizes.max() else sizes
     order = np.argsort(-sizes)
-    return order[sizes[order] > 0.05 * sizes.max()]
+    return order[: np.count_nonzero(sizes > 0.05 * sizes.max())]
 
 
 def separating(likelihood: Likelihood, start: Array, spread: Array, free: Mask) -> Indices:

@@ -178,7 +178,7 @@ class Model:
         """Solved, and without training rows unless they are wanted."""
         model = Model(self.spec, self.moments, self.memory, self.posteriors, self.whole)
         if self.holds_rows and not keep_rows:
-            model.memory = self.whole and Stream(self.whole)
+            model.memory = Stream(self.whole) if self.whole else None
         return model
 
     def require_training_rows(self, source: Source, purpose: str) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from credo.arrays import Array, dense
+from credo.arrays import Array, dense, floats
 from credo.design.layout import Layout
 from credo.design.moments import Moments, measure
 from credo.design.precision import Precision
@@ -85,7 +85,7 @@ def warn_of_columns(spec: Specification, moments: Moments, summary: Summary) -> 
 def solve_grouped_linear(spec: Specification, moments: Moments, source: Source) -> Posterior:
     by_row, noise_sd = "noise_sd" in spec.per_row, None
     if by_row:
-        total = source.reduce(lambda rows: float(np.sum(row_precisions(rows))))
+        total = source.reduce(lambda rows: float(floats(row_precisions(rows)).sum()))
         noise_sd = float(np.sqrt(moments.weight / total))
     prior, rounding = resolve(spec, moments, 0, noise_sd), _rounding(spec, moments, 0)
     layout = working_layout(spec, source.peek(choose_shift))

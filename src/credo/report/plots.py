@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import betaincinv, ndtr
 
-from credo.arrays import Array
+from credo.arrays import Array, floats
 from credo.errors import printable
 
 if TYPE_CHECKING:
@@ -139,7 +139,7 @@ def interval_calibration(scores: Array) -> "Figure":
         "level of the left-out interval", "share of outcomes inside"
     )
     levels = np.linspace(0, 1, 101)
-    hits = 1.0 * np.searchsorted(np.sort(2 * ndtr(np.abs(scores)) - 1), levels, "right")
+    hits = floats(np.searchsorted(np.sort(2 * ndtr(np.abs(scores)) - 1), levels, "right"))
     axes.fill_between(
         levels, *_share_interval(hits, len(scores)), color=COLOURS[0], alpha=0.2, linewidth=0
     )

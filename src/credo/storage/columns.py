@@ -112,7 +112,7 @@ def from_pandas(series: Any, name: str) -> Column:
     if kind == "boolean":
         return Labels.of_truths(np.append(np.asarray(distinct, bool), False)[codes], codes < 0)
     if kind in ("floating", "integer", "mixed-integer-float", "decimal", "empty"):
-        return np.append(floats(distinct), np.nan)[codes]
+        return floats(np.append(floats(distinct), np.nan)[codes])
     return Labels.of(codes, distinct.tolist())
 
 

@@ -24,8 +24,8 @@ _HEADER = "model.json"
 def _require_size(path: FilePath, size: int, limit: int) -> None:
     if size > limit:
         raise CredoError(
-            f"{os.fspath(path)!r} is too large for a model file: {size / 2**30:,.2f} GiB, where the "
-            f"limit is {limit / 2**30:g} GiB."
+            f"{os.fspath(path)!r} is too large for a model file: {size / 2**30:,.2f} GiB, where "
+            f"the limit is {limit / 2**30:g} GiB."
         )
 
 

@@ -86,8 +86,8 @@ class TextReader(Reader):
                 )
         if last and _TOTAL.fullmatch(next(cell for cell in last[1] if cell)):
             raise CredoError(
-                f"The last {self.unit} of {self.path.name}, {self.unit} {last[0]}, looks like a row of "
-                "totals, not an observation. Delete it, or move it up if it is one."
+                f"The last {self.unit} of {self.path.name}, {self.unit} {last[0]}, looks like a "
+                "row of totals, not an observation. Delete it, or move it up if it is one."
             )
 
 
@@ -171,8 +171,8 @@ class CsvReader(TextReader):
             if broken:
                 raise CredoError(
                     f"Line {broken[0].number} of {self.path.name} has {broken[0].actual_columns} "
-                    f"cells, but the header has {len(names)}: {broken[0].text[:60]!r}. Mend or delete "
-                    f"it; a cell that holds {self.separator!r} needs quotes."
+                    f"cells, but the header has {len(names)}: {broken[0].text[:60]!r}. Mend or "
+                    f"delete it; a cell that holds {self.separator!r} needs quotes."
                 ) from None
             if "UTF8" in str(error):
                 raise self._not_text() from None
