@@ -121,7 +121,7 @@ def test_missing_rows_are_counted_and_keep_their_place():
         table = fit.predict(holes[::-1])
     assert list(table.index[table["mean"].isna()]) == [9, 2, 1, 0]
     assert len(fit.loo(holes).pointwise) == 236
-    with pytest.raises(CredoError, match="'x' 3.*row 0"):
+    with pytest.raises(CredoError, match=r"'x' 3.*row 0"):
         credo.fit("y ~ x", holes, missing="error")
 
 

@@ -75,7 +75,7 @@ def test_no_rows_are_stored_unless_asked(path, family):
 def test_a_failed_save_leaves_the_file(path):
     X, y, _ = problem("gaussian")
     path.write_text("old")
-    with pytest.raises(CredoError, match="basis cannot be stored.*PolynomialFeatures"):
+    with pytest.raises(CredoError, match=r"basis cannot be stored.*PolynomialFeatures"):
         estimator("gaussian", basis=np.tanh).fit(X, y).save(path)
     assert path.read_text() == "old"
     assert list(path.parent.iterdir()) == [path]

@@ -144,7 +144,7 @@ def _multinomial(posterior: Posterior, rows: Rows, family: Multinomial) -> Parts
 def left_out(
     posterior: Posterior, rows: Rows, family: Family | None, column: int = 0
 ) -> tuple[Parts, Array, Mask]:
-    """The parts, the components' log weights without each row, and the rows for which that is rough."""
+    """The parts, the components' log weights without each row, and where that is rough."""
     if isinstance(family, Multinomial):
         parts = _multinomial(posterior, rows, family)
     elif isinstance(family, Discrete):

@@ -80,7 +80,8 @@ class Probabilities(Tabulated):
             predictor_points(means[..., at], variances[..., at], count)
             for at, count in self._counts.items()
         ]
-        return floats(np.exp(self._family.log_probabilities(np.concatenate(parts, axis=1))).mT)
+        logs = self._family.log_probabilities(np.concatenate(parts, axis=1))
+        return np.asarray(np.exp(logs).mT, dtype=np.float64)
 
     def _table(self, rows: slice) -> Table:
         moments = component_moments(self._logits._posterior, self._logits._rows[rows])

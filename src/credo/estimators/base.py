@@ -251,7 +251,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def predictive(
         self, X: Any, kind: str = "outcome", *, offset: Any = None, trials: Any = None
     ) -> Distribution:
-        """The distribution of new outcomes, of their means (`"mean"`) or of the predictor (`"link"`)."""
+        """The distribution of a new `"outcome"`, of its `"mean"`, or of the `"link"`."""
         rows, model = self._new_rows(X, offset, trials), self._model
         with self._cores():
             return predict.predictive(model.spec, model.posteriors, rows, kind)

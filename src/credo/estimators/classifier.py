@@ -56,9 +56,9 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         given = labels.as_labels(y if classes is None else np.asarray(classes))
         self.classes_ = labels.distinct(given)
         labels.check_classes(self.classes_)
-        if classes is None and weights is not None and np.shape(np.asarray(weights)) == given.shape:
-            if len(weighted := labels.distinct(given[np.asarray(weights) != 0])):
-                labels.check_classes(weighted)
+        shares = np.asarray(weights)
+        if classes is None and shares.shape == given.shape and shares.any():
+            labels.check_classes(labels.distinct(given[shares != 0]))
 
     def _outcome_coder(self) -> Callable[[Any], Any]:
         return partial(labels.codes, self.classes_)
@@ -89,7 +89,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
     def predict_proba(
         self, X: Any, integration: str = "quadrature", *, offset: Any = None, trials: Any = None
     ) -> Array:
-        """Averaged over the posterior by `"quadrature"` or `"probit"`, or not at all (`"plugin"`)."""
+        """Averaged over the posterior by `"quadrature"` or `"probit"`, or not (`"plugin"`)."""
         spec, posterior = self._model.spec, self._model.posteriors[0]
         compute = partial(class_probabilities, spec, posterior, integration=integration)
         return floats(self._per_row(X, offset, trials, compute))

@@ -168,7 +168,7 @@ class BayesianGLM(Regressor):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
     ) -> Self:
-        """A weight is a count of repeats. For the binomial, `y` counts successes out of `trials`."""
+        """A weight is a count of repeats. A binomial `y` counts successes out of `trials`."""
         return self._start(X, y, present(sample_weight=sample_weight, offset=offset, trials=trials))
 
     def partial_fit(

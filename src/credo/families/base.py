@@ -23,7 +23,7 @@ class Family(ABC):
 
     @abstractmethod
     def derivatives(self, a: Array, y: Array, trials: Trials) -> tuple[Array, Array, Array]:
-        """The log likelihood without its constant, its slope, and its negative second derivative."""
+        """The log likelihood without its constant, its slope, and its negative curvature."""
 
     def kernel(self, a: Array, y: Array, trials: Trials) -> Array:
         """The log likelihood without its constant."""

@@ -72,15 +72,20 @@ def suspect(name: str, tally: Tally, is_outcome: bool = False) -> tuple[str, str
         return levels[
             0
         ], f"holds dates, such as \0. Turn them into a number, such as days since a start. {escape}"
-    if few_strays or (len(quantities) > _MANY and 2 * sum(counts[q] for q in quantities) > rows):
-        if words or not any(level.isdigit() and level[0] == "0" != level for level in levels):
-            stray = min(words or levels, key=lambda word: (word in quantities, counts[word]))
-            cause = "numbers, but also \0" if words and numbers else "numbers as text, such as \0"
-            return (
-                stray,
-                f"holds {cause}. Make every cell a plain number, or empty if it is missing. "
-                f"{escape}",
-            )
+    mostly_numbers = 2 * sum(counts[level] for level in quantities) > rows
+    measured = len(quantities) > _MANY or bool(
+        words and sum("." in q or "," in q for q in set(quantities) - set(words)) > 2
+    )
+    padded_codes = not words and any(
+        level.isdigit() and level[0] == "0" != level for level in levels
+    )
+    if (few_strays or (mostly_numbers and measured)) and not padded_codes:
+        stray = min(
+            words or levels, key=lambda word: (bool(_QUANTITY.fullmatch(word)), counts[word])
+        )
+        cause = "numbers, but also \0" if words and numbers else "numbers as text, such as \0"
+        remedy = "Make every cell a plain number, or empty if it is missing."
+        return stray, f"holds {cause}. {remedy} {escape}"
     spellings: dict[str, str] = {}
     for level in sorted(levels, key=counts.__getitem__, reverse=True):
         if (usual := spellings.setdefault(level.casefold(), level)) != level:
@@ -102,7 +107,7 @@ def _quoted(name: str) -> str:
 
 
 def coding(factor: Expression, levels: list[str]) -> dict[str, Any]:
-    """A categorical factor's state: its levels, its contrast's letter and the level that it drops."""
+    """A categorical factor's levels, its contrast's letter and the level that it drops."""
     options = dict(zip(("contrasts", "levels"), factor.arguments, strict=False)) | dict(
         factor.keywords
     )

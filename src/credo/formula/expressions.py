@@ -14,7 +14,10 @@ from credo import limits
 from credo.errors import CredoError, listing, nearest
 from credo.storage.columns import Chunk, Column, Labels, as_labels, is_missing, label_of
 
-_UNARY_NAMES = "log log2 log10 log1p exp exp2 expm1 sqrt square abs sign sin cos tan tanh arcsinh floor ceil round"
+_UNARY_NAMES = (
+    "log log2 log10 log1p exp exp2 expm1 sqrt square abs sign sin cos tan tanh arcsinh floor ceil "
+    "round"
+)
 FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     **{name: (getattr(np, name), 1) for name in _UNARY_NAMES.split()},
     **{name: (getattr(np, name), 2) for name in ("minimum", "maximum", "power")},

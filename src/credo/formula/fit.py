@@ -88,7 +88,7 @@ class Fit:
         )
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
-        """Each parameter's mean, sd, interval and chance of being positive; or odds or rate ratios."""
+        """Each parameter's mean, sd, interval and chance of being positive; or as ratios."""
         model = self._model
         names, rows = predict.summary_table(model.spec, model.posteriors, level)
         table = summary_frame(names, derived.exponentiated(model, rows) if exponentiate else rows)
@@ -163,7 +163,7 @@ class Fit:
         report_missing(*selection.reduce(count), action)  # type: ignore[call-arg]
 
     def predictive(self, data: Any, kind: str = "outcome") -> Distribution:
-        """The distribution of new outcomes, of their means (`"mean"`) or of the predictor (`"link"`)."""
+        """The distribution of a new `"outcome"`, of its `"mean"`, or of the `"link"`."""
         chunk = self._select(data, training=False, noise=kind == "outcome").whole()
         self._report_gaps(Selection.of(chunk))
         return self._chunk_predictive(chunk, kind)

@@ -129,12 +129,12 @@ class _Expander:
         ]
         parser = DefaultFormulaParser()
         try:
-            if "." in tokens or {"*", ":", "**", "^"} & set(tokens):
-                if _most_terms(parser.get_ast(text), len(others)) > limits.FORMULA_TERMS:
-                    raise CredoError(
-                        f"The formula expands to more than {limits.FORMULA_TERMS:,} terms, the "
-                        "limit. Use fewer interactions."
-                    )
+            expands = {".", "*", ":", "**", "^"} & set(tokens)
+            if expands and _most_terms(parser.get_ast(text), len(others)) > limits.FORMULA_TERMS:
+                raise CredoError(
+                    f"The formula expands to more than {limits.FORMULA_TERMS:,} terms, the "
+                    "limit. Use fewer interactions."
+                )
             found = Formula(text, _context={"__formulaic_variables_available__": others})
             names = {placeholder: name for name, placeholder in self.placeholders.items()}
             return [tuple(names[f.expr] for f in term.factors if f.expr != "1") for term in found]
@@ -150,7 +150,7 @@ def check_syntax(formula: str) -> None:
 
 
 def parse(formula: str, columns: Sequence[str]) -> Parsed:
-    """`columns` are what a dot may stand for; those that the formula gives another role are left out."""
+    """A dot stands for those `columns` that the formula gives no other role."""
     sides = _split(_tokens(formula), "~")
     if len(sides) != 2 or not sides[1][1]:
         raise CredoError(
@@ -187,7 +187,7 @@ def parse(formula: str, columns: Sequence[str]) -> Parsed:
 
 
 def codings(terms: list[Term], categories: Collection[str]) -> list[list[list[tuple[str, bool]]]]:
-    """For each term, its blocks of columns; for each block, its factors and whether each drops a level."""
+    """Each term's blocks of columns: their factors, and whether each drops a level."""
     plain = [[[(name, False) for name in term]] for term in terms]
     most = max((sum(name in categories for name in term) for term in terms), default=0)
     if most > _MOST_CATEGORIES_IN_A_TERM:

@@ -1,4 +1,4 @@
-"""The families that are not Gaussian: choose a method, and decide how often to rebuild the factor."""
+"""The families that are not Gaussian: choose a method, and when to rebuild the factor."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -136,25 +136,24 @@ class _Fit:
     def anchor(self) -> tuple[Quadratic, Posterior, Skew, Array]:
         """Laplace's factor near the posterior of the scales, and what follows from freezing it."""
         factor = self.first_mode()
-        for remaining in range(5, -1, -1):
+        relevance, remaining = Kind.RELEVANCE in self.prior.kinds, 5
+        while True:
             likelihood, posterior = self.likelihood_at(self.scales), self.frozen(factor)
             covariance = _covariance(posterior)
             skew = measure_skew(likelihood, factor, posterior.mean, covariance)
-            relevance = Kind.RELEVANCE in self.prior.kinds
             exact = self.centred and self.tolerance == laplace.STRICT and not relevance
-            if skew.drift < _NEGLIGIBLE_DRIFT or exact or not remaining:
-                break
-            if relevance and skew.drift > 1:
-                break
+            hopeless = not remaining or (relevance and skew.drift > 1)
+            if skew.drift < _NEGLIGIBLE_DRIFT or exact or hopeless:
+                return factor, posterior, skew, covariance
             start, self.scales = posterior.mean if skew.drift < 1 else factor.point, self.centre
-            del posterior, covariance
+            remaining -= 1
+            del posterior, covariance  # with thousands of columns, these are most of the memory
             if relevance:
                 factor = likelihood.expand(start)
             else:
                 self.tolerance = laplace.STRICT if self.centred else self.tolerance
                 tolerance = max(self.tolerance, 1e-4 * likelihood.large)
                 factor = laplace.newton(likelihood, self.density(), start, tolerance)
-        return factor, posterior, skew, covariance
 
     def rebuilt(self, first: Quadratic, states: object, by_shape_only: bool) -> Result:
         """Fit again at each value of the scales, or at each value of the shape."""
@@ -215,11 +214,10 @@ class _Fit:
                     "separated, so the multinomial's coefficients are approximate. Run check()."
                 )
         found = np.zeros(0, np.intp)
-        if skew.variance > 0.2 and likelihood.retired is None:
-            if self.moments.weight > 2 * self.layout.width:  # fewer rows can always be separated
-                found = separating(
-                    likelihood, factor.point, self.spread, ~self.prior.having(Kind.BLOCK)
-                )
+        enough_rows = self.moments.weight > 2 * self.layout.width  # fewer can always be separated
+        if skew.variance > 0.2 and likelihood.retired is None and enough_rows:
+            free = ~self.prior.having(Kind.BLOCK)
+            found = separating(likelihood, factor.point, self.spread, free)
 
         def freezes() -> bool:
             if Kind.RELEVANCE in self.prior.kinds and not skew.correctable:

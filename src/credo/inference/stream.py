@@ -42,7 +42,7 @@ class Retired:
     drift: Quadratic | None = None  # None while all rows retired at the factor's point
 
     def _drift(self) -> Quadratic:
-        """Minus half the rows' summed squared change in the linear predictor, since they retired."""
+        """Minus half the rows' summed squared change in the predictor, since they retired."""
         if self.drift is not None:
             return self.drift
         per_row = self.factor.precision * (self.weight / max(self.curvature, 1e-300))
@@ -70,7 +70,7 @@ class Retired:
         )
 
     def error(self, mean: Array, weight: float, curvature: float) -> float:
-        """Roughly how many posterior sds the stale expansions cost, from the first term left out."""
+        """Roughly how many posterior sds the stale expansions cost: their next term."""
         mean_square = -2 * self._drift().at(mean).value / weight
         return float(mean_square * np.sqrt(curvature) / 4)
 

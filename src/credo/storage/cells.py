@@ -93,7 +93,7 @@ class Readings:
 
 
 def decide(columns: dict[str, Readings], separator: str, decimal: str | None) -> dict[str, str]:
-    """Each column's kind: ".", "," (numbers with that decimal mark), truth, text, empty, ambiguous."""
+    """Each column's kind: a number's decimal mark, or truth, text, empty or ambiguous."""
     shown = {
         "." if column.point else ","
         for column in columns.values()

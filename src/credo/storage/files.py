@@ -157,7 +157,7 @@ class FileTable(Table):
 
 
 class ClusterTable(DaskTable):
-    """Files that the workers read for themselves. Text columns are typed here first, in one pass."""
+    """Files that the workers read for themselves. Text is typed here first, in one pass."""
 
     def __init__(self, files: FileTable) -> None:
         import dask.dataframe as dd

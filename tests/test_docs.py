@@ -1,0 +1,39 @@
+"""The examples in the docs run, and the docs name everything that is public."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import credo
+from credo.cli.main import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_and_links(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(encoding="utf-8"), {}
+    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        for line in code.splitlines() if language == "sh" else ():
+            words = shlex.split(line.replace("make demo", "credo demo"), comments=True)
+            if words[0].endswith("credo"):
+                assert CliRunner().invoke(app, words[1:]).exit_code == 0, line
+    for target in re.findall(r"\]\(([^)#]+)\)", text):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_reference_names_all_that_is_exported():
+    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert [name for name in credo.__all__ if name not in text or not getattr(credo, name)] == []
+
+
+def test_the_bandit_follows_the_best_arm():
+    assert runpy.run_path(str(ROOT / "examples" / "bandit.py"))["shares"][[1, 3]].min() > 0.7
