@@ -113,6 +113,14 @@ def test_separated_classes_under_a_default_prior(prior):
     assert model.score(FRAME, X[:, 1] > 0) > 0.95
 
 
+@pytest.mark.parametrize("family", ["logistic", "probit"])
+def test_an_outlier_is_not_separation(family):
+    far = changed(X, (y.argmax(), 0), 1e5)
+    assert 0 < GLM(family, Flat(), method="laplace").fit(far, y).coef_[0] < 3
+    with pytest.raises(CredoError, match="separate"):
+        GLM(family, Flat()).fit(far, X[:, 1] > 0)
+
+
 @pytest.mark.filterwarnings("ignore::credo.CredoWarning")
 @pytest.mark.parametrize("others", [0 * y, y])
 def test_a_class_with_one_row(others):

@@ -121,7 +121,7 @@ def sample_true_posterior(
             log_ratios[at] += density + of_component[component]
         return points, components, draws, log_ratios
 
-    count = int(np.clip(_ROW_DRAWS / max(model.moments.rows, size), 1500, 40_000))
+    count = int(np.clip(_ROW_DRAWS / max(model.moments.rows, 25 * size), 1500, 40_000))
     for _ in range(_ADAPTATIONS if size <= 10 * _FULL_COVARIANCE else 0):
         points, _, _, log_ratios = draw(max(count // 4, 500))
         if proposal.adapt(points, log_ratios):

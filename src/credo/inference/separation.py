@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from credo.arrays import Array, Indices, Mask, floats
+from credo.arrays import Array, Indices, Mask
 from credo.design.precision import Precision, SingularError
 from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows
@@ -25,16 +25,21 @@ def _runaway(
 ) -> Indices:
     """The coefficients that keep moving at a point where Newton's method has nothing to gain.
 
-    At a true mode the last step is nil. Under separation it still moves rows by about 1.
+    At a true mode the last step is nil. Under separation, it still moves the rows that it gains
+    from by about 1. Weighing by that gain keeps an outlier, which any step moves far, out of it.
     """
-    step, layout = (data + prior).gaussian.mean - data.point, likelihood.layout
+    point, layout, family = data.point, likelihood.layout, likelihood.family
+    step = (data + prior).gaussian.mean - point
 
-    def count(rows: Rows) -> int:
-        return int(
-            np.count_nonzero(rows.weigh(floats(layout.design(rows).times(step) ** 2 > 0.04)))
-        )
+    def sums(rows: Rows) -> Array:
+        bend = family.derivatives(layout.predictor(rows, point), rows.outcome, rows.trials)[2]
+        moves = layout.design(rows).times(step).reshape(len(rows), layout.predictors)
+        bend = bend.reshape(len(rows), layout.predictors, layout.predictors)
+        gains = rows.weigh(np.einsum("na,nab,nb->n", moves, bend, moves))
+        return np.array([gains.sum(), gains @ (moves**2).sum(axis=1)])
 
-    if not likelihood.source.reduce(count):
+    gain, weighted_move = likelihood.source.reduce(sums)
+    if weighted_move <= 0.005 * gain:
         return np.zeros(0, np.intp)
     sizes = np.abs(step[: len(spread)]) * spread * free
     slopes = sizes * (np.arange(len(sizes)) % layout.width >= layout.intercept)
