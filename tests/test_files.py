@@ -100,11 +100,12 @@ def test_an_ambiguous_mark_asks_for_the_decimal(tmp_path):
         ("Title\n" + CLEAN + "\n  \nabout 3,a,True,1\n", "'about 3' in line 245"),
         (CLEAN + CLEAN.split("\n", 1)[1] * 1000 + "1,a\n", "Line 240242 of data.csv has 2 cells"),
         (CLEAN + "Total,,,99\n", "totals"),
+        (CLEAN.replace("\n", "\nkg,,,\n", 1), "'kg' in line 2"),
         ("", "empty"),
         ("x,g,flag,y\n", "no rows"),
         (CLEAN.replace("x,g", "x,x"), "Several columns are named 'x'"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_broken_files(tmp_path, text, words):
     with pytest.raises(CredoError, match=words):

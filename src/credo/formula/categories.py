@@ -80,6 +80,9 @@ def suspect(name: str, tally: Tally, is_outcome: bool = False) -> tuple[str, str
         level.isdigit() and level[0] == "0" != level for level in levels
     )
     if (few_strays or (mostly_numbers and measured)) and not padded_codes:
+        words = words or [
+            label for label in counts if not _NUMBER.fullmatch(label)
+        ]  # in dropped rows
         stray = min(
             words or levels, key=lambda word: (bool(_QUANTITY.fullmatch(word)), counts[word])
         )

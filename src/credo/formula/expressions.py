@@ -205,7 +205,7 @@ def _compare_labels(left: Any, right: Any, op: ast.cmpop, text: str) -> Labels:
     column, label = (right, left) if isinstance(left, str) else (left, right)
     if not isinstance(op, ast.Eq | ast.NotEq) or not isinstance(column, Labels | np.ndarray):
         raise CredoError(f"In {text!r}, text can only be compared with a column, by == or !=.")
-    labels = as_labels(column)
+    labels, label = as_labels(column), label_of(label)
     equal = labels.codes == (labels.names.index(label) if label in labels.names else -2)
     return Labels.of_truths(equal == isinstance(op, ast.Eq), is_missing(labels))
 

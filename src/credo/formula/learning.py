@@ -35,8 +35,8 @@ def _group_column(encoding: Encoding, group: dict[str, Any], at: int, chunk: Chu
 
 
 class _Learner:
-    def __init__(self, encoding: Encoding, rows: Selection) -> None:
-        self.encoding, self.rows = encoding, rows
+    def __init__(self, encoding: Encoding, rows: Selection, all_rows: Selection) -> None:
+        self.encoding, self.rows, self.all_rows = encoding, rows, all_rows
 
     def variable(self, source: tuple[str, bool]) -> Variable:
         return Variable(self.rows, partial(self.encoding.numbers, source))
@@ -82,7 +82,7 @@ class _Learner:
             )
             return [chunk.where(int(row)) for row in rows[:1]]
 
-        cell = f"{label!r} in {self.rows.reduce(places)[0]}"
+        cell = f"{label!r} in {self.all_rows.reduce(places)[0]}"
         raise CredoError(f"Column {parsed.name!r} " + found[1].replace("\0", cell))
 
     def outcome(
@@ -212,10 +212,11 @@ def learn(
         smooths=smooths,
         groups=[],
     )
-    rows, count, text = usable_rows(table.select(encoding.needed_columns(training=True)), missing)
+    all_rows = table.select(encoding.needed_columns(training=True))
+    rows, count, text = usable_rows(all_rows, missing)
     if not count:
         raise CredoError("The table has no rows. It needs a header, then a line for each row.")
-    learner = _Learner(encoding, rows)
+    learner = _Learner(encoding, rows, all_rows)
     for each in (parsed.outcome, *given.values(), *parsed.factors.values()):
         learner.scalings(each)
     predictors = [

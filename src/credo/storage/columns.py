@@ -1,5 +1,6 @@
 """A run of rows from any table, in two kinds of column: numbers and labels."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -44,10 +45,10 @@ Column: TypeAlias = Array | Labels
 
 
 def label_of(value: Any) -> str:
-    """1 and 1.0 are one label, so that a category does not depend on how its column was typed."""
+    """A label does not depend on how it was typed: 1 is 1.0, and runs of spaces are one space."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return str(value).strip()
+    return unicodedata.normalize("NFC", " ".join(str(value).split()))
 
 
 def as_labels(column: Column) -> Labels:
