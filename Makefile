@@ -21,7 +21,7 @@ lint: .venv-lint/ready
 test-browser: .venv-browser/ready
 	.venv-browser/bin/pytest -m browser tests/test_browser.py
 
-# The cases against Bambi need Python 3.12 or later. CASES picks cases by a word of their name.
+# The cases against Bambi need Python 3.12 or later. CASES picks cases by name.
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed $(CASES)
 

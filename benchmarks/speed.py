@@ -1,4 +1,4 @@
-"""Speed against peers, in one run. Arguments pick the cases whose names contain them."""
+"""Speed against peers, in one run. Arguments pick cases by name."""
 
 import sys
 import warnings
@@ -13,5 +13,5 @@ if __name__ == "__main__":
         "| case | credo | against | its cost | times faster | target |\n|---|---|---|---|---|---|"
     )
     for case in CASES:
-        if not sys.argv[1:] or any(word in case.__name__ for word in sys.argv[1:]):
+        if not sys.argv[1:] or case.__name__ in sys.argv[1:]:
             case()

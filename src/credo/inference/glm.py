@@ -74,14 +74,18 @@ class _Fit:
         )
         self.spread = np.tile(one, self.layout.predictors)
         self.origin = np.zeros(prior.size)
+        outcome = float(moments.mean[-1]) + moments.mean_offset
+        level = likelihood.family.start(outcome, moments.mean_trials, moments.weight)
         if self.layout.intercept:
-            mean_outcome = float(moments.mean[-1]) + moments.mean_offset
-            level = likelihood.family.start(mean_outcome, moments.mean_trials, moments.weight)
             self.origin[0] = level - moments.mean_offset
         # With many rows the last Newton step is exact from far off; `drift` confirms it.
         loose = likelihood.large and Kind.FLAT not in prior.kinds and not prior.groups
-        rate = abs(float(moments.mean[-1]) + moments.mean_offset)
-        self.information = moments.weight * np.clip(min(rate, abs(1 - rate)) / 2, 0.002, 0.2)
+        # Roughly the sum of the rows' curvatures; a count above 1 adds little to a sample's worth.
+        rate = outcome / max(moments.mean_trials, 1)
+        binary = likelihood.family.name in ("logistic", "probit", "binomial")
+        self.information = moments.weight * np.clip(
+            rate * (1 - rate) if binary else rate, 1e-3, 0.2
+        )
         self.tolerance = min(1e-4 * self.information, 25.0) if loose else laplace.STRICT
 
     def likelihood_at(self, scales: Array) -> Likelihood:
@@ -142,8 +146,10 @@ class _Fit:
             covariance = _covariance(posterior)
             skew = measure_skew(likelihood, factor, posterior.mean, covariance)
             exact = self.centred and self.tolerance == laplace.STRICT and not relevance
+            # Next to Laplace's own error, which grows with the variance, more drift is harmless.
+            negligible = max(_NEGLIGIBLE_DRIFT, 0.02 * min(skew.variance, 0.15) * likelihood.large)
             hopeless = not remaining or (relevance and skew.drift > 1)
-            if skew.drift < _NEGLIGIBLE_DRIFT or exact or hopeless:
+            if skew.drift < negligible or exact or hopeless:
                 return factor, posterior, skew, covariance
             start, self.scales = posterior.mean if skew.drift < 1 else factor.point, self.centre
             remaining -= 1

@@ -1,0 +1,35 @@
+"""Draw docs/speed.png from the table in docs/speed.md."""
+
+from pathlib import Path
+
+from credo.report.plots import COLOURS, GREY, new_figure
+
+DOCS = Path(__file__).parents[1] / "docs"
+HEADLINES = [
+    ("pima by formula", "Bambi"),
+    ("linear 1,000,000 x 100", "BayesianRidge"),
+    ("logistic 500 x 8", "LogisticRegressionCV"),
+    ("sleepstudy by formula", "Bambi"),
+    ("logistic 1,000,000 x 100, correlated", "scikit-learn"),
+    ("linear 1,000,000 x 100", "Ridge"),
+    ("Poisson 1,000,000 x 50", "scikit-learn"),
+    ("logistic 1,000,000 x 100", "scikit-learn"),
+]
+
+if __name__ == "__main__":
+    lines = (DOCS / "speed.md").read_text(encoding="utf-8").splitlines()
+    rows = [[cell.strip() for cell in line.split("|")[1:]] for line in lines if line[:1] == "|"]
+    ratios = [
+        next(float(row[4]) for row in rows if row[0] == case and row[2].startswith(peer))
+        for case, peer in HEADLINES
+    ]
+    figure, (axes,) = new_figure(8, 3.2)
+    labels = [f"{case}, against {peer}" for case, peer in HEADLINES]
+    colours = [COLOURS[ratio < 1] for ratio in ratios]
+    bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
+    axes.bar_label(bars, [f"{ratio:.3g}" for ratio in ratios], padding=3)
+    axes.axvline(1, color=GREY)
+    axes.set(xscale="log", xlim=(0.25, 3 * max(ratios)), xlabel="times faster")
+    axes.set_xticks([1, 10, 100], ["1", "10", "100"])
+    axes.invert_yaxis()
+    figure.savefig(DOCS / "speed.png", dpi=110)
