@@ -114,12 +114,17 @@ def samplers():
     import nutpie
 
     logging.disable(logging.WARNING)
-    for name, data, formula, options, theirs, family, target in _bambi_cases():
+    for name, data, formula, options, theirs, family, target in sorted(
+        _bambi_cases(), key=lambda case: len(case[1])
+    ):
         last = {}
 
         def sample(draws=1000, data=data, theirs=theirs, family=family, last=last):
             written = bambi.Formula(*theirs) if isinstance(theirs, tuple) else theirs
-            model = bambi.Model(written, data, family=family)
+            # credo's default priors for a logistic model's slopes; elsewhere the data outweigh both.
+            slopes = data.columns[:-1] if family == "bernoulli" and "|" not in theirs else []
+            priors = {c: bambi.Prior("Normal", mu=0, sigma=2.5 / data[c].std()) for c in slopes}
+            model = bambi.Model(written, data, family=family, priors=priors)
             model.build()
             compiled = nutpie.compile_pymc_model(model.backend.model)
             run = partial(nutpie.sample, compiled, progress_bar=False, seed=0)
@@ -132,7 +137,7 @@ def samplers():
         sample(draws=5)  # fills the compile cache
         runs, table = race({"": ours, "peer": sample}, 0), ours()
         draws = last["trace"]["posterior"]
-        for slope in set(table.index) & set(draws) - {"Intercept"}:  # the default priors differ
+        for slope in set(table.index) & set(draws) - {"Intercept"}:
             assert abs(draws[slope].mean() - table.loc[slope, "mean"]) < table.loc[slope, "sd"], (
                 slope
             )

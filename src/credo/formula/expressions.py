@@ -157,48 +157,51 @@ class Expression:
         ]
 
     def evaluate(self, chunk: Chunk, scalings: Mapping[str, Any]) -> Column:
-        def numbers(node: ast.expr) -> Any:
-            found = value(node)
-            if isinstance(found, str):
-                raise CredoError(f"In {self.name!r}, the text {found!r} is used as a number.")
-            return (
-                chunk.numbers(found, _column_name(node) or self.name)
-                if isinstance(found, Labels)
-                else found
-            )
-
-        def value(node: ast.expr) -> Any:
-            if (name := _column_name(node)) is not None:
-                return chunk.columns[name]
-            match node:
-                case ast.Constant(str(label)):
-                    return label
-                case ast.Constant(int(number) | float(number)):
-                    return np.float64(repr(number + 0))  # through text, a huge integer is infinity
-                case ast.Compare(left, [op], [right]) if _is_text(left) or _is_text(right):
-                    return _compare_labels(value(left), value(right), op, self.name)
-                case ast.Call(function, arguments) if (called := _dotted(function)) in FUNCTIONS:
-                    return FUNCTIONS[called][0](*map(numbers, arguments))
-                case ast.Call(function, [argument]) if _dotted(function) in SCALINGS:
-                    centre, spread = scalings[ast.unparse(node)]
-                    return (numbers(argument) - centre) / spread
-                case ast.Call(_, [argument]):
-                    return value(argument)
-            op = node.ops[0] if isinstance(node, ast.Compare) else node.op  # type: ignore[attr-defined]
-            result = _OPERATORS[type(op)](*map(numbers, _operands(node, self.name)))
-            return (
-                Labels.of_truths(np.broadcast_to(result, chunk.length))
-                if result.dtype == bool
-                else result
-            )
-
         with np.errstate(all="ignore"):
-            result = value(self.tree)
+            result = _Evaluation(self.name, chunk, scalings).value(self.tree)
         if isinstance(result, str):
             raise CredoError(
                 f"{self.name!r} is text, not a column. Quote a column name as `my name`."
             )
         return result if isinstance(result, Labels) else np.broadcast_to(result, chunk.length)
+
+
+@dataclass(frozen=True)
+class _Evaluation:
+    """Methods, not closures that call each other: those form a cycle that keeps chunks alive."""
+
+    name: str
+    chunk: Chunk
+    scalings: Mapping[str, Any]
+
+    def numbers(self, node: ast.expr) -> Any:
+        found = self.value(node)
+        if isinstance(found, str):
+            raise CredoError(f"In {self.name!r}, the text {found!r} is used as a number.")
+        return self.chunk.numbers(found, _column_name(node) or self.name)
+
+    def value(self, node: ast.expr) -> Any:
+        if (name := _column_name(node)) is not None:
+            return self.chunk.columns[name]
+        match node:
+            case ast.Constant(str(label)):
+                return label
+            case ast.Constant(int(number) | float(number)):
+                return np.float64(repr(number + 0))  # through text, a huge integer is infinity
+            case ast.Compare(left, [op], [right]) if _is_text(left) or _is_text(right):
+                return _compare_labels(self.value(left), self.value(right), op, self.name)
+            case ast.Call(function, arguments) if (called := _dotted(function)) in FUNCTIONS:
+                return FUNCTIONS[called][0](*map(self.numbers, arguments))
+            case ast.Call(function, [argument]) if _dotted(function) in SCALINGS:
+                centre, spread = self.scalings[ast.unparse(node)]
+                return (self.numbers(argument) - centre) / spread
+            case ast.Call(_, [argument]):
+                return self.value(argument)
+        op = node.ops[0] if isinstance(node, ast.Compare) else node.op  # type: ignore[attr-defined]
+        result = _OPERATORS[type(op)](*map(self.numbers, _operands(node, self.name)))
+        if result.dtype == bool:
+            return Labels.of_truths(np.broadcast_to(result, self.chunk.length))
+        return result
 
 
 def _compare_labels(left: Any, right: Any, op: ast.cmpop, text: str) -> Labels:

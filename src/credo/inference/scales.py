@@ -86,7 +86,7 @@ class Integral(Generic[Payload]):
         def density(point: Array) -> float:
             return self.evaluate(point)[0]
 
-        point, value, steps = start, density(start), np.full(len(start), 0.25)
+        point, value, steps = start, density(start), np.full(len(start), 0.1)
         for _ in range(60):
             moves = np.diag(steps)
             up, down = (np.array([density(point + s * move) for move in moves]) for s in (1, -1))
