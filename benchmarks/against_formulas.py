@@ -121,7 +121,7 @@ def samplers():
 
         def sample(draws=1000, data=data, theirs=theirs, family=family, last=last):
             written = bambi.Formula(*theirs) if isinstance(theirs, tuple) else theirs
-            # credo's default priors for a logistic model's slopes; elsewhere the data outweigh both.
+            # credo's own priors for logistic slopes; elsewhere the data outweigh the priors.
             slopes = data.columns[:-1] if family == "bernoulli" and "|" not in theirs else []
             priors = {c: bambi.Prior("Normal", mu=0, sigma=2.5 / data[c].std()) for c in slopes}
             model = bambi.Model(written, data, family=family, priors=priors)

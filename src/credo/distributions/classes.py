@@ -81,7 +81,7 @@ class Probabilities(Tabulated):
             for at, count in self._counts.items()
         ]
         logs = self._family.log_probabilities(np.concatenate(parts, axis=1))
-        return np.asarray(np.exp(logs).mT, dtype=np.float64)
+        return floats(np.exp(logs)).swapaxes(1, 2)
 
     def _table(self, rows: slice) -> Table:
         moments = component_moments(self._logits._posterior, self._logits._rows[rows])
