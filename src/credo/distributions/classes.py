@@ -115,7 +115,7 @@ class Probabilities(Tabulated):
         return mean, (table[0] - mean[:, None]) ** 2 @ self._weights
 
     def _tail(self, table: Table, x: Array, upper: bool) -> Array:
-        return np.minimum(((table[0] > x[:, None]) == upper) @ self._weights, 1.0)
+        return floats(np.minimum(((table[0] > x[:, None]) == upper) @ self._weights, 1.0))
 
     def _ppf(self, table: Table, q: Array) -> Array:
         order, lines = np.argsort(table[0], axis=1), np.arange(len(q))
