@@ -56,8 +56,10 @@ def separating(likelihood: Likelihood, start: Array, spread: Array, free: Mask) 
     prior = Quadratic(np.zeros(len(spread)), 0.0, np.zeros(len(spread)), faint)
     likelihood = replace(likelihood, retired=None)
     try:
-        with collecting_warnings():
+        with collecting_warnings() as unconverged:
             data = newton(likelihood, prior, start, 1e-4)
+        if unconverged:  # a large next step then proves nothing
+            return np.zeros(0, np.intp)
         return _runaway(likelihood, data, prior, spread, free)
     except SingularError:  # collinear columns, which have a warning of their own
         return np.zeros(0, np.intp)
