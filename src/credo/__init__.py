@@ -8,7 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from credo.assessment.comparison import average, compare
+    from credo.assessment.averaging import average
+    from credo.assessment.comparison import compare
     from credo.errors import CredoError, CredoWarning
     from credo.estimators.classifier import BayesianLogisticRegression
     from credo.estimators.regressors import BayesianGLM, BayesianLinearRegression
@@ -44,7 +45,8 @@ __all__ = [
 ]
 
 _MODULES = {
-    "assessment.comparison": ("average", "compare"),
+    "assessment.averaging": ("average",),
+    "assessment.comparison": ("compare",),
     "errors": ("CredoError", "CredoWarning"),
     "estimators.classifier": ("BayesianLogisticRegression",),
     "estimators.regressors": ("BayesianGLM", "BayesianLinearRegression"),

@@ -11,6 +11,7 @@ FORMULA_NESTING = 30
 FORMULA_TERMS = 25_000
 BASIS_COLUMNS = 200
 CLASSES = 200
+LEVELS = 2_000_000
 
 
 def require_memory(elements: float, what: str, remedy: str, limit: int = MATRIX_BYTES) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from credo.arrays import Array, floats
-from credo.assessment.loo import Parts, left_out
+from credo.assessment.left_out import Parts, left_out
 from credo.design.rows import Rows
 from credo.distributions.mixture import standard_cdf
 from credo.distributions.responses import families_of
@@ -18,11 +18,8 @@ def _left_out_sample(model: Model, rows: Rows) -> tuple[Rows, Parts, Array]:
     """Enough of the training rows for a plot, their parts, and their components' weights."""
     model.require_training_rows(rows, "A left-out plot")
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(rows.repeats))[:_MOST_ROWS]
-    sample, family = (
-        rows[np.sort(chosen)],
-        None if model.spec.family == "gaussian" else model.family,
-    )
-    parts, log_weights, _ = left_out(model.posteriors[0].compact, sample, family)
+    sample = rows[np.sort(chosen)]
+    parts, log_weights, _ = left_out(model.posteriors[0].compact, sample, model.family)
     return sample, parts, np.exp(log_weights)
 
 
@@ -43,13 +40,8 @@ def quantile_residuals(model: Model, rows: Rows) -> tuple[Array, Array]:
     A count's place is drawn inside its step of the cdf. Under a true model the scores are N(0, 1).
     """
     rows, parts, weights = _left_out_sample(model, rows)
-    family = None if model.spec.family == "gaussian" else model.family
-    posterior, y, centres, spreads = (
-        model.posteriors[0].compact,
-        rows.outcome,
-        parts.centre,
-        parts.spread,
-    )
+    family, posterior = model.family, model.posteriors[0].compact
+    y, centres, spreads = rows.outcome, parts.centre, parts.spread
     if not isinstance(family, Discrete):
         means = centres
         places = standard_cdf(

@@ -12,7 +12,7 @@ from credo.assessment.importance import Weighted, effective_size, sample_true_po
 from credo.design.rows import Source
 from credo.distributions.base import generator
 from credo.distributions.coefficients import Coefficients
-from credo.distributions.marginals import scale_rows, weighted_row
+from credo.distributions.marginals import scale_summaries, weighted_row
 from credo.distributions.posterior import Posterior
 from credo.errors import CredoError
 from credo.frames import summary_frame
@@ -60,7 +60,7 @@ def _corrected_rows(
     reweighted = replace(posterior, nodes=replace(posterior.nodes, weights=new / new.sum()))
     return (
         np.array([weighted_row(values, sample.weights, level) for values in draws]).reshape(-1, 5),
-        np.array(list(scale_rows(spec, reweighted, level).values())).reshape(-1, 5),
+        np.array(list(scale_summaries(spec, reweighted, level).values())).reshape(-1, 5),
     )
 
 

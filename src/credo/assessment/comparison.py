@@ -1,7 +1,7 @@
-"""Compare models by leave-one-out and by evidence, and average them."""
+"""Rank models by leave-one-out and by evidence."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,28 +9,12 @@ import pandas as pd
 from scipy.optimize import minimize
 
 from credo.arrays import Array, floats, log_sum_exp
+from credo.assessment.comparable import require_comparable
 from credo.assessment.loo import pointwise_loo, total_and_error
-from credo.distributions.averaged import Averaged
-from credo.distributions.base import Distribution
 from credo.errors import CredoError, listing, warn
 from credo.model.fitted import Model
 from credo.priors.prior import Kind
 from credo.priors.scales import Conjugate
-
-
-def _require_fitted(models: Mapping[Any, Any]) -> None:
-    if not models:
-        raise CredoError("There are no models. Give a dict of fitted models, by name.")
-    for name, model in models.items():
-        if not hasattr(model, "_model"):
-            raise CredoError(f"{name!r} is not a fitted credo model. Fit it first.")
-    (first, one), *others = models.items()
-    for name, other in others:
-        if other._outcome_identity() != one._outcome_identity():
-            raise CredoError(
-                f"{first!r} and {name!r} model different outcomes: {one._outcome_identity()} and "
-                f"{other._outcome_identity()}. Only models of one outcome can be set side by side."
-            )
 
 
 def _stacking(pointwise: Array, weights: Array) -> Array:
@@ -86,7 +70,7 @@ def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.D
     """
     if not isinstance(models, Mapping):
         raise CredoError("models must be a dict of fitted models, by name.")
-    _require_fitted(models)
+    require_comparable(models)
     columns, first = [], None
     for name, fitted in models.items():
         try:
@@ -130,42 +114,3 @@ def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.D
     for note in notes:
         warn(note)
     return table
-
-
-class Average:
-    """A mixture of models. Its methods take what the models' own do."""
-
-    def __init__(self, models: list[Any], weights: Array) -> None:
-        self._models, self._weights = models, weights
-
-    def predictive(self, X: Any, kind: str = "outcome", **row_arguments: Any) -> Distribution:
-        families = {model._model.spec.family for model in self._models}
-        if kind == "outcome" and "gaussian" in families and len(families) > 1:
-            raise CredoError("Continuous and discrete outcomes cannot be mixed. Use kind='mean'.")
-        parts = [model._own_predictive(X, kind, **row_arguments) for model in self._models]
-        return Averaged(parts, self._weights, kind == "outcome" and "gaussian" not in families)
-
-    def predict(self, X: Any, *arguments: Any, **keywords: Any) -> Any:
-        return self._models[0]._predict_with(self, X, *arguments, **keywords)
-
-    def predict_proba(self, X: Any, **row_arguments: Any) -> Array:
-        """For classifiers: a column for each class."""
-        chances = self.predictive(X, "mean", **row_arguments).mean()
-        return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
-
-
-def average(models: Mapping[Any, Any] | Sequence[Any], weights: Any) -> Average:
-    """Mix fitted models. `weights` is by name, as `compare`'s column is, or in their order."""
-    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
-    _require_fitted(named)
-    if isinstance(weights, Mapping | pd.Series) and isinstance(models, Mapping):
-        if set(weights.keys()) != set(named):
-            raise CredoError(f"weights must have the models' names: {listing(named)}.")
-        weights = [weights[name] for name in named]
-    elif isinstance(weights, pd.Series) and not weights.index.equals(pd.RangeIndex(len(named))):
-        raise CredoError("The weights are by name, so give the models as a dict by name too.")
-    shares = floats(weights)
-    if shares.shape != (len(named),) or not (shares >= 0).all() or not 0 < shares.sum() < np.inf:
-        raise CredoError(f"weights must be {len(named)} numbers, none negative and not all zero.")
-    used = [model for model, share in zip(named.values(), shares, strict=True) if share]
-    return Average(used, shares[shares > 0] / shares.sum())

@@ -1,11 +1,14 @@
 """Warnings about a fitted model that an analyst would want before reading its table."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from credo.arrays import Array
 from credo.design.rows import Rows, Source
 from credo.errors import listing, warn
 from credo.families.discrete import Discrete
+from credo.model.explain import COLLINEAR, DRIFTED, SEPARATED
 from credo.model.fitted import Model
 from credo.model.predict import coefficients
 from credo.priors.prior import Kind
@@ -14,6 +17,7 @@ _ROWS_A_COEFFICIENT = 3
 _DOMINATED, _CONTRADICTED = 0.7, 3.5
 _INFLATION, _MOST_COLUMNS = 200.0, 500
 _DISPERSION = 1.5
+_OVERDISPERSED = "The counts are overdispersed"
 
 
 def _few_rows(model: Model) -> bool:
@@ -102,7 +106,7 @@ def _overdispersion(model: Model, source: Source) -> None:
             "family='negative_binomial'" if family.name == "poisson" else "a group term, (1 | row)"
         )
         warn(
-            f"The counts are overdispersed: they vary {squares / freedom:.1f} times as much as the "
+            f"{_OVERDISPERSED}: they vary {squares / freedom:.1f} times as much as the "
             f"{family.name} family allows, so the intervals are too narrow. Use {remedy}"
             f"{' (the negative binomial)' * (family.name == 'poisson')}."
         )
@@ -110,10 +114,17 @@ def _overdispersion(model: Model, source: Source) -> None:
 
 def diagnose(model: Model, source: Source | None, earlier: list[str]) -> None:
     """`earlier` are the fit's own warnings: a cause that they name is not told again."""
-    explained = _few_rows(model) or any(
-        "collinear" in text or "separat" in text for text in earlier
-    )
+    explained = _few_rows(model) or any(text.endswith((COLLINEAR, SEPARATED)) for text in earlier)
     explained = explained or _near_collinearity(model)
     _prior_against_data(model, explained)
     if source is not None and (model.spec.family == "poisson" or "trials" in model.spec.per_row):
         _overdispersion(model, source)
+
+
+def still_standing(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
+    """The warnings about rows that an updated model no longer holds, unless `later` repeats one."""
+    kept = []
+    for opening in (_OVERDISPERSED, DRIFTED):
+        if not any(text.startswith(opening) for text in later):
+            kept += [text for text in earlier if text.startswith(opening)][:1]
+    return kept

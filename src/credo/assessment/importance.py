@@ -98,7 +98,7 @@ def sample_true_posterior(
     model: Model, posterior: Posterior, source: Source, random: np.random.Generator
 ) -> Weighted:
     prior, nodes, size = posterior.prior, posterior.nodes, posterior.means.shape[1]
-    family = None if model.spec.family == "gaussian" else model.family
+    family = model.family
     log_dets = np.array([posterior.covariances.log_det(at) for at in range(len(nodes.weights))])
     of_component = (
         nodes.log_cells

@@ -49,7 +49,7 @@ def fit(
     """Fit a formula to a table, and print its posterior."""
     from credo.cli.inputs import opened, refuse_overwriting
     from credo.distributions.base import check_level
-    from credo.storage.files import ClusterTable
+    from credo.storage.cluster import ClusterTable
     from credo.storage.readers import Options
 
     priors, level = o.read_priors(prior), check_level(level)

@@ -1,6 +1,5 @@
 import sys
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +24,7 @@ def predict(
 ) -> None:
     """Write CSV: each row of DATA, then its prediction."""
     from credo.cli.inputs import load_fit, opened, refuse_overwriting
+    from credo.formula.missing import report_unpredicted
     from credo.storage.atomic import replacing
     from credo.storage.csv_output import write_csv
     from credo.storage.readers import Options
@@ -33,18 +33,15 @@ def predict(
     refuse_overwriting(output, model, data)
     if above is not None and fit.family == "multinomial":
         raise CredoError("--above needs an outcome with an order, and classes have none.")
-    names, as_text = (
-        fit._encoding.needed_columns(False, kind == "outcome"),
-        fit._encoding.text_columns,
-    )
+    names = fit._encoding.needed_columns(training=False, noise=kind == "outcome")
+    as_text = fit._encoding.text_columns
     with (
         opened(data, Options(encoding, sheet, decimal), fit._options) as table,
         replacing(output) if output else nullcontext(sys.stdout.buffer) as file,
     ):
-        fit._report_gaps(table.select(names, as_text))
+        report_unpredicted(table.select(names, as_text), fit._missing)
         for at, (chunk, original) in enumerate(table.with_originals(names, as_text)):
-            predictive = partial(fit._chunk_predictive, chunk)
-            predictions = fit._prediction_table(predictive, kind, level)
+            predictions = fit._chunk_predictions(chunk, kind, level)
             if above is not None:
-                predictions["p_above"] = predictive(kind).sf(above)
+                predictions["p_above"] = fit._chunk_predictive(chunk, kind).sf(above)
             write_csv(file, original, predictions, header=not at)

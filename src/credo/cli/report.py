@@ -17,7 +17,7 @@ def report(
 ) -> None:
     """Write one HTML page about a model, from its training rows."""
     from credo.cli.inputs import load_fit, opened, refuse_overwriting
-    from credo.formula.reporting import report_page
+    from credo.formula.report_page import report_page
     from credo.storage.atomic import replacing
     from credo.storage.readers import Options
 

@@ -91,7 +91,7 @@ def print_json(content: Any, records: Any, key: str) -> None:
 
 
 def print_fit(fit: "Fit", level: float, as_json: bool, exponentiate: bool = False) -> None:
-    from credo.formula.views import description
+    from credo.formula.description import description
     from credo.report.text import as_text
 
     table, model = fit.summary(level, exponentiate), fit._model

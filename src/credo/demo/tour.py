@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import credo
 from credo.demo import figures
-from credo.formula.reporting import report_page
+from credo.formula.report_page import report_page
 from credo.report.text import table_lines
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from credo.arrays import Array, Matrix, dense, floats
-from credo.design.features import Design, Features, Grouped, Repeated
+from credo.design.features import Design, Features, Repeated
+from credo.design.groups import Grouped
 from credo.design.rows import Rows
 
 _PROBE_ELEMENTS = 2**16

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, slices
-from credo.design.features import Grouping
+from credo.design.groups import Grouping
 from credo.errors import CredoError
 from credo.threads import in_order
 

@@ -71,8 +71,7 @@ class Coefficients(PosteriorMixture):
     def _variances(self) -> Array:
         posterior = self._posterior
         if posterior.layout.predictors > 1 or self._mixing is not None:
-            features, groups = self._map(), posterior.prior.groups
-            corner = groups[-1].start if groups else len(features)
+            features, corner = self._map(), posterior.prior.corner
             if not features[corner:].any():
                 return posterior.covariances.of_rows(Features(features[:corner].T, False))
             alone = np.eye(len(self._weights))
@@ -81,9 +80,8 @@ class Coefficients(PosteriorMixture):
         variances = posterior.diagonals.T[self._chosen]
         moves = posterior.layout.intercept and posterior.layout.shift.any()
         if moves and len(self._chosen) and self._chosen[0] == 0:
-            variances[0] = Coefficients(posterior, [""], self._chosen[:1], np.eye(1))._variances()[
-                0
-            ]
+            intercept = Coefficients(posterior, [""], self._chosen[:1], np.eye(1))
+            variances[0] = intercept._variances()[0]
         return variances
 
     @cached_property

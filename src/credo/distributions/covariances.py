@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import Array, Indices, floats
+from credo.arrays import Array, Indices, dense, floats
 from credo.design.features import Design, Features
 from credo.design.precision import Cholesky
 
@@ -104,8 +104,7 @@ class Lifted(Covariances):
         columns = design.explicit()
         white = columns[:, self.folded] @ sparse.diags_array(self.sd)
         inside = white @ self.span
-        kept = columns[:, self.kept]
-        inner = np.hstack([kept.toarray() if sparse.issparse(kept) else kept, inside])
+        inner = np.hstack([dense(columns[:, self.kept]), inside])
         remainder = np.maximum((white * white).sum(axis=1) - (inside**2).sum(axis=1), 0.0)
         return floats(
             self.inner.of_rows(Features(inner, False)) + np.outer(remainder, self.outside)

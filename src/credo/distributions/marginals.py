@@ -68,7 +68,7 @@ def scale_values(spec: Specification, posterior: Posterior) -> dict[str, Array]:
     correlations = {}
     for term, block in zip(spec.groups, prior.groups, strict=True):
         if block.effects > 1:
-            roots = np.array([block.root(point) for point in points])
+            roots = block.root(points)
             roots /= np.linalg.norm(roots, axis=2, keepdims=True)
             for name, (row, column) in term.correlation_names.items():
                 correlations[name] = (roots[:, row] * roots[:, column]).sum(axis=1)
@@ -79,7 +79,7 @@ def scale_values(spec: Specification, posterior: Posterior) -> dict[str, Array]:
     }
 
 
-def scale_rows(spec: Specification, posterior: Posterior, level: float) -> dict[str, Array]:
+def scale_summaries(spec: Specification, posterior: Posterior, level: float) -> dict[str, Array]:
     """Summary rows for sigma, shape, and the sds and correlations."""
     nodes, rows = posterior.nodes, {}
     for name, values in scale_values(spec, posterior).items():

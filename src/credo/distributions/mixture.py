@@ -44,8 +44,7 @@ class Mixture(Tabulated):
     _inflation: float = 1.0  # a variance over a squared scale; infinite if there is no variance
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
-        mean, variance = mixture_moments(self._weights, table[0], self._inflated(table[1]))
-        return mean, variance
+        return mixture_moments(self._weights, table[0], self._inflated(table[1]))
 
     def _inflated(self, squared_scales: Array) -> Array:
         if self._inflation < np.inf:
@@ -84,8 +83,7 @@ class Mixture(Tabulated):
                 proposal = at - excess / np.exp(Mixture._logpdf(self, part, at))
             inside = (proposal >= low[active]) & (proposal <= high[active])
             x[active] = np.where(inside, proposal, (low[active] + high[active]) / 2)
-            done = inside & (
-                np.abs(excess) < 1e-5 * target[active]
-            )  # the step just taken squares it
+            # The step just taken squares this error.
+            done = inside & (np.abs(excess) < 1e-5 * target[active])
             active = active[~done & (x[active] != at)]
         return np.where(ends, z, x)

@@ -25,8 +25,8 @@ def mean_predictor(posterior: Posterior, rows: Rows) -> Array:
 
 
 def rows_at_once(posterior: Posterior, per_row: int = 1) -> int:
-    width = posterior.prior.groups[-1].start if posterior.prior.groups else len(posterior.mean)
-    return max(BLOCK_ELEMENTS // max(width, len(posterior.weights) * per_row), 64)
+    width = max(posterior.prior.corner, len(posterior.weights) * per_row)
+    return max(BLOCK_ELEMENTS // width, 64)
 
 
 def component_moments(posterior: Posterior, rows: Rows) -> tuple[Array, Array]:
@@ -35,7 +35,7 @@ def component_moments(posterior: Posterior, rows: Rows) -> tuple[Array, Array]:
     for group, block in zip(rows.groups, posterior.prior.groups, strict=True):
         new = group.codes >= group.levels
         if new.any():
-            roots = np.array([block.root(point) for point in posterior.nodes.points])
+            roots = block.root(posterior.nodes.points)
             variances[new] += ((group.values[new] @ roots) ** 2).sum(axis=2).T
     return posterior.layout.predictor(rows, posterior.means.T), variances
 
@@ -100,7 +100,7 @@ class Predictor(PosteriorMixture):
         features = design.transposed_times(np.eye(len(self._rows)))
         within = design.times(posterior.covariances.times(weights, features))
         for group, block in zip(self._rows.groups, posterior.prior.groups, strict=True):
-            roots = np.array([block.root(point) for point in posterior.nodes.points])
+            roots = block.root(posterior.nodes.points)
             shared = (group.codes[:, None] == group.codes) & (group.codes >= group.levels)
             between_effects = np.tensordot(weights, roots @ roots.mT, 1)
             within += shared * (group.values @ between_effects @ group.values.T)
@@ -125,7 +125,7 @@ class Predictor(PosteriorMixture):
             new = np.flatnonzero(group.codes >= group.levels)
             if len(new):
                 fresh, level = np.unique(group.codes[new], return_inverse=True)
-                roots = np.array([block.root(point) for point in posterior.nodes.points])
+                roots = block.root(posterior.nodes.points)
                 white = random.standard_normal((count, len(fresh), block.effects))
                 effects = white @ roots[components].mT
                 draws[:, new] += (effects[:, level] * group.values[new]).sum(axis=2)

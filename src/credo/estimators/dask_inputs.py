@@ -49,9 +49,3 @@ def map_blocks(
         task(block, {name: parts[at] for name, parts in shares.items()}, int(starts[at]))
         for at, block in enumerate(blocks)
     ]
-
-
-def gather(blocks: list[Any]) -> list[Any]:
-    from dask.base import compute
-
-    return list(compute(*blocks))

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from credo.arrays import Array, Matrix, floats
 from credo.design.rows import Rows
 from credo.errors import CredoError, listing
-from credo.families.catalogue import check_outcome, check_trials, refuse_rows
+from credo.families.outcomes import check_outcome, check_trials, refuse_rows
 
 
 @contextmanager

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from credo.assessment.loo import log_densities
 from credo.design.rows import Rows
 from credo.distributions.base import check_level
 from credo.errors import CredoError
 from credo.estimators.base import Estimator
 from credo.estimators.inputs import present
 from credo.model.fitted import Model
-from credo.model.predict import predictive
+from credo.model.predict import log_densities, predictive
 
 
 def _held_out(estimator: Any, X: Any, y: Any, extras: dict[str, Any]) -> tuple[Model, Rows]:

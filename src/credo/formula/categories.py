@@ -1,4 +1,4 @@
-"""Levels: counting them, telling real ones from mistyped numbers and dates, and coding them."""
+"""Levels: counting them, and coding them."""
 
 import re
 from collections import Counter
@@ -7,21 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from credo import limits
 from credo.arrays import Indices
 from credo.errors import CredoError, listing, nearest
 from credo.formula.expressions import Expression
 from credo.storage.columns import Chunk, Labels, label_of
-
-MOST_LEVELS = 2_000_000
-_MANY = 12
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,'\s]*\D{0,4}")
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = re.compile(
-    rf"(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[- ]{_MONTH}[- ,]+\d{{2,4}}"
-    rf"|{_MONTH}\.? \d{{1,2}},? \d{{4}})([T ,].*)?",
-    re.IGNORECASE,
-)
 
 
 @dataclass
@@ -39,81 +29,24 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         counts = self.counts.copy()
         counts.update(other.counts)
-        if len(counts) > MOST_LEVELS:
-            raise CredoError(f"A column has over {MOST_LEVELS:,} levels. Drop it, or merge levels.")
+        if len(counts) > limits.LEVELS:
+            raise CredoError(
+                f"A column has over {limits.LEVELS:,} levels. Drop it, or merge levels."
+            )
         return Tally(counts, self.order if self.counts else other.order)
 
     @property
     def levels(self) -> list[str]:
         used = [name for name, count in self.counts.items() if count]
-        return (
-            used
-            if self.order == "own"
-            else sorted(used, key=float if self.order == "numeric" else str)
-        )
-
-
-def suspect(name: str, tally: Tally, is_outcome: bool = False) -> tuple[str, str] | None:
-    """Why text that would silently become categories should not: a label, and a message about it.
-
-    The message has a null character where the label and its place belong.
-    """
-    levels, counts = tally.levels, tally.counts
-    if tally.order != "sorted" or not levels:
-        return None
-    rows, escape = counts.total(), f"For categories, write C({_quoted(name)})."
-    words = [level for level in levels if not _NUMBER.fullmatch(level)]
-    quantities = [level for level in levels if _QUANTITY.fullmatch(level)]
-    numbers, strays = len(levels) - len(words), sum(counts[word] for word in words)
-    few_strays = (
-        numbers >= 2 and 0 < strays <= max(rows // 50, 1 + (rows > 10)) and strays < rows / 3
-    )
-    if all(_DATE.fullmatch(level) for level in levels[:50]) and len(levels) > 2:
-        return levels[
-            0
-        ], f"holds dates, such as \0. Turn them into a number, such as days since a start. {escape}"
-    mostly_numbers = 2 * sum(counts[level] for level in quantities) > rows
-    measured = len(quantities) > _MANY or bool(
-        words and sum("." in q or "," in q for q in set(quantities) - set(words)) > 2
-    )
-    padded_codes = not words and any(
-        level.isdigit() and level[0] == "0" != level for level in levels
-    )
-    if (few_strays or (mostly_numbers and measured)) and not padded_codes:
-        words = words or [
-            label for label in counts if not _NUMBER.fullmatch(label)
-        ]  # in dropped rows
-        stray = min(
-            words or levels, key=lambda word: (bool(_QUANTITY.fullmatch(word)), counts[word])
-        )
-        cause = "numbers, but also \0" if words and numbers else "numbers as text, such as \0"
-        remedy = "Make every cell a plain number, or empty if it is missing."
-        return stray, f"holds {cause}. {remedy} {escape}"
-    spellings: dict[str, str] = {}
-    for level in sorted(levels, key=counts.__getitem__, reverse=True):
-        if (usual := spellings.setdefault(level.casefold(), level)) != level:
-            return (
-                level,
-                f"has {usual!r} and also \0, which differ only in letter case. Spell them alike. "
-                f"{escape}",
-            )
-    if len(levels) > max(4 * _MANY, rows / 2) and not is_outcome:
-        return levels[0], (
-            f"has {len(levels):,} different labels in {rows:,} rows, such as \0, so it looks like "
-            f"an identifier. Leave it out (y ~ . - {_quoted(name)}). {escape}"
-        )
-    return None
-
-
-def _quoted(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
+        if self.order == "own":
+            return used
+        return sorted(used, key=float if self.order == "numeric" else str)
 
 
 def coding(factor: Expression, levels: list[str]) -> dict[str, Any]:
     """A categorical factor's levels, its contrast's letter and the level that it drops."""
-    options = dict(zip(("contrasts", "levels"), factor.arguments, strict=False)) | dict(
-        factor.keywords
-    )
+    options = dict(zip(("contrasts", "levels"), factor.arguments, strict=False))
+    options.update(factor.keywords)
     contrast, listed = options.pop("contrasts", ("T", None)), options.pop("levels", levels)
     if (
         options
@@ -150,10 +83,8 @@ def codes(
     places = np.array([known.get(label, -1) for label in labels.names], dtype=np.intp)
     if (places < 0).any():
         alike: dict[str, int] = {}
-        for (
-            level,
-            place,
-        ) in known.items():  # 'MALE' is 'male', and '1.0' is '1', unless that is unclear
+        # 'MALE' is 'male', and '1.0' is '1', unless that is unclear.
+        for level, place in known.items():
             alike[_loose(level)] = -1 if _loose(level) in alike else place
         for at in np.flatnonzero(places < 0):
             places[at] = alike.get(_loose(labels.names[at]), -1)

@@ -64,20 +64,14 @@ def effect_rows(
             ends = np.quantile(values, [0, 1])
         low, highs = ends[0] if low is None else low, [ends[1] if high is None else high]
     weights = encoding.extra("weights", chunk)
-    before, names, rows = (
-        replace(encoding.rows(with_value(chunk, name, low), False), weights=weights),
-        [],
-        [],
-    )
+    before = replace(encoding.rows(with_value(chunk, name, low), False), weights=weights)
+    names, rows = [], []
     for value in highs:
         shown = [v if isinstance(v, str) else f"{v:.6g}" for v in (low, value)]
         change = f"{name}: {shown[0]} to {shown[1]}"
         names += [f"{label}:{change}" for label in model.spec.outcomes] or [change]
-        rows.append(
-            derived.average_change(
-                model, before, encoding.rows(with_value(chunk, name, value), False), level
-            )
-        )
+        after = encoding.rows(with_value(chunk, name, value), False)
+        rows.append(derived.average_change(model, before, after, level))
     return names, np.concatenate(rows)
 
 

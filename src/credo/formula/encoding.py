@@ -1,26 +1,25 @@
 """A formula with all that it learned from the table: chunks in, rows of features out."""
 
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import product
 from math import prod
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from credo.arrays import Array, Indices, Matrix, floats
-from credo.design.features import Grouping
+from credo.arrays import Array, Matrix, floats
+from credo.design.groups import Grouping
 from credo.design.rows import Rows
 from credo.errors import CredoError
-from credo.families.catalogue import check_outcome, check_trials, refuse_rows
+from credo.families.outcomes import check_outcome, check_trials, refuse_rows
 from credo.formula import categories, curves
+from credo.formula.entries import Entries, assemble
 from credo.formula.expressions import Expression, expression
 from credo.formula.syntax import check_syntax
 from credo.storage.columns import Chunk, Column, Labels, as_labels
 
 Block = list[tuple[str, bool]]  # factors, each with whether it drops a level
-Entries = tuple[Indices | None, Array]  # each row's columns (None: all of them) and values
 
 _SPARSE_FROM, _SPARSE_FILL = 100, 0.1
 
@@ -105,12 +104,10 @@ class Encoding:
 
     @cached_property
     def _places(self) -> dict[Any, dict[str, int]]:
-        lists: dict[Any, list[str]] = {
-            n: s["levels"] for n, s in self.states.items() if "levels" in s
-        }
-        lists |= {at: group["levels"] for at, group in enumerate(self.groups)} | {
-            None: self.classes
-        }
+        """Each level's number: by factor, by the number of a group term, or None for classes."""
+        lists: dict[Any, list[str]] = {None: self.classes}
+        lists |= {name: state["levels"] for name, state in self.states.items() if "levels" in state}
+        lists |= {at: group["levels"] for at, group in enumerate(self.groups)}
         return {
             key: {level: at for at, level in enumerate(levels)} for key, levels in lists.items()
         }
@@ -131,44 +128,31 @@ class Encoding:
         if "levels" not in state:
             x = self.numbers(self.factors[name], chunk)
             plain = not state or name in self.smooths
-            return None, x[:, None] if plain else curves.expand(factor.expansion, state, x)
+            return Entries.full(x[:, None] if plain else curves.expand(factor.expansion, state, x))
         labels, known = as_labels(self._values(self.factors[name], chunk)), self._places[name]
         column = factor.columns[0] if len(factor.columns) == 1 else name
         codes = categories.codes(labels, known, chunk, column)[:, None]
         if not reduced:
-            return codes, np.ones(codes.shape)
+            return Entries(np.ones(codes.shape), len(known), codes)
         base = known[state["base"]]
         if state["contrast"] == "S":
-            return None, (codes == np.delete(np.arange(len(known)), base)) - 1.0 * (codes == base)
-        return np.maximum(codes - (codes >= base), 0), 1.0 * (codes != base)
+            others = np.delete(np.arange(len(known)), base)
+            return Entries.full((codes == others) - 1.0 * (codes == base))
+        places = np.maximum(codes - (codes >= base), 0)
+        return Entries(1.0 * (codes != base), len(known) - 1, places)
 
-    def _block_entries(
-        self, block: Block, chunk: Chunk, seen: dict[Any, Entries]
-    ) -> tuple[Entries, int]:
-        places: Indices | None = None
-        values, width = None, 1
+    def _block_entries(self, block: Block, chunk: Chunk, seen: dict[Any, Entries]) -> Entries:
         for key in block:
             if key not in seen:
                 seen[key] = self._factor_entries(*key, chunk)
-            own_places, own = seen[key]
-            if values is None:
-                places, values = own_places, own
-            else:
-                size = own.shape[1] * values.shape[1]
-                if places is not None or own_places is not None:
-                    left, right = _explicit(places, values), _explicit(own_places, own)
-                    places = (right[:, :, None] * width + left[:, None, :]).reshape(-1, size)
-                values = (own[:, :, None] * values[:, None, :]).reshape(-1, size)
-            width *= self._sizes(*key)[0]
-        assert values is not None
-        return (places, values), width
+        return reduce(Entries.crossed, (seen[key] for key in block))
 
     def _features(self, chunk: Chunk, seen: dict[Any, Entries]) -> Matrix:
         parts = [self._block_entries(b, chunk, seen) for term in self.terms.values() for b in term]
         for name in self.smooths:
-            columns = curves.expand("s", self.states[name], self.numbers(self.factors[name], chunk))
-            parts.append(((None, columns), columns.shape[1]))
-        return _assemble(parts, chunk.length, self.shape[1] < self.shape[0])
+            x = self.numbers(self.factors[name], chunk)
+            parts.append(Entries.full(curves.expand("s", self.states[name], x)))
+        return assemble(parts, chunk.length, self.shape[1] < self.shape[0])
 
     def group_labels(self, factors: list[str], chunk: Chunk) -> Labels:
         labels = as_labels(self._values(self.factors[factors[0]], chunk))
@@ -183,21 +167,17 @@ class Encoding:
         return labels
 
     def group_values(self, group: dict[str, Any], chunk: Chunk, seen: dict[Any, Entries]) -> Array:
-        ones: list[tuple[Entries, int]] = [((None, np.ones((chunk.length, 1))), 1)] * group[
-            "intercept"
-        ]
+        ones = [Entries.full(np.ones((chunk.length, 1)))] if group["intercept"] else []
         slopes = [self._block_entries(block, chunk, seen) for block in group["blocks"]]
-        return np.ascontiguousarray(_assemble(ones + slopes, chunk.length, False))
+        return np.ascontiguousarray(assemble(ones + slopes, chunk.length, as_sparse=False))
 
     def _outcome(self, chunk: Chunk, trials: Array | None) -> Array:
         name = expression(*self.outcome).name
         if self.classes:
             labels, known = as_labels(self._values(self.outcome, chunk)), self._places[None]
+            # True and 1 are one outcome, whichever the model was fitted with.
             if self.classes in (["0", "1"], ["False", "True"]) and labels.order != "sorted":
-                labels, known = (
-                    as_labels(chunk.numbers(labels, name)),
-                    {"0": 0, "1": 1},
-                )  # True is 1
+                labels, known = as_labels(chunk.numbers(labels, name)), {"0": 0, "1": 1}
             return floats(categories.codes(labels, known, chunk, name))
         y = self.numbers(self.outcome, chunk)
         check_outcome(self.family, y, trials, repr(name), chunk.where)
@@ -255,29 +235,3 @@ class Encoding:
                 f"The models differ in {what}: {pair[0]!r:.200} against {pair[1]!r:.200}. Only "
                 "like models can be merged; update one of them with the other's rows."
             )
-
-
-def _explicit(places: Indices | None, values: Array) -> Indices:
-    return np.broadcast_to(np.arange(values.shape[1]), values.shape) if places is None else places
-
-
-def _assemble(parts: list[tuple[Entries, int]], length: int, as_sparse: bool) -> Matrix:
-    starts = np.cumsum([0, *(width for _, width in parts)])
-    if as_sparse:
-        places = np.hstack(
-            [_explicit(*e) + start for (e, _), start in zip(parts, starts, strict=False)]
-        )
-        values = np.hstack([entries[1] for entries, _ in parts])
-        pointers = np.arange(length + 1) * values.shape[1]
-        matrix = sparse.csr_array(
-            (values.ravel(), places.ravel(), pointers), shape=(length, starts[-1])
-        )
-        matrix.eliminate_zeros()
-        return matrix
-    dense = np.zeros((length, starts[-1]), order="F")
-    for ((own, values), width), start in zip(parts, starts, strict=False):
-        if own is None:
-            dense[:, start : start + width] = values
-        else:
-            np.put_along_axis(dense[:, start : start + width], own, values, axis=1)
-    return dense

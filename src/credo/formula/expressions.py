@@ -51,6 +51,11 @@ _QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
 _DEEPEST = 10 * limits.FORMULA_NESTING  # a sum of k columns is k deep
 
 
+def quoted(name: str) -> str:
+    """A column's name as a formula must spell it."""
+    return name if name.isidentifier() else f"`{name}`"
+
+
 def _dotted(node: ast.AST) -> str:
     """`log`, `np.log` or `contr.sum` as text. The dot is spelling: no attribute is looked up."""
     if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):

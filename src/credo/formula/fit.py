@@ -10,18 +10,20 @@ import pandas as pd
 
 from credo.arrays import Seed
 from credo.assessment.check import Check, check
-from credo.assessment.diagnostics import diagnose
+from credo.assessment.diagnostics import diagnose, still_standing
 from credo.assessment.loo import Loo, leave_one_out
 from credo.design.rows import Source
 from credo.distributions.base import Distribution, check_draws, generator
 from credo.distributions.gapped import Gapped
 from credo.errors import CredoError, collecting_warnings, warn
-from credo.formula import views
+from credo.formula import figures
 from credo.formula.contrasts import linear_combination
+from credo.formula.description import description
 from credo.formula.effects import effect_rows
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
-from credo.formula.missing import complete_rows, incomplete, report_missing, usable_rows
+from credo.formula.missing import complete_rows, incomplete, report_unpredicted, usable_rows
+from credo.formula.predictions import indexed_like, prediction_table
 from credo.frames import summary_frame
 from credo.model import derived, predict
 from credo.model.fitted import Model
@@ -29,7 +31,7 @@ from credo.report import text
 from credo.storage import model_file
 from credo.storage.atomic import FilePath
 from credo.storage.columns import Chunk
-from credo.storage.files import open_table
+from credo.storage.opening import open_table
 from credo.storage.readers import Options
 from credo.storage.tables import Selection
 from credo.threads import using_cores
@@ -77,15 +79,14 @@ class Fit:
     def warnings(self) -> tuple[str, ...]:
         return self._warnings
 
+    def _described(self) -> text.Description:
+        return description(self._model, self._encoding, self._warnings, self.summary())
+
     def __repr__(self) -> str:
-        return text.as_text(
-            views.description(self._model, self._encoding, self._warnings, self.summary())
-        )
+        return text.as_text(self._described())
 
     def _repr_html_(self) -> str:
-        return text.as_html(
-            views.description(self._model, self._encoding, self._warnings, self.summary())
-        )
+        return text.as_html(self._described())
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """Each parameter's mean, sd, interval and chance of being positive; or as ratios."""
@@ -99,7 +100,8 @@ class Fit:
         return table.loc[[*names[: -len(last)], *last]]
 
     def _groups_as_written(self) -> list[int]:
-        return np.argsort([group["written"] for group in self._encoding.groups]).tolist()  # type: ignore[no-any-return]
+        groups = self._encoding.groups
+        return sorted(range(len(groups)), key=lambda at: groups[at]["written"])
 
     def group_effects(self, level: float = 0.95) -> pd.DataFrame:
         """A summary row for each level of each group term, named as in `1|Subject[308]`."""
@@ -154,36 +156,23 @@ class Fit:
         inner = predict.predictive(self._model.spec, self._model.posteriors, rows, kind)
         return Gapped(inner, ~lacking) if counts else inner
 
-    def _report_gaps(self, selection: Selection) -> None:
-        def count(chunk: Chunk) -> Any:
-            lacking, counts = incomplete(chunk)
-            return counts, int((~lacking).sum()), chunk.length
-
-        action = "error" if self._missing == "error" else "left without a prediction"
-        report_missing(*selection.reduce(count), action)  # type: ignore[call-arg]
-
     def predictive(self, data: Any, kind: str = "outcome") -> Distribution:
         """The distribution of a new `"outcome"`, of its `"mean"`, or of the `"link"`."""
         chunk = self._select(data, training=False, noise=kind == "outcome").whole()
-        self._report_gaps(Selection.of(chunk))
+        report_unpredicted(Selection.of(chunk), self._missing)
         return self._chunk_predictive(chunk, kind)
 
     def predict(self, data: Any, kind: str = "outcome", level: float = 0.95) -> pd.DataFrame:
         """`mean`, `sd`, `lower` and `upper` for each row. For labels, each class's probability."""
         selection = self._select(data, training=False, noise=kind == "outcome")
-        self._report_gaps(selection)
-        parts = [
-            self._prediction_table(partial(self._chunk_predictive, c), kind, level)
-            for c in selection.chunks()
-        ]
-        return _indexed_like(
-            parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True), data
-        )
+        report_unpredicted(selection, self._missing)
+        parts = [self._chunk_predictions(chunk, kind, level) for chunk in selection.chunks()]
+        table = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
+        return indexed_like(table, data)
 
-    def _prediction_table(
-        self, predictive: Callable[[str], Distribution], kind: str, level: float
-    ) -> pd.DataFrame:
-        return views.prediction_table(self._encoding.classes, predictive, kind, level)
+    def _chunk_predictions(self, chunk: Chunk, kind: str, level: float) -> pd.DataFrame:
+        predictive = partial(self._chunk_predictive, chunk)
+        return prediction_table(self._encoding.classes, predictive, kind, level)
 
     def loo(self, data: Any) -> Loo:
         """Leave-one-out on the training rows."""
@@ -193,7 +182,9 @@ class Fit:
         """Whether the approximation is good enough, from the training rows."""
         return check(self._model, self._training_rows(data), random_state)
 
-    def _followed_by(self, change: Callable[[], tuple[Model, Source | None]]) -> "Fit":
+    def _followed_by(
+        self, change: Callable[[], tuple[Model, Source | None]], earlier: tuple[str, ...]
+    ) -> "Fit":
         with collecting_warnings() as messages, using_cores():
             model, source = change()
             if model is self._model:
@@ -202,12 +193,8 @@ class Fit:
             diagnose(model, source, list(messages))
         for message in messages:
             warn(message)
-        # What the model no longer holds the rows to check again, it must not forget.
-        lasting = [
-            w for w in self._warnings if w.startswith(("The counts are", "The posterior has moved"))
-        ]
-        kept = [old for old in lasting if not any(new[:14] == old[:14] for new in messages)]
-        return Fit(model, self._encoding, self._missing, (*kept, *messages), self._options)
+        warnings = (*still_standing(earlier, messages), *messages)
+        return Fit(model, self._encoding, self._missing, warnings, self._options)
 
     def update(self, data: Any) -> "Fit":
         """A new fit, with these rows added. Levels, scales and knots stay as they are."""
@@ -217,7 +204,7 @@ class Fit:
             source = self._source(rows)
             return (self._model.updated(source), source) if count else (self._model, None)
 
-        return self._followed_by(change)
+        return self._followed_by(change, self._warnings)
 
     def merge(self, other: "Fit") -> "Fit":
         """A new fit, with the rows of both."""
@@ -225,7 +212,8 @@ class Fit:
             raise CredoError(f"A formula fit cannot be merged with a {type(other).__name__}.")
         if not self._model.spec.groups:  # those are refused for a better reason
             self._encoding.require_same(other._encoding)
-        return self._followed_by(lambda: (self._model.merged(other._model), None))
+        earlier = self._warnings + other._warnings
+        return self._followed_by(lambda: (self._model.merged(other._model), None), earlier)
 
     def plot(self, kind: str = "coefficients", data: Any = None) -> "Figure":
         """`"coefficients"`; or with the table, `"effects"`, `"calibration"` or `"residuals"`."""
@@ -234,7 +222,7 @@ class Fit:
             if data is None
             else self._select(data, training=kind != "effects", noise=False).map(complete_rows)
         )
-        return views.figure(kind, self._model, self._encoding, self.summary, rows)
+        return figures.figure(kind, self._model, self._encoding, self.summary, rows)
 
     def to_arviz(self, draws: int = 4000, random_state: Seed = None) -> Any:
         """Independent draws of every row of the summary, as one chain."""
@@ -272,7 +260,7 @@ class Fit:
             raise ValueError("the formula does not fit the posterior")
         return Fit(content["model"], encoding, content["missing"], content["warnings"], options)
 
-    # What `credo.compare` and `credo.average` ask of a model; the estimators have the same.
+    # The methods of `assessment.comparable.Comparable`.
 
     def _outcome_identity(self) -> str:
         classes = self._encoding.classes
@@ -290,12 +278,5 @@ class Fit:
     def _predict_with(
         self, mixture: Any, data: Any, kind: str = "outcome", level: float = 0.95
     ) -> pd.DataFrame:
-        return _indexed_like(
-            self._prediction_table(partial(mixture.predictive, data), kind, level), data
-        )
-
-
-def _indexed_like(table: pd.DataFrame, data: Any) -> pd.DataFrame:
-    if isinstance(data, pd.DataFrame):
-        table.index = data.index
-    return table
+        predictive = partial(mixture.predictive, data)
+        return indexed_like(prediction_table(self._encoding.classes, predictive, kind, level), data)

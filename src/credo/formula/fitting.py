@@ -14,7 +14,7 @@ from credo.formula.syntax import check_syntax
 from credo.model.fitted import Model
 from credo.priors.coefficients import Weak
 from credo.priors.specification import GroupTerm, SmoothTerm, Specification
-from credo.storage.files import open_table
+from credo.storage.opening import open_table
 from credo.storage.readers import Options
 from credo.threads import using_cores
 

@@ -13,9 +13,10 @@ from credo.errors import CredoError, listing
 from credo.formula import categories, curves
 from credo.formula.categories import Tally
 from credo.formula.encoding import Block, Encoding
-from credo.formula.expressions import Expression, expression
+from credo.formula.expressions import Expression, expression, quoted
 from credo.formula.missing import usable_rows
 from credo.formula.statistics import Variable
+from credo.formula.suspects import suspect
 from credo.formula.syntax import Parsed, Term, codings, parse
 from credo.storage.columns import Chunk, Labels, as_labels, label_of
 from credo.storage.readers import UNNAMED
@@ -45,9 +46,8 @@ class _Learner:
         known = self.encoding.scalings
         for key, function, inner in parsed.scalings:
             if key not in known:
-                count, mean, squares = self.variable(
-                    (ast.unparse(inner.tree), False)
-                ).mean_and_squares()
+                values = self.variable((ast.unparse(inner.tree), False))
+                count, mean, squares = values.mean_and_squares()
                 if function != "center" and not squares:
                     raise CredoError(
                         f"In {parsed.name!r}, a constant cannot be scaled. Leave it out."
@@ -71,9 +71,9 @@ class _Learner:
         return dict(zip(wanted, self.rows.reduce(count), strict=True))
 
     def refuse_suspects(self, parsed: Expression, tally: Tally, is_outcome: bool = False) -> None:
-        if parsed.expansion or not (found := categories.suspect(parsed.name, tally, is_outcome)):
+        if parsed.expansion or not (found := suspect(parsed.name, tally, is_outcome)):
             return
-        label, scalings = found[0], self.encoding.scalings
+        label, scalings = found.label, self.encoding.scalings
 
         def places(chunk: Chunk) -> list[str]:
             labels = as_labels(parsed.evaluate(chunk, scalings))
@@ -83,7 +83,10 @@ class _Learner:
             return [chunk.where(int(row)) for row in rows[:1]]
 
         cell = f"{label!r} in {self.all_rows.reduce(places)[0]}"
-        raise CredoError(f"Column {parsed.name!r} " + found[1].replace("\0", cell))
+        raise CredoError(
+            f"Column {parsed.name!r} {found.finding} {cell}. {found.remedy} "
+            f"For categories, write C({quoted(parsed.name)})."
+        )
 
     def outcome(
         self, parsed: Expression, tally: Tally | None, family: str

@@ -1,11 +1,13 @@
 """Rows with missing values: finding them, and telling the user."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
 from credo.arrays import Mask
 from credo.errors import CredoError, warn
+from credo.formula.expressions import quoted
 from credo.storage.columns import Chunk, Labels, is_missing
 from credo.storage.tables import Selection
 
@@ -25,43 +27,52 @@ def complete_rows(chunk: Chunk) -> Chunk:
     return chunk[np.flatnonzero(~lacking)] if counts else chunk
 
 
-def report_missing(counts: Counter[str], kept: int, total: int, action: str) -> None:
-    """`action` is "error", or what becomes of the rows."""
-    if not counts:
-        return
-    shown = ", ".join(f"{name!r} {count:,}" for name, count in counts.most_common(30))
-    found = f"{total - kept:,} of {total:,} rows have missing values ({shown})."
-    if action == "error":
-        raise CredoError(f"{found} Fill them in, or leave missing at 'drop'.")
-    emptiest = " - ".join(
-        n if n.isidentifier() else f"`{n}`" for n, c in counts.most_common(12) if c > total / 10
-    )
-    advice = (
-        f" To keep more rows, leave out the emptiest columns: y ~ . - {emptiest}"
-        if emptiest
-        else ""
-    )
-    if not kept and action == "dropped":
-        raise CredoError(f"No rows are left to fit: {found}{advice}")
-    warn(f"{found} They are {action}.{advice if kept < total / 2 and action == 'dropped' else ''}")
+class _Survey(NamedTuple):
+    rows: int
+    complete: int
+    gaps: Counter[str]  # by column
+    text: Counter[str]  # has a key for each column that holds text
+    places: list[str]  # of the first incomplete row of each chunk
+
+    def __str__(self) -> str:
+        shown = ", ".join(f"{name!r} {count:,}" for name, count in self.gaps.most_common(30))
+        return f"{self.rows - self.complete:,} of {self.rows:,} rows have missing values ({shown})."
+
+
+def _survey(selection: Selection, missing: str) -> _Survey:
+    """Raises if there are gaps, and `missing` forbids them."""
+
+    def count(chunk: Chunk) -> _Survey:
+        lacking, gaps = incomplete(chunk)
+        labels = {name: c for name, c in chunk.columns.items() if isinstance(c, Labels)}
+        text = Counter(name for name, column in labels.items() if column.order != "boolean")
+        first = [chunk.where(int(lacking.argmax()))] if gaps else []
+        return _Survey(chunk.length, int((~lacking).sum()), gaps, text, first)
+
+    found = _Survey(*selection.reduce(count))
+    if found.gaps and missing == "error":
+        raise CredoError(
+            f"{found} Fill them in, or leave missing at 'drop'. The first is {found.places[0]}."
+        )
+    return found
+
+
+def report_unpredicted(selection: Selection, missing: str) -> None:
+    if (found := _survey(selection, missing)).gaps:
+        warn(f"{found} They are left without a prediction.")
 
 
 def usable_rows(selection: Selection, missing: str) -> tuple[Selection, int, set[str]]:
     """The rows without missing values, their count, and the columns that hold text."""
-
-    def survey(chunk: Chunk) -> tuple[int, int, Counter[str], Counter[str], list[str]]:
-        lacking, counts = incomplete(chunk)
-        text = Counter(
-            n for n, c in chunk.columns.items() if isinstance(c, Labels) and c.order != "boolean"
-        )
-        first = [chunk.where(int(lacking.argmax()))] if counts else []
-        return chunk.length, int((~lacking).sum()), counts, text, first
-
-    total, kept, counts, text, first = selection.reduce(survey)
-    try:
-        report_missing(counts, kept, total, "error" if missing == "error" else "dropped")
-    except CredoError as error:
-        raise CredoError(
-            f"{error} The first is {first[0]}." if missing == "error" else str(error)
-        ) from None
-    return selection.map(complete_rows) if counts else selection, kept, set(text)
+    found = _survey(selection, missing)
+    if not found.gaps:
+        return selection, found.rows, set(found.text)
+    emptiest = [name for name, count in found.gaps.most_common(12) if count > found.rows / 10]
+    advice = ""
+    if emptiest and found.complete < found.rows / 2:
+        others = " - ".join(map(quoted, emptiest))
+        advice = f" To keep more rows, leave out the emptiest columns: y ~ . - {others}"
+    if not found.complete:
+        raise CredoError(f"No rows are left to fit: {found}{advice}")
+    warn(f"{found} They are dropped.{advice}")
+    return selection.map(complete_rows), found.complete, set(found.text)

@@ -9,12 +9,16 @@ from credo.arrays import Array
 from credo.design.moments import Moments
 from credo.design.precision import Precision, SingularError
 from credo.design.rows import Source
-from credo.design.summary import NonFiniteError
+from credo.design.summary import NonFiniteError, Summary
 from credo.errors import CredoError, listing, warn
 from credo.inference.separation import SeparationError
 from credo.priors.specification import INTERCEPT, Specification
 
 _LARGEST_CHECKED = 1500
+# A model file stores warnings as text, so these fixed parts are how one is recognised.
+DRIFTED = "The posterior has moved far since older rows were summarised"
+COLLINEAR = "Predictions are sound; to read the coefficients, drop one."
+SEPARATED = "run check() to correct it, or set a prior that you can defend."
 
 
 def _names(spec: Specification, coefficients: Iterable[int]) -> list[str]:
@@ -68,7 +72,15 @@ def warn_of_separation(spec: Specification, coefficients: Iterable[int]) -> None
     warn(
         f"{_separates(spec, coefficients)}. The data then give no upper limit to the effect, and "
         "its size comes from the prior. Its posterior is skewed, and the interval shown is too "
-        "narrow: run check() to correct it, or set a prior that you can defend."
+        f"narrow: {SEPARATED}"
+    )
+
+
+def warn_of_drift(error: float) -> None:
+    warn(
+        f"{DRIFTED}, so the means may be {'over 1' if error > 1 else f'{error:.1f}'} sd from those "
+        "of one fit to all rows. Rows that come sorted or drift do this, as does a small model "
+        "saved without keep_rows. Shuffle the rows, or fit them all at once."
     )
 
 
@@ -91,6 +103,15 @@ def warn_of_redundancy(spec: Specification, moments: Moments, gram: Array | None
     except SingularError as error:
         warn(
             f"Columns {listing(_names(spec, varying[error.involved()]))} are collinear: the data "
-            "fix only their joint effect, and the prior shares it out. Predictions are sound; "
-            "to read the coefficients, drop one."
+            f"fix only their joint effect, and the prior shares it out. {COLLINEAR}"
         )
+
+
+def warn_of_columns(spec: Specification, moments: Moments, summary: Summary) -> None:
+    """`warn_of_redundancy`, for the linear model."""
+    named = summary.root[:, : 1 + len(spec.columns)]
+    squares = np.einsum("ij,ij->j", named, named)
+    # Most summaries show on their diagonal that no column depends on the others.
+    suspect = len(named) >= named.shape[1] and (named.diagonal() ** 2 <= 1e-13 * squares).any()
+    gram = named.T @ named if suspect and spec.intercept and named.shape[1] <= 2000 else None
+    warn_of_redundancy(spec, moments, gram)

@@ -14,7 +14,7 @@ from credo.families.base import Family
 from credo.families.catalogue import family_named
 from credo.inference.stream import Retired, Stream, capacity
 from credo.model import solve
-from credo.model.explain import naming_causes
+from credo.model.explain import naming_causes, warn_of_columns
 from credo.priors.assignment import assign
 from credo.priors.prior import Kind
 from credo.priors.specification import Specification
@@ -62,7 +62,7 @@ class Model:
             model._require_weight()
             if summary is not None:
                 model._solve()
-                solve.warn_of_columns(spec, moments, summary)
+                warn_of_columns(spec, moments, summary)
                 return model
             if spec.family == "gaussian":
                 return replace(model, solved=(solve.solve_grouped_linear(spec, moments, source),))
@@ -94,8 +94,10 @@ class Model:
         return Model(spec, moments, Stream(None, rows.copy()))
 
     @property
-    def family(self) -> Family:
-        return family_named(self.spec.family, len(self.spec.outcomes))
+    def family(self) -> Family | None:
+        """None for the Gaussian, whose factor is exact and needs no derivatives."""
+        spec = self.spec
+        return None if spec.family == "gaussian" else family_named(spec.family, len(spec.outcomes))
 
     @property
     def posteriors(self) -> tuple[Posterior, ...]:
@@ -167,6 +169,7 @@ class Model:
             ours = ours.discounted(self.spec.forgetting**later.moments.rows)
         model = Model(self.spec, self.moments + later.moments, ours + theirs)  # type: ignore[operator]
         if isinstance(model.memory, Stream) and model.memory.overfull:
+            assert model.family is not None
             model.memory = model.memory.trimmed(model.posteriors[0], model.family)
         return model
 

@@ -9,7 +9,7 @@ from credo.design.rows import Rows
 from credo.distributions.base import Distribution
 from credo.distributions.classes import Indicators, Logits, Probabilities
 from credo.distributions.coefficients import Coefficients
-from credo.distributions.marginals import scale_rows, summary_rows
+from credo.distributions.marginals import scale_summaries, summary_rows
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import Predictor
 from credo.distributions.responses import Counts, Expected
@@ -45,7 +45,7 @@ def summary_table(
 ) -> tuple[list[str], Array]:
     """Names and summary rows: the coefficients, then the scales."""
     distribution = coefficients(spec, posteriors)
-    scales = [scale_rows(spec, posterior, level) for posterior in posteriors]
+    scales = [scale_summaries(spec, posterior, level) for posterior in posteriors]
     names = _labelled(spec, list(scales[0])) if spec.family == "gaussian" else list(scales[0])
     rows = [row for table in scales for row in table.values()]
     return distribution.names + names, np.vstack([summary_rows(distribution, level), *rows])
@@ -78,6 +78,15 @@ def predictive(
     with naming_causes(spec, rows):
         parts = [_one_predictive(spec, posterior, rows, kind) for posterior in posteriors]
     return Stacked(parts) if spec.family == "gaussian" and spec.outcomes else parts[0]
+
+
+def log_densities(spec: Specification, posteriors: Sequence[Posterior], rows: Rows) -> Array:
+    """Each row's log predictive density, summed over its outcome columns."""
+    distribution = predictive(spec, posteriors, rows, "outcome")
+    if spec.family == "multinomial":
+        return floats(distribution.logpdf(1.0)[np.arange(len(rows)), rows.outcome.astype(np.intp)])
+    values = distribution.logpdf(rows.outcome)
+    return floats(values.sum(axis=1) if values.ndim == 2 else values)
 
 
 def class_probabilities(

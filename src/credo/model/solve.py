@@ -29,8 +29,7 @@ _STREAM_ERROR = 0.2
 
 def working_layout(spec: Specification, shift: Array) -> Layout:
     columns = len(spec.feature_names)
-    predictors = len(spec.outcomes) - 1 if spec.family == "multinomial" else 1
-    return Layout(spec.intercept, shift[:columns] * spec.intercept, predictors)
+    return Layout(spec.intercept, shift[:columns] * spec.intercept, spec.predictors)
 
 
 def _rounding(spec: Specification, moments: Moments, outcome: int) -> float:
@@ -73,15 +72,6 @@ def solve_linear(spec: Specification, moments: Moments, summary: Summary) -> tup
     return tuple(posteriors)
 
 
-def warn_of_columns(spec: Specification, moments: Moments, summary: Summary) -> None:
-    named = summary.root[:, : 1 + len(spec.columns)]
-    squares = np.einsum("ij,ij->j", named, named)
-    # Most summaries show on their diagonal that no column depends on the others.
-    suspect = len(named) >= named.shape[1] and (named.diagonal() ** 2 <= 1e-13 * squares).any()
-    gram = named.T @ named if suspect and spec.intercept and named.shape[1] <= 2000 else None
-    explain.warn_of_redundancy(spec, moments, gram)
-
-
 def solve_grouped_linear(spec: Specification, moments: Moments, source: Source) -> Posterior:
     by_row, noise_sd = "noise_sd" in spec.per_row, None
     if by_row:
@@ -114,7 +104,7 @@ def solve_glm(
     prior = resolve(spec, moments)
     if isinstance(source, Rows) and not retired and (wide := _solve_wide(spec, source, prior)):
         return wide, None
-    width = prior.groups[-1].start if prior.groups else prior.size
+    width = prior.corner
     remedy = "Use fewer columns or classes, or merge rare levels."
     require_memory(width**2, f"The covariance of {width:,} coefficients", remedy)
     layout = retired.layout if retired else working_layout(spec, source.peek(choose_shift))
@@ -134,12 +124,7 @@ def solve_glm(
     gram = None if len(result.separating) else precision.corner
     explain.warn_of_redundancy(spec, moments, gram)
     if retired and (error := retired.error(posterior.mean, weight, curvature)) > _STREAM_ERROR:
-        warn(
-            "The posterior has moved far since older rows were summarised, so the means may be "
-            f"{'over 1' if error > 1 else f'{error:.1f}'} sd from those of one fit to all rows. "
-            "Rows that come sorted or drift do this, as does a small model saved without "
-            "keep_rows. Shuffle the rows, or fit them all at once."
-        )
+        explain.warn_of_drift(error)
     if prior.groups:
         return posterior, None
     return posterior, Retired(layout, result.factor, weight, curvature, shape_polynomial(posterior))

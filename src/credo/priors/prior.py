@@ -53,19 +53,17 @@ class Block:
         return slice(self.start, self.start + self.levels * self.effects)
 
     def root(self, scales: Array) -> Array:
-        """The lower Cholesky factor of Σ."""
-        at = self.first_scale + self.effects
-        root = np.eye(self.effects)
-        for row in range(1, self.effects):
-            left = 1.0
+        """The lower Cholesky factor of Σ, at one point of the scales or at each row of several."""
+        sds = np.exp(scales[..., self.first_scale : self.first_scale + self.effects])
+        root, at = np.zeros((*sds.shape, self.effects)), self.first_scale + self.effects
+        for row in range(self.effects):
+            left = sds[..., row]
             for column in range(row):
-                root[row, column] = left * np.tanh(scales[at])
-                left /= np.cosh(scales[at])
+                root[..., row, column] = left * np.tanh(scales[..., at])
+                left = left / np.cosh(scales[..., at])
                 at += 1
-            root[row, row] = left
-        return floats(
-            root * np.exp(scales[self.first_scale : self.first_scale + self.effects, None])
-        )
+            root[..., row, row] = left
+        return root
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +93,11 @@ class Prior:
     @property
     def size(self) -> int:
         return self.groups[-1].span.stop if self.groups else len(self.mean)
+
+    @property
+    def corner(self) -> int:
+        """How many coefficients have a dense covariance: all but the largest factor's effects."""
+        return self.groups[-1].start if self.groups else len(self.mean)
 
     @property
     def start(self) -> Array:
@@ -152,7 +155,7 @@ class Prior:
         inverse_sd = 1 / self.sd_at(scales)
         proper = inverse_sd[inverse_sd > 0]
         value = np.log(proper).sum() - len(proper) * LOG_TWO_PI / 2
-        width = self.groups[-1].start if self.groups else len(self.mean)
+        width = self.corner
         corner, point = np.zeros((width, width)), np.zeros(self.size)
         point[: len(self.mean)] = self.mean
         corner.flat[: len(self.mean) * (width + 1) : width + 1] = inverse_sd**2

@@ -160,7 +160,7 @@ def resolve(
     smooths, groups = _blocks(spec, assignment.named, outcome_sd, scales)
 
     at_means = spec.intercept and not isinstance(assignment.named.get(INTERCEPT), Normal)
-    copies = len(spec.outcomes) - 1 if spec.family == "multinomial" else 1
+    copies = spec.predictors
     # Under one prior for every class, a common mean is a shift that the report centres away.
     mean = filled.mean if copies == 1 else np.zeros(copies * len(filled.mean))
     correlated = [

@@ -83,6 +83,11 @@ class Specification:
         return (INTERCEPT,) * self.intercept + self.columns
 
     @property
+    def predictors(self) -> int:
+        """The linear predictors of a row: for the multinomial, one fewer than its classes."""
+        return len(self.outcomes) - 1 if self.family == "multinomial" else 1
+
+    @property
     def feature_names(self) -> list[str]:
         """A name for every column of X."""
         return [*self.columns, *(term.name for term in self.smooths for _ in range(term.size))]

@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from credo.arrays import Indices
-from credo.design.partitioned import is_dask
 from credo.errors import CredoError, listing
 from credo.storage import cells
 from credo.storage.columns import Chunk, from_arrow
-from credo.storage.readers import UNNAMED, CsvReader, Options, ParquetReader, Reader, open_reader
-from credo.storage.tables import DaskTable, Selection, Table, in_memory_table
+from credo.storage.parquet_reader import ParquetReader
+from credo.storage.readers import UNNAMED, Options, Reader
+from credo.storage.tables import Selection, Table
+from credo.storage.text_readers import CsvReader, ExcelReader
 
 IN_MEMORY_CELLS = 2**23
 
@@ -27,6 +28,17 @@ progress: ContextVar[Callable[[int, int | None], None] | None] = ContextVar(
 )
 
 Piece = tuple[Any, Indices, Reader]
+
+
+def _open_reader(path: Path, options: Options) -> Reader:
+    suffix = path.suffix.lower()
+    with path.open("rb") as file:
+        start = file.read(4)
+    if suffix in (".parquet", ".pq") or (not suffix and start == b"PAR1"):
+        return ParquetReader(path)
+    if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
+        return ExcelReader(path, options)
+    return CsvReader(path, options)
 
 
 def _chunk(pieces: list[Piece], names: Sequence[str]) -> Chunk:
@@ -59,7 +71,7 @@ class FileTable(Table):
                 f"There is no file {pattern!r}. For several, use a pattern: 'dir/*.csv'."
             )
         try:
-            self.readers = [open_reader(Path(path), options) for path in found]
+            self.readers = [_open_reader(Path(path), options) for path in found]
         except OSError as error:
             raise CredoError(f"Cannot read {pattern!r}: {error}") from None
         first = self.readers[0]
@@ -154,55 +166,3 @@ class FileTable(Table):
         if self._survey[0] * len(names) <= IN_MEMORY_CELLS:
             return Selection.of(whole())
         return Selection(lambda: (_chunk([p], names) for p in self.pieces(names, as_text)), whole)
-
-
-class ClusterTable(DaskTable):
-    """Files that the workers read for themselves. Text is typed here first, in one pass."""
-
-    def __init__(self, files: FileTable) -> None:
-        import dask.dataframe as dd
-
-        def read(reader: Reader) -> Any:
-            if isinstance(reader, ParquetReader):
-                return dd.read_parquet(str(reader.path.resolve()), split_row_groups=True)
-            if not isinstance(reader, CsvReader):
-                raise CredoError("A cluster reads CSV and Parquet files. Convert the workbook.")
-            return dd.read_csv(
-                str(reader.path.resolve()),
-                sep=reader.separator,
-                encoding=reader.encoding,
-                skiprows=reader.header_lines,
-                header=None,
-                names=reader.names,
-                dtype=str,
-                na_filter=False,
-            )
-
-        super().__init__(dd.concat([read(reader) for reader in files.readers]))
-        self.files, self.options = files, files.options
-
-    def chunk_maker(
-        self, names: Sequence[str], as_text: Collection[str]
-    ) -> Callable[[Any, str], Chunk]:
-        if not self.files.readers[0].separator:
-            return super().chunk_maker(names, as_text)
-        own, kinds = self.own_names(names), self.files.kinds(names, as_text)
-
-        def make(frame: Any, place: str) -> Chunk:
-            texts = (
-                cells.tidy(pa.chunked_array(pa.array(frame[own[n]])).cast(pa.string()))
-                for n in names
-            )
-            typed = zip(names, map(cells.convert, texts, kinds), strict=True)
-            columns = {name: from_arrow(column, name) for name, column in typed}
-            return Chunk(columns, len(frame), lambda row: f"row {row}{place}")
-
-        return make
-
-
-def open_table(data: Any, options: Options | None = None) -> Table:
-    if isinstance(data, Table):
-        return data
-    if isinstance(data, str | os.PathLike):
-        return FileTable(os.fspath(data), options or Options())
-    return DaskTable(data) if is_dask(data) and hasattr(data, "columns") else in_memory_table(data)

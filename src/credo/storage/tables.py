@@ -1,13 +1,10 @@
-"""Tables in memory and on a Dask cluster, behind the interface that files share."""
+"""What every table offers, and the tables that are in memory."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
-
-import pandas as pd
-import pyarrow as pa
 
 from credo.design.chunked import Chunked
 from credo.design.partitioned import Partitioned, tree_sum
@@ -55,7 +52,7 @@ class Selection:
     chunks: Callable[[], Iterator[Chunk]]
     whole: Callable[[], Chunk]
     in_memory: bool = False
-    delayed: list[Any] | None = field(default=None)
+    delayed: list[Any] | None = None
 
     @staticmethod
     def of(chunk: Chunk) -> "Selection":
@@ -108,32 +105,6 @@ class FrameTable(Table):
         return Selection.of(frame_chunk(self.frame, self.own_names(names)))
 
 
-class DaskTable(FrameTable):
-    def chunk_maker(
-        self, names: Sequence[str], as_text: Collection[str]
-    ) -> Callable[[Any, str], Chunk]:
-        own = self.own_names(names)
-        return lambda frame, place: frame_chunk(frame, own, place)
-
-    def select(self, names: Sequence[str], as_text: Collection[str] = ()) -> Selection:
-        from dask.delayed import delayed
-
-        make = self.chunk_maker(names, as_text)
-        frame = self.frame[
-            list(dict.fromkeys(self.own_names(names).values())) or self.frame.columns[:1]
-        ]
-        parts = [
-            delayed(make, traverse=False)(part, f" of partition {at}")
-            for at, part in enumerate(frame.to_delayed())
-        ]
-        return Selection(
-            lambda: (part.compute() for part in parts),
-            lambda: make(frame.compute(), ""),
-            False,
-            parts,
-        )
-
-
 class ArrowTable(Table):
     def __init__(self, table: Any) -> None:
         self.table, self.names = table, list(table.column_names)
@@ -141,22 +112,3 @@ class ArrowTable(Table):
     def select(self, names: Sequence[str], as_text: Collection[str] = ()) -> Selection:
         columns = {name: from_arrow(self.table[self.find(name)], name) for name in names}
         return Selection.of(Chunk(columns, len(self.table), lambda row: f"row {row}"))
-
-
-def in_memory_table(data: Any) -> Table:
-    if isinstance(data, pd.DataFrame):
-        return FrameTable(data)
-    if isinstance(data, Mapping):
-        try:
-            several = any(pd.api.types.is_list_like(values) for values in data.values())
-            return FrameTable(pd.DataFrame(dict(data), index=None if several else [0]))
-        except (TypeError, ValueError) as error:
-            raise CredoError(f"data's columns must be flat, and of one length: {error}.") from None
-    if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # a lazy Polars frame
-        data = data.collect()
-    if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.Series):
-        return ArrowTable(pa.table(data))
-    raise CredoError(
-        f"data is a {type(data).__name__}. Give a pandas, Polars, Arrow or Dask table, a dict of "
-        "columns, or a path. For arrays, use the estimators."
-    )

@@ -3,7 +3,8 @@
 from typing import Any
 
 from credo.errors import collecting_warnings
-from credo.formula import views
+from credo.formula import figures
+from credo.formula.description import description
 from credo.formula.effects import effect_curves, outcome_label, predictor_columns
 from credo.formula.fit import Fit
 from credo.formula.missing import complete_rows
@@ -16,12 +17,12 @@ def report_page(fit: Fit, data: Any, level: float) -> str:
     chunk = complete_rows(fit._select(data, training=True).whole())
 
     def figure(kind: str) -> Any:
-        return views.figure(kind, model, encoding, fit.summary, Selection.of(chunk), level)
+        return figures.figure(kind, model, encoding, fit.summary, Selection.of(chunk), level)
 
     model.require_training_rows(encoding.rows(chunk, training=True), "The report")
     with collecting_warnings() as raised:
         verdict = fit.check(data)
-        curves = effect_curves(model, encoding, chunk, views.MOST_CURVES, level)
+        curves = effect_curves(model, encoding, chunk, figures.MOST_CURVES, level)
         left_out = {"Calibration": figure("calibration")}
         left_out |= {} if encoding.classes else {"Residuals": figure("residuals")}
     columns = len(predictor_columns(encoding))
@@ -52,7 +53,7 @@ def report_page(fit: Fit, data: Any, level: float) -> str:
             left_out,
         ),
     ]
-    description = views.description(model, encoding, fit.warnings, fit.summary(level), level)
+    described = description(model, encoding, fit.warnings, fit.summary(level), level)
     return page.render(
-        description, verdict, [*fit.warnings, *raised], [s for s in sections if s.figures]
+        described, verdict, [*fit.warnings, *raised], [s for s in sections if s.figures]
     )

@@ -1,0 +1,52 @@
+"""A weighted mixture of fitted models."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from credo.arrays import Array, floats
+from credo.assessment.comparable import Comparable, require_comparable
+from credo.distributions.averaged import Averaged
+from credo.distributions.base import Distribution
+from credo.errors import CredoError, listing
+
+
+class Average:
+    """A mixture of models. Its methods take what the models' own do."""
+
+    def __init__(self, models: list[Comparable], weights: Array) -> None:
+        self._models, self._weights = models, weights
+
+    def predictive(self, X: Any, kind: str = "outcome", **row_arguments: Any) -> Distribution:
+        families = {model._model.spec.family for model in self._models}
+        if kind == "outcome" and "gaussian" in families and len(families) > 1:
+            raise CredoError("Continuous and discrete outcomes cannot be mixed. Use kind='mean'.")
+        parts = [model._own_predictive(X, kind, **row_arguments) for model in self._models]
+        return Averaged(parts, self._weights, kind == "outcome" and "gaussian" not in families)
+
+    def predict(self, X: Any, *arguments: Any, **keywords: Any) -> Any:
+        return self._models[0]._predict_with(self, X, *arguments, **keywords)
+
+    def predict_proba(self, X: Any, **row_arguments: Any) -> Array:
+        """For classifiers: a column for each class."""
+        chances = self.predictive(X, "mean", **row_arguments).mean()
+        return chances if chances.ndim == 2 else np.column_stack([1 - chances, chances])
+
+
+def average(models: Mapping[Any, Any] | Sequence[Any], weights: Any) -> Average:
+    """Mix fitted models. `weights` is by name, as `compare`'s column is, or in their order."""
+    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
+    require_comparable(named)
+    if isinstance(weights, Mapping | pd.Series) and isinstance(models, Mapping):
+        if set(weights.keys()) != set(named):
+            raise CredoError(f"weights must have the models' names: {listing(named)}.")
+        weights = [weights[name] for name in named]
+    elif isinstance(weights, pd.Series) and not weights.index.equals(pd.RangeIndex(len(named))):
+        raise CredoError("The weights are by name, so give the models as a dict by name too.")
+    shares = floats(weights)
+    if shares.shape != (len(named),) or not (shares >= 0).all() or not 0 < shares.sum() < np.inf:
+        raise CredoError(f"weights must be {len(named)} numbers, none negative and not all zero.")
+    used = [model for model, share in zip(named.values(), shares, strict=True) if share]
+    return Average(used, shares[shares > 0] / shares.sum())

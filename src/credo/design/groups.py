@@ -1,0 +1,83 @@
+"""Features with group effects after them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from credo.arrays import Array, Indices, Matrix, dense, floats
+from credo.design.features import Design, Features, scale_rows
+from credo.design.precision import Cholesky, Precision, row_squares
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """One group term: each row's level, and the values that its effects multiply.
+
+    Codes from `levels` up stand for levels that the fit never saw.
+    """
+
+    codes: Indices
+    values: Array  # rows x effects
+    levels: int
+
+    def __getitem__(self, rows: slice | Indices) -> "Grouping":
+        return Grouping(self.codes[rows], self.values[rows], self.levels)
+
+    def known(self) -> "Grouping":
+        """The same, with new levels contributing nothing."""
+        seen = self.codes < self.levels
+        return Grouping(np.where(seen, self.codes, 0), self.values * seen[:, None], self.levels)
+
+    @cached_property
+    def columns(self) -> Matrix:
+        rows, effects = self.values.shape
+        where = (self.codes[:, None] * effects + np.arange(effects)).ravel()
+        parts = (self.values.ravel(), where, np.arange(rows + 1) * effects)
+        return sparse.csr_array(parts, shape=(rows, self.levels * effects))
+
+
+@dataclass(frozen=True, eq=False)
+class Grouped(Design):
+    """Features, followed by the effects of the grouping factor with the most levels."""
+
+    head: Features
+    tail: Grouping
+
+    @cached_property
+    def _explicit(self) -> Matrix:
+        return self.head.explicit()
+
+    @cached_property
+    def _tail_transposed(self) -> Matrix:
+        return self.tail.columns.T.tocsr()
+
+    def times(self, coefficients: Array) -> Array:
+        split = self._explicit.shape[1]
+        return floats(
+            self.head.times(coefficients[:split]) + self.tail.columns @ coefficients[split:]
+        )
+
+    def transposed_times(self, per_row: Array) -> Array:
+        return np.concatenate(
+            [self.head.transposed_times(per_row), self._tail_transposed @ per_row]
+        )
+
+    def gram(self, weights: Array | None) -> Precision:
+        levels, effects = self.tail.levels, self.tail.values.shape[1]
+        row_weights = np.ones(len(self.tail.codes)) if weights is None else weights
+        blocks = self._tail_transposed @ scale_rows(self.tail.values, row_weights)
+        return Precision(
+            self.head.gram(weights).corner,
+            blocks.reshape(levels, effects, effects),
+            self._tail_transposed @ scale_rows(self._explicit, row_weights),
+        )
+
+    def variances(self, factor: Cholesky) -> Array:
+        assert factor.block_roots is not None
+        own = np.einsum("ne,nef->nf", self.tail.values, factor.block_roots[self.tail.codes])
+        remainder = self._explicit - self.tail.columns @ factor.coupling
+        if not sparse.issparse(remainder):
+            remainder = dense(remainder)
+        return floats(np.einsum("nf,nf->n", own, own) + row_squares(remainder, factor.root))

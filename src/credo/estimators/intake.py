@@ -1,0 +1,91 @@
+"""The part of an estimator that learns its columns, and turns its inputs into rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import validate_data
+
+from credo.arrays import Matrix
+from credo.design.partitioned import Partitioned, is_dask
+from credo.design.rows import Rows, Source
+from credo.errors import CredoError
+from credo.estimators import basis as bases
+from credo.estimators import dask_inputs, inputs
+
+
+class Intake(BaseEstimator):  # type: ignore[misc]
+    basis: Any
+    _basis: Any  # as fitted
+    _columns: list[str]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _outcome_coder(self) -> Callable[[Any], Any] | None:
+        return None
+
+    def _learn_columns(self, X: Any, y: Any) -> Any:
+        """Learn the basis and the columns. Returns the features, if X is in memory."""
+        if is_dask(X) and hasattr(self.basis, "transform"):
+            raise CredoError("With Dask input, basis must be a function: transform X beforehand.")
+        seen = dask_inputs.first_rows(X) if is_dask(X) else X
+        self._basis = bases.fit_basis(self.basis, seen, y)
+        features = bases.apply_basis(self._basis, seen)
+        matrix = inputs.as_matrix(features)
+        self._check_columns(seen, reset=True)
+        self._columns = bases.feature_names(self._basis, features, matrix.shape[1])
+        return None if is_dask(X) else matrix
+
+    def _check_columns(self, X: Any, reset: bool) -> None:
+        state = vars(self)
+        if inputs.is_plain(X) and "feature_names_in_" not in state:
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if X.shape[1] == state.get("n_features_in_"):
+                return
+        if self._basis is None or np.ndim(X) == 2:  # a basis may take any kind of input
+            with inputs.as_credo_errors():
+                validate_data(self, X, reset=reset, skip_check_array=True)
+
+    def _features(self, X: Any) -> Matrix:
+        if self._basis is None:
+            matrix = inputs.as_matrix(X)
+            self._check_columns(X, reset=False)
+            return matrix
+        self._check_columns(X, reset=False)
+        matrix = inputs.as_matrix(bases.apply_basis(self._basis, X))
+        if matrix.shape[1] != len(self._columns):
+            raise CredoError(f"basis gave {matrix.shape[1]} features, not {len(self._columns)}.")
+        return matrix
+
+    def _source(
+        self, X: Any, y: Any, extras: dict[str, Any], family: str, matrix: Any = None
+    ) -> Source:
+        code = self._outcome_coder()
+
+        def rows_of(features: Any, y: Any, extras: dict[str, Any], first_row: int) -> Rows:
+            coded = y if code is None or y is None else code(y)
+            return inputs.build_rows(features, coded, extras, family, first_row)
+
+        if not is_dask(X):
+            return rows_of(self._features(X) if matrix is None else matrix, y, extras, 0)
+        if self._basis is None:
+            self._features(dask_inputs.first_rows(X))
+        basis = self._basis
+
+        def block_rows(block: Any, shares: dict[str, Any], first_row: int) -> Rows:
+            own = {name: values for name, values in shares.items() if name != "y"}
+            features = inputs.as_matrix(bases.apply_basis(basis, block))
+            return rows_of(features, shares.get("y"), own, first_row)
+
+        return Partitioned(dask_inputs.map_blocks(block_rows, X, inputs.present(y=y, **extras)))
+
+    def _own_columns(self, X: Any) -> Any:
+        """Models of different columns can share one data frame."""
+        names = vars(self).get("feature_names_in_")
+        known = names is not None and set(names) <= set(getattr(X, "columns", ()))
+        return X[list(names)] if known and names is not None else X

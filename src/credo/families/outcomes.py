@@ -1,0 +1,44 @@
+"""The outcomes and trials that each family accepts."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from credo.arrays import Array, Mask
+from credo.errors import CredoError
+from credo.families.base import Trials
+from credo.families.catalogue import DISCRETE_NAMES
+
+
+def refuse_rows(
+    bad: Mask, values: Array, what: str, rule: str, where: Callable[[int], str]
+) -> None:
+    if bad.any():
+        at = tuple(np.argwhere(bad)[0])
+        value = float(values[at])
+        shown = "NaN" if np.isnan(value) else f"{value:.12g}".replace("inf", "infinity")
+        column = f", column {at[1]}" if len(at) > 1 else ""
+        raise CredoError(f"{what} contains {shown} in {where(int(at[0]))}{column}. {rule}")
+
+
+def check_trials(trials: Array, where: Callable[[int], str]) -> None:
+    bad = (trials < 0) | (trials != np.floor(trials))
+    refuse_rows(bad, trials, "trials", "Trials must be whole numbers, zero or more.", where)
+
+
+def check_outcome(
+    name: str, y: Array, trials: Trials, what: str, where: Callable[[int], str]
+) -> None:
+    """Refuse finite outcomes that the family cannot have produced."""
+    if name in ("logistic", "probit"):
+        rule = f"The {name} family needs 0 or 1; for counts out of trials, use the binomial."
+        refuse_rows((y != 0) & (y != 1), y, what, rule, where)
+    elif name in DISCRETE_NAMES:
+        refuse_rows(y < 0, y, what, "A count cannot be negative: correct or drop the row.", where)
+        rule = (
+            "A count must be a whole number. For a rate, give the count, with an offset or trials."
+        )
+        refuse_rows(y != np.floor(y), y, what, rule, where)
+        if name == "binomial":
+            rule = "That is more successes than trials. Give each row's total as trials."
+            refuse_rows(y > (1 if trials is None else trials), y, what, rule, where)

@@ -1,0 +1,38 @@
+"""Predictions as a data frame."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from credo.distributions.base import Distribution
+
+
+def prediction_table(
+    classes: list[str], predictive: Callable[[str], Distribution], kind: str, level: float
+) -> pd.DataFrame:
+    """A label has no useful interval, so a classifier reports its probabilities'."""
+    distribution = predictive("mean" if classes and kind == "outcome" else kind)
+    mean, (lower, upper) = distribution.mean(), distribution.interval(level)
+    if mean.ndim == 2:
+        prefix = "link" if kind == "link" else "p"
+        ends = {"": mean, "_lower": lower, "_upper": upper}
+        return pd.DataFrame(
+            {
+                f"{prefix}_{label}{end}": values[:, at]
+                for at, label in enumerate(classes)
+                for end, values in ends.items()
+            }
+        )
+    names, columns = ["mean", "sd", "lower", "upper"], [mean, distribution.std(), lower, upper]
+    if classes and kind != "link":
+        names += [f"p_{label}{end}" for label in classes for end in ("", "_lower", "_upper")]
+        columns += [1 - mean, 1 - upper, 1 - lower, mean, lower, upper]
+    return pd.DataFrame(np.column_stack(columns), columns=names)
+
+
+def indexed_like(table: pd.DataFrame, data: Any) -> pd.DataFrame:
+    if isinstance(data, pd.DataFrame):
+        table.index = data.index
+    return table

@@ -1,0 +1,81 @@
+"""Text that would silently become categories, but looks like something else that went wrong."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from credo.formula.categories import Tally
+from credo.formula.expressions import quoted
+
+_MANY = 12
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,'\s]*\D{0,4}")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = re.compile(
+    rf"(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[- ]{_MONTH}[- ,]+\d{{2,4}}"
+    rf"|{_MONTH}\.? \d{{1,2}},? \d{{4}})([T ,].*)?",
+    re.IGNORECASE,
+)
+
+
+class Suspicion(NamedTuple):
+    """A message is the `finding`, then the `label` with its place, then the `remedy`."""
+
+    finding: str
+    label: str
+    remedy: str
+
+
+def _dates(levels: list[str]) -> Suspicion | None:
+    if len(levels) > 2 and all(_DATE.fullmatch(level) for level in levels[:50]):
+        remedy = "Turn them into a number, such as days since a start."
+        return Suspicion("holds dates, such as", levels[0], remedy)
+    return None
+
+
+def _numbers(levels: list[str], counts: Counter[str]) -> Suspicion | None:
+    rows = counts.total()
+    words = [level for level in levels if not _NUMBER.fullmatch(level)]
+    if not words and any(level.isdigit() and level[0] == "0" != level for level in levels):
+        return None  # codes, padded with zeros
+    quantities = [level for level in levels if _QUANTITY.fullmatch(level)]
+    numbers, strays = len(levels) - len(words), sum(counts[word] for word in words)
+    few_strays = 0 < strays <= max(rows // 50, 1 + (rows > 10)) and strays < rows / 3
+    mostly_numbers = 2 * sum(counts[level] for level in quantities) > rows
+    fractions = sum("." in level or "," in level for level in set(quantities) - set(words))
+    measured = len(quantities) > _MANY or (bool(words) and fractions > 2)
+    if not ((numbers >= 2 and few_strays) or (mostly_numbers and measured)):
+        return None
+    # The word that made the column text may be in a row that was dropped.
+    words = words or [label for label in counts if not _NUMBER.fullmatch(label)]
+    stray = min(words or levels, key=lambda word: (bool(_QUANTITY.fullmatch(word)), counts[word]))
+    cause = "numbers, but also" if words and numbers else "numbers as text, such as"
+    remedy = "Make every cell a plain number, or empty if it is missing."
+    return Suspicion(f"holds {cause}", stray, remedy)
+
+
+def _letter_case(levels: list[str], counts: Counter[str]) -> Suspicion | None:
+    spellings: dict[str, str] = {}
+    for level in sorted(levels, key=counts.__getitem__, reverse=True):
+        if (usual := spellings.setdefault(level.casefold(), level)) != level:
+            remedy = "They differ only in letter case: spell them alike."
+            return Suspicion(f"has {usual!r} and also", level, remedy)
+    return None
+
+
+def _identifiers(name: str, levels: list[str], rows: int) -> Suspicion | None:
+    if len(levels) <= max(4 * _MANY, rows / 2):
+        return None
+    return Suspicion(
+        f"has {len(levels):,} different labels in {rows:,} rows, such as",
+        levels[0],
+        f"It looks like an identifier: leave it out (y ~ . - {quoted(name)}).",
+    )
+
+
+def suspect(name: str, tally: Tally, is_outcome: bool) -> Suspicion | None:
+    levels, counts = tally.levels, tally.counts
+    if tally.order != "sorted" or not levels:
+        return None
+    found = _dates(levels) or _numbers(levels, counts) or _letter_case(levels, counts)
+    return found or (None if is_outcome else _identifiers(name, levels, counts.total()))
