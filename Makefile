@@ -1,6 +1,7 @@
 # Each target makes its own virtual environment. Choose the interpreter with PYTHON=python3.12.
 PYTHON ?= python3
 CASES ?=
+BUILD = pyproject.toml setup.py $(wildcard src/credo/design/kernel/*)
 
 .PHONY: demo test lint test-browser bench accuracy clean
 .PRECIOUS: .venv-%/ready
@@ -28,15 +29,15 @@ bench: .venv-bench/ready
 accuracy: .venv/ready
 	.venv/bin/python -m benchmarks.accuracy $(CASES)
 
-.venv/ready: pyproject.toml
+.venv/ready: $(BUILD)
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable .
 	touch $@
 
-.venv-%/ready: pyproject.toml
+.venv-%/ready: $(BUILD)
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet --editable '.[$*]'
 	touch $@
 
 clean:
-	rm -rf .venv .venv-* credo-demo dist
+	rm -rf .venv .venv-* credo-demo dist build

@@ -27,13 +27,6 @@ def dense(matrix: Matrix) -> Array:
     return floats(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
-def times(left: Matrix, right: Matrix) -> Array:
-    """`left @ right`. With a small result NumPy's operator blocks other threads; `dot` does not."""
-    if type(left) is np.ndarray and type(right) is np.ndarray:
-        return floats(left.dot(right))
-    return floats(left @ right)
-
-
 def slices(length: int, step: int) -> Iterator[slice]:
     """Consecutive slices that cover `length` items: at least one, even for none."""
     step = max(step, 1)

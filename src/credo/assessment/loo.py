@@ -11,10 +11,11 @@ from credo.design.summary import summarise
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import rows_at_once
 from credo.errors import CredoError, collecting_warnings, warn
-from credo.model import solve
 from credo.model.explain import naming_causes
 from credo.model.fitted import Model
 from credo.model.predict import log_densities
+from credo.model.solve_glm import solve_glm
+from credo.model.solve_linear import solve_grouped_linear, solve_linear
 from credo.threads import using_cores
 
 _REFITS, _REFIT_ROWS = 30, 3_000_000
@@ -47,11 +48,11 @@ def _refit(model: Model, rows: Rows, row: int) -> float:
     try:
         with collecting_warnings(), naming_causes(spec):
             if spec.family != "gaussian":
-                posteriors: tuple[Posterior, ...] = (solve.solve_glm(spec, moments, others)[0],)
+                posteriors: tuple[Posterior, ...] = (solve_glm(spec, moments, others)[0],)
             elif spec.groups:
-                posteriors = (solve.solve_grouped_linear(spec, moments, others),)
+                posteriors = (solve_grouped_linear(spec, moments, others),)
             else:
-                posteriors = solve.solve_linear(spec, moments, summarise(others))
+                posteriors = solve_linear(spec, moments, summarise(others))
     except CredoError:
         warn(
             f"Without row {row} the model has no posterior, so that row's left-out log density is "

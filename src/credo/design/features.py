@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import Array, Matrix, floats, slices, times
+from credo.arrays import Array, Matrix, floats, slices
+from credo.design import products
 from credo.design.precision import Cholesky, Precision
-
-_SPARSE_PANEL = 512
 
 
 class Design(ABC):
@@ -23,6 +22,10 @@ class Design(ABC):
     @abstractmethod
     def gram(self, weights: Array | None) -> Precision: ...
 
+    def slope_and_gram(self, per_row: Array, weights: Array) -> tuple[Array, Precision]:
+        """Both sums over the rows, in one read of them where that is possible."""
+        return self.transposed_times(per_row), self.gram(weights)
+
     def squares(self, root: Array, scalings: Array) -> Array:
         """Each row's variance under `root @ diag(s) @ root.T`, for each row s of `scalings`."""
         projected = self.times(root)
@@ -31,13 +34,6 @@ class Design(ABC):
     def variances(self, factor: Cholesky) -> Array:
         """The variance of each row's linear predictor."""
         return self.squares(factor.root, np.ones((1, len(factor.root))))[..., 0]
-
-
-def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
-    if not sparse.issparse(matrix):
-        return matrix * factors[:, None]
-    data = matrix.data * np.repeat(factors, np.diff(matrix.indptr))
-    return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,36 +45,37 @@ class Features(Design):
 
     def times(self, coefficients: Array) -> Array:
         if not self.intercept:
-            return times(self.matrix, coefficients)
-        product = times(self.matrix, coefficients[1:])
+            return products.times(self.matrix, coefficients)
+        product = products.times(self.matrix, coefficients[1:])
         product += coefficients[0]
         return product
 
     def transposed_times(self, per_row: Array) -> Array:
-        product = times(self.matrix.T, per_row)
+        sums = products.sums(self.matrix, per_row[None] if per_row.ndim == 1 else per_row.T)
+        return self.with_total(per_row, sums[0] if per_row.ndim == 1 else sums.T)
+
+    def with_total(self, per_row: Array, sums: Array) -> Array:
+        """The stored columns' products with `per_row`, after that of the column of ones."""
         if not self.intercept:
-            return product
-        return np.concatenate([per_row.sum(axis=0, keepdims=True), product])
+            return sums
+        return np.concatenate([per_row.sum(axis=0, keepdims=True), sums])
 
     def gram(self, weights: Array | None) -> Precision:
-        rows, columns = self.matrix.shape
-        first = int(self.intercept)
-        gram = np.empty((first + columns, first + columns))
-        if sparse.issparse(self.matrix):
-            left = (self.matrix if weights is None else scale_rows(self.matrix, weights)).T.tocsr()
-            # A panel at a time, because a sparse product that fills up is larger than a dense one.
-            for panel in slices(columns, _SPARSE_PANEL):
-                gram[first:, first:][panel] = (left[panel] @ self.matrix).toarray()
-        elif weights is None:
-            gram[first:, first:] = times(self.matrix.T, self.matrix)
-        elif weights.min(initial=0) >= 0:
-            scaled = scale_rows(self.matrix, np.sqrt(weights))
-            gram[first:, first:] = times(scaled.T, scaled)  # one array twice: BLAS computes half
-        else:
-            gram[first:, first:] = times(scale_rows(self.matrix, weights).T, self.matrix)
-        if self.intercept:
-            edge = self.transposed_times(np.ones(rows) if weights is None else weights)
-            gram[0], gram[:, 0] = edge, edge
+        repeats = np.ones(self.matrix.shape[0]) if weights is None else weights
+        (edge,), inner = products.sums_and_gram(self.matrix, repeats[None], weights)
+        return self.bordered(inner, self.with_total(repeats, edge))
+
+    def slope_and_gram(self, per_row: Array, weights: Array) -> tuple[Array, Precision]:
+        against = np.array([per_row, weights])
+        (slope, edge), inner = products.sums_and_gram(self.matrix, against, weights)
+        gram = self.bordered(inner, self.with_total(weights, edge))
+        return self.with_total(per_row, slope), gram
+
+    def bordered(self, inner: Array, edge: Array) -> Precision:
+        if not self.intercept:
+            return Precision(inner)
+        gram = np.empty((len(edge), len(edge)))
+        gram[1:, 1:], gram[0], gram[:, 0] = inner, edge, edge
         return Precision(gram)
 
     def squares(self, root: Array, scalings: Array) -> Array:
@@ -101,10 +98,10 @@ class Features(Design):
         """Each row's features, dotted with the same row of `other`."""
         slopes = other[:, int(self.intercept) :]
         if sparse.issparse(self.matrix):
-            products = floats((self.matrix * slopes).sum(axis=1))
+            dots = floats((self.matrix * slopes).sum(axis=1))
         else:
-            products = floats(np.einsum("ij,ij->i", self.matrix, slopes))
-        return products + other[:, 0] if self.intercept else products
+            dots = floats(np.einsum("ij,ij->i", self.matrix, slopes))
+        return dots + other[:, 0] if self.intercept else dots
 
     def explicit(self) -> Matrix:
         """The columns with their ones written out."""

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from credo.arrays import Array, Indices, Matrix, dense, floats
-from credo.design.features import Design, Features, scale_rows
+from credo.design.features import Design, Features
 from credo.design.precision import Cholesky, Precision, row_squares
+from credo.design.products import scale_rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from scipy import sparse
 from credo.arrays import Array, Matrix, dense, floats
 from credo.design.features import Design, Features, Repeated
 from credo.design.groups import Grouped
+from credo.design.products import suits_kernel
 from credo.design.rows import Rows
 
 _PROBE_ELEMENTS = 2**16
@@ -43,7 +44,7 @@ def provisional_centre(matrix: Matrix, weights: Array | None) -> Array:
 def shifted(matrix: Matrix, shift: Array) -> Matrix:
     """A float64 block minus the shift; the block itself where that changes nothing."""
     if not shift.any():
-        if sparse.issparse(matrix) or matrix.flags.forc:
+        if sparse.issparse(matrix) or matrix.flags.forc or suits_kernel(matrix):
             return matrix.astype(np.float64, copy=False)
         return np.array(matrix, dtype=np.float64)  # once, where each product would copy it again
     if not sparse.issparse(matrix):

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from credo.arrays import EPSILON, Array, Mask, floats, times
+from credo.arrays import EPSILON, Array, Mask, floats
 from credo.design.layout import shifted
+from credo.design.products import sums_and_squares
 from credo.design.rows import Rows, Source
 from credo.design.summary import NonFiniteError, Summary, choose_shift, targets
+
+RawMoments = tuple[int, float, Array, Array]  # rows, weight, sums, extras
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,31 +91,40 @@ def _extras(rows: Rows) -> Array:
     return extras
 
 
-def _sums(rows: Rows, shift: Array) -> tuple[int, float, Array, Array]:
-    columns = rows.X.shape[1]
-    with np.errstate(all="ignore"):
-        matrix, outcomes = shifted(rows.X, shift[:columns]), targets(rows) - shift[columns:]
-        against = np.empty((2, len(rows)))
-        against[0], against[1] = rows.repeats, rows.weigh(outcomes[:, -1])
-        sums = np.empty((3, len(shift)))
-        sums[:2, :columns], sums[:2, columns:] = times(against, matrix), times(against, outcomes)
-        sums[2, columns:] = times(against[0], outcomes**2)
-        if rows.weights is None and not sparse.issparse(matrix):
-            sums[2, :columns] = np.einsum("ij,ij->j", matrix, matrix)
-        else:
-            sums[2, :columns] = times(against[0], matrix * matrix)
-    return len(rows), rows.weight, sums, _extras(rows)
+class BlockMoments:
+    """A block's sums about a shift. Its X is read by the caller, who may want more from it."""
+
+    def __init__(self, rows: Rows, shift: Array) -> None:
+        self.rows, self.outcomes = rows, targets(rows) - shift[rows.X.shape[1] :]
+        self.against = (rows.repeats, rows.weigh(self.outcomes[:, -1]))
+
+    def given(self, crossed: Array, squares: Array) -> RawMoments:
+        """From `against` times the shifted X, and the weighted squares of its columns."""
+        rows, columns = self.rows, self.outcomes.T
+        own = [np.vecdot(factor, columns) for factor in (*self.against, rows.weigh(columns.T).T)]
+        return len(rows), rows.weight, np.hstack([[*crossed, squares], own]), _extras(rows)
+
+
+def centred_moments(raw: RawMoments, shift: Array) -> Moments:
+    count, weight, sums, extras = raw
+    if not np.isfinite(sums).all():
+        raise NonFiniteError
+    mean = sums[0] / weight if weight else sums[0]
+    squares = np.maximum(sums[2] - sums[0] * mean, 0.0)
+    return Moments(count, weight, shift + mean, squares, sums[1] - sums[0] * mean[-1], extras)
 
 
 def measure(source: Source, shift: Array | None = None) -> Moments:
     """The moments, in one pass."""
     about = source.peek(choose_shift) if shift is None else shift
-    count, weight, sums, extras = source.reduce(lambda rows: _sums(rows, about))
-    if not np.isfinite(sums).all():
-        raise NonFiniteError
-    mean = sums[0] / weight if weight else sums[0]
-    squares = np.maximum(sums[2] - sums[0] * mean, 0.0)
-    return Moments(count, weight, about + mean, squares, sums[1] - sums[0] * mean[-1], extras)
+    in_place = not about[:-1].any()
+
+    def visit(rows: Rows) -> RawMoments:
+        with np.errstate(all="ignore"):
+            block, matrix = BlockMoments(rows, about), shifted(rows.X, about[: rows.X.shape[1]])
+            return block.given(*sums_and_squares(matrix, np.array(block.against), rows.weights))
+
+    return centred_moments(source.reduce(visit, in_place), about)
 
 
 def moments_of(summary: Summary, rows: int, extras: Array | None = None) -> Moments:

@@ -52,7 +52,7 @@ class Partitioned(Source):
         total, *kept = persist(tree_sum([v[0] for v in visits]), *(v[1] for v in visits))
         return total.compute(), kept
 
-    def reduce(self, visit: Callable[[Rows], Total]) -> Total:
+    def reduce(self, visit: Callable[[Rows], Total], in_place: bool = False) -> Total:
         visits = self._visits(lambda rows, _: (visit(rows), None), None)
         total: Total = tree_sum([pair[0] for pair in visits]).compute()
         return total

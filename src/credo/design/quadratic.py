@@ -54,6 +54,9 @@ class Quadratic:
     def plus(self, constant: float) -> "Quadratic":
         return Quadratic(self.point, self.value + constant, self.gradient, self.precision)
 
+    def pulled(self, pull: Array) -> "Quadratic":
+        return Quadratic(self.point, self.value, self.gradient + pull, self.precision)
+
     def moved(self, layout: Layout, shift: Array) -> "Quadratic":
         """The same factor, with the intercept taken at `shift` in place of the layout's."""
         if not layout.intercept or shift is layout.shift:

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, slices
 from credo.design.groups import Grouping
+from credo.design.products import suits_kernel
 from credo.errors import CredoError
 from credo.threads import in_order
 
@@ -18,6 +19,7 @@ Visit = Callable[["Rows", Any], tuple[Total, Any]]
 
 _PER_ROW = ("y", "weights", "offset", "trials", "noise_sd")
 _TASKS = 16
+_KERNEL_BLOCK_ROWS = 2**15
 _SPARSE_BLOCK_ENTRIES = 2**21
 
 
@@ -51,7 +53,8 @@ class Source(ABC):
     def peek(self, look: Callable[["Rows"], Total]) -> Total:
         """Apply `look` to some of the rows, where they are."""
 
-    def reduce(self, visit: Callable[["Rows"], Total]) -> Total:
+    def reduce(self, visit: Callable[["Rows"], Total], in_place: bool = False) -> Total:
+        """Sum over blocks. `in_place` says that `visit` hands X to `products` without a copy."""
         return self.sweep(lambda rows, _: (visit(rows), None))[0]
 
 
@@ -127,7 +130,15 @@ class Rows(Source):
         return int(max(2 * BLOCK_ELEMENTS // (columns + 6), min(2 * columns, 2048)))
 
     def sweep(self, visit: Visit[Total], states: Any = None) -> tuple[Total, Any]:
+        return self._sweep(visit, states, self._block_rows())
+
+    def reduce(self, visit: Callable[["Rows"], Total], in_place: bool = False) -> Total:
         step = self._block_rows()
+        if in_place and suits_kernel(self.X):  # it has its own tiles, and long blocks save calls
+            step = max(step, min(len(self) // _TASKS, _KERNEL_BLOCK_ROWS))
+        return self._sweep(lambda rows, _: (visit(rows), None), None, step)[0]
+
+    def _sweep(self, visit: Visit[Total], states: Any, step: int) -> tuple[Total, Any]:
         if len(self) <= step:
             return visit(self, states)
         parts = list(slices(len(self), step))

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from credo.arrays import EPSILON, Array, Indices, dense, floats, slices, times
-from credo.design.features import Features
+from credo.arrays import EPSILON, Array, Indices, dense, floats, slices
 from credo.design.layout import provisional_centre, shifted
+from credo.design.products import sums_and_gram
 from credo.design.rows import Rows, Source
 from credo.limits import require_memory
 from credo.threads import threaded_blas
@@ -123,20 +123,18 @@ def _by_qr(rows: Rows, shift: Array) -> Summary:
 def _gram_parts(rows: Rows, shift: Array) -> tuple[Array, Array, Array]:
     columns = rows.X.shape[1]
     with np.errstate(all="ignore"):
-        features = Features(shifted(rows.X, shift[:columns]), intercept=False)
+        matrix = shifted(rows.X, shift[:columns])
         edges = np.ones((1 + len(shift) - columns, len(rows)))
         edges[1:] = (targets(rows) - shift[columns:]).T
         precisions = row_precisions(rows)
         weighted = edges if precisions is None else edges * precisions
-        return (
-            features.gram(precisions).corner,
-            times(weighted, features.matrix),
-            np.vecdot(weighted[:, None], edges),
-        )
+        cross, inner = sums_and_gram(matrix, weighted, precisions)
+        return inner, cross, np.vecdot(weighted[:, None], edges)
 
 
 def _gram(source: Source, shift: Array) -> Array:
-    inner, cross, outer = source.reduce(lambda rows: _gram_parts(rows, shift))
+    in_place = isinstance(source, Rows) and source.outcome.ndim == 1 and not shift[:-1].any()
+    inner, cross, outer = source.reduce(lambda rows: _gram_parts(rows, shift), in_place)
     middle = np.arange(1, 1 + len(inner))
     edge = np.setdiff1d(np.arange(1 + len(shift)), middle)
     gram = np.empty((1 + len(shift),) * 2)

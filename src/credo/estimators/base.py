@@ -19,7 +19,7 @@ from credo.estimators import inputs
 from credo.estimators.learner import Learner
 from credo.frames import summary_frame
 from credo.model import predict
-from credo.model.solve import prior_as_posterior
+from credo.model.prior_only import prior_as_posterior
 from credo.priors.resolve import depends_on_data, resolve
 
 if TYPE_CHECKING:

@@ -11,6 +11,8 @@ from credo.design.rows import Rows, add
 from credo.inference.likelihood import Likelihood
 from credo.threads import threaded_blas
 
+_SAMPLING_ERROR = 0.03  # in posterior sds
+
 
 @dataclass(frozen=True)
 class Skew:
@@ -76,20 +78,26 @@ def _sums(likelihood: Likelihood, point: Array, mean: Array, covariance: Array) 
     return likelihood.source.reduce(sums)
 
 
+def _sampled_sums(
+    likelihood: Likelihood, factor: Quadratic, mean: Array, covariance: Array
+) -> Array | None:
+    """From the smallest sample that has its share of the rows that inform each coefficient."""
+    variances, corner = covariance.diagonal(), factor.precision.corner
+    with threaded_blas(len(mean)):
+        parts = (covariance[at] for at in slices(len(mean), 512))
+        informed = np.concatenate([np.einsum("ij,ij->i", part @ corner, part) for part in parts])
+    for sample in likelihood.samples:
+        sums = _sums(likelihood.on_sample(sample), factor.point, mean, covariance)
+        missed = np.abs(sums[2] - informed) / variances
+        move = np.sqrt(np.abs(sums[3]) / variances) / 2
+        if missed.max() < 0.5 and (missed * move).max() < _SAMPLING_ERROR:
+            return sums
+    return None
+
+
 def measure_skew(likelihood: Likelihood, factor: Quadratic, mean: Array, covariance: Array) -> Skew:
-    """From a sample of the rows, unless it misses some of those that inform a coefficient."""
-    variances, sums = covariance.diagonal(), None
-    if likelihood.sample is not None:
-        sums = _sums(likelihood.sample, factor.point, mean, covariance)
-        with threaded_blas(len(mean)):
-            informed = np.concatenate(
-                [
-                    np.einsum("ij,ij->i", covariance[at] @ factor.precision.corner, covariance[at])
-                    for at in slices(len(mean), 512)
-                ]
-            )
-        if (np.abs(sums[2] - informed) > 0.5 * variances).any():
-            sums = None
+    variances = covariance.diagonal()
+    sums = _sampled_sums(likelihood, factor, mean, covariance) if likelihood.samples else None
     if sums is None:
         sums = _sums(likelihood, factor.point, mean, covariance)
     size = np.abs(covariance @ sums[0]) / np.sqrt(variances)

@@ -79,8 +79,7 @@ def _sweep(
         ) / 2
         sums = (
             float(rows.weigh((log_tilted - log_site) / power).sum()),
-            design.transposed_times(rows.weigh(slope)),
-            design.gram(rows.weigh(precision)),
+            *design.slope_and_gram(rows.weigh(slope), rows.weigh(precision)),
             float(rows.weigh((precision - site[0]) * variance).sum()),
         )
         return sums, [*history, site, np.array([precision, slope + precision * mean])][-2 * kept :]

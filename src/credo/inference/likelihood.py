@@ -1,37 +1,22 @@
 """The log likelihood of all rows, as passes over them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from credo.arrays import Array
 from credo.design.layout import Layout
-from credo.design.precision import Precision
+from credo.design.moments import Moments, centred_moments
 from credo.design.quadratic import Quadratic
-from credo.design.rows import Rows, Source
+from credo.design.rows import Rows, Source, Total
 from credo.families.base import Family
 from credo.families.counts import NegativeBinomial
+from credo.inference.blocks import Block, block_at
+from credo.inference.sampling import draw_sample, first_part
 
 LARGE_ROWS = 40_000
-_SAMPLE_ELEMENTS = 4_000_000
-
-
-def _subsample(rows: Rows, size: int) -> Rows:
-    """A fixed random sample, weighted up to the whole. Rare events are kept in preference."""
-    random, y = np.random.default_rng(0), rows.outcome
-    at = np.sort(random.integers(len(rows), size=size))
-    factors = np.full(size, len(rows) / size)
-    nonzero = np.count_nonzero(y[at]) / size
-    if not 0.1 < nonzero < 0.9:
-        rare = np.flatnonzero((y != 0) == (nonzero < 0.5))
-        common = at[(y[at] != 0) != (nonzero < 0.5)]
-        picked = rare[:: max(-(-4 * len(rare) // size), 1)]
-        at = np.concatenate([common, picked])
-        shares = [(len(rows) - len(rare)) / len(common), len(rare) / max(len(picked), 1)]
-        factors = np.repeat(shares, [len(common), len(picked)])
-    return rows[at].reweighted(factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,30 +32,27 @@ class Likelihood:
     row_count: int
     retired: Quadratic | None = None
     retired_shape: Array = field(default_factory=lambda: np.zeros(1))
+    samples: tuple[Rows, ...] = ()  # the smallest first
 
     @property
     def large(self) -> bool:
         return self.row_count >= LARGE_ROWS
 
     def with_shape(self, shape: float) -> "Likelihood":
-        changed = replace(self, family=NegativeBinomial(shape))
-        if (sample := self.sample) is not None:
-            vars(changed)["sample"] = replace(sample, family=changed.family)
-        return changed
+        return replace(self, family=NegativeBinomial(shape))
 
-    @cached_property
-    def sample(self) -> "Likelihood | None":
-        """A stand-in that is several times cheaper, if the rows are many and in memory."""
-        rows = self.source
+    def with_samples(self) -> "Likelihood":
+        """With cheaper stand-ins for the rows, if they are many and in memory."""
+        rows, width = self.source, self.layout.width
         if not isinstance(rows, Rows) or not self.large or rows.groups:
-            return None
-        width = self.layout.width
-        stored = rows.X.nnz / len(rows) + 4 if sparse.issparse(rows.X) else width
-        wanted = max(min(max(500 * width, 15_000), _SAMPLE_ELEMENTS / stored), 8 * width)
-        size = int(min(wanted, len(rows) // 5))
-        if size < 5 * width:
-            return None
-        return replace(self, source=_subsample(rows, size), row_count=0)
+            return self
+        if (sample := draw_sample(rows, width)) is None:
+            return self
+        smaller = first_part(sample, width)
+        return replace(self, samples=(sample,) if smaller is None else (smaller, sample))
+
+    def on_sample(self, sample: Rows) -> "Likelihood":
+        return replace(self, source=sample, row_count=0, samples=())
 
     @cached_property
     def row_constant(self) -> float:
@@ -78,7 +60,8 @@ class Likelihood:
         if family.name in ("logistic", "probit", "multinomial"):
             return 0.0
         return self.source.reduce(
-            lambda rows: float(rows.weigh(family.constant(rows.outcome, rows.trials)).sum())
+            lambda rows: float(rows.weigh(family.constant(rows.outcome, rows.trials)).sum()),
+            in_place=True,
         )
 
     @property
@@ -88,35 +71,32 @@ class Likelihood:
             return self.row_constant
         return self.row_constant + float(np.polyval(self.retired_shape, np.log(self.family.shape)))
 
-    def _pass(self, point: Array, with_curvature: bool) -> tuple[float, Array, Precision | None]:
+    def _pass(self, point: Array, sums: Callable[[Block], Total]) -> Total:
         layout, family = self.layout, self.family  # a cluster must be sent these, not the rows
+        in_place = layout.predictors == 1 and not layout.shift.any()
 
-        def sums(rows: Rows) -> tuple[float, Array, Precision | None]:
-            design = layout.design(rows)
+        def visit(rows: Rows) -> Total:
             with np.errstate(over="ignore", invalid="ignore"):
-                value, slope, bend = family.derivatives(
-                    layout.predictor(rows, point), rows.outcome, rows.trials
-                )
-                return (
-                    float(rows.weigh(value).sum()),
-                    design.transposed_times(rows.weigh(slope)),
-                    design.gram(rows.weigh(bend)) if with_curvature else None,
-                )
+                return sums(block_at(family, layout, rows, point))
 
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.source.reduce(sums)
+            return self.source.reduce(visit, in_place)
 
     def slope(self, point: Array) -> tuple[float, Array]:
-        value, gradient, _ = self._pass(point, False)
+        value, gradient = self._pass(point, lambda block: block.slope())
         if self.retired is None:
             return value, gradient
         old = self.retired.at(point)
         return value + old.value, gradient + old.gradient
 
+    def slope_and_moments(self, point: Array, shift: Array) -> tuple[float, Array, Moments]:
+        """For plain features, with `shift` as the layout's: the moments share the pass."""
+        value, gradient, raw = self._pass(point, lambda block: block.slope_and_moments(shift))
+        return value, gradient, centred_moments(raw, shift)
+
     def expand(self, point: Array) -> Quadratic:
-        value, gradient, precision = self._pass(point, True)
-        assert precision is not None
-        return self.with_retired(Quadratic(point, value, gradient, precision))
+        factor = Quadratic(point, *self._pass(point, lambda block: block.expansion()))
+        return self.with_retired(factor)
 
     def with_retired(self, factor: Quadratic) -> Quadratic:
         return factor if self.retired is None else factor + self.retired

@@ -12,6 +12,8 @@ from scipy import sparse
 
 from credo.arrays import Array
 from credo.design.layout import Layout
+from credo.design.moments import Moments
+from credo.design.precision import Precision
 from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows
 from credo.distributions.posterior import Posterior
@@ -75,6 +77,15 @@ class Retired:
         return float(mean_square * np.sqrt(curvature) / 4)
 
 
+def total_curvature(precision: Precision, likelihood: Likelihood, moments: Moments) -> float:
+    """The sum of the rows' curvatures: how many unit observations they are worth."""
+    if likelihood.layout.intercept:
+        return float(precision.corner[0, 0])
+    columns = len(likelihood.layout.shift)
+    squares = (moments.mean**2 + moments.squares / moments.weight)[:columns]
+    return float(precision.corner.diagonal()[:columns].sum() / max(squares.sum(), 1e-300))
+
+
 def shape_polynomial(posterior: Posterior) -> Array:
     """What all of a fit's rows say about the log shape, as a parabola that is zero at its mean."""
     if posterior.shapes is None:
@@ -113,8 +124,7 @@ def retire(rows: Rows, posterior: Posterior, family: Family) -> Retired:
         others = (likelihood.with_shape(np.exp(at)) for at in near)
         values = [other.slope(posterior.mean)[0] + other.constant for other in others]
         shape = np.polyfit(near, np.array(values) - factor.value, 2)
-    factor = replace(factor, gradient=factor.gradient + pull)
-    return Retired(layout, factor, rows.weight, curvature, shape)
+    return Retired(layout, factor.pulled(pull), rows.weight, curvature, shape)
 
 
 @dataclass(frozen=True, eq=False)

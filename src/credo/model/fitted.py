@@ -13,8 +13,9 @@ from credo.errors import CredoError
 from credo.families.base import Family
 from credo.families.catalogue import family_named
 from credo.inference.stream import Retired, Stream, capacity
-from credo.model import solve
 from credo.model.explain import naming_causes, warn_of_columns
+from credo.model.solve_glm import measure_and_start, solve_glm
+from credo.model.solve_linear import solve_grouped_linear, solve_linear
 from credo.priors.assignment import assign
 from credo.priors.prior import Kind
 from credo.priors.specification import Specification
@@ -39,6 +40,13 @@ def _digest(spec: Specification, source: Source) -> tuple[Moments, Summary | Non
     return measure(source, summary.shift), summary
 
 
+def _require_weight(moments: Moments) -> None:
+    if not moments.weight:
+        raise CredoError(
+            "There are no rows to fit: every weight is zero. Give some rows a positive weight."
+        )
+
+
 @dataclass(eq=False)
 class Model:
     """Never changed once made: an update returns a new model, so a failed one loses nothing.
@@ -57,17 +65,24 @@ class Model:
     def fit(spec: Specification, source: Source) -> "Model":
         with using_cores(), naming_causes(spec, source):
             assign(spec)  # a bad prior fails before the first pass
-            moments, summary = _digest(spec, source)
-            model = Model(spec, moments, summary)
-            model._require_weight()
-            if summary is not None:
-                model._solve()
-                warn_of_columns(spec, moments, summary)
-                return model
-            if spec.family == "gaussian":
-                return replace(model, solved=(solve.solve_grouped_linear(spec, moments, source),))
-            rows = _aged(source, spec.forgetting)
-            posterior, whole = solve.solve_glm(spec, moments, rows)
+            return (Model._linear if spec.family == "gaussian" else Model._glm)(spec, source)
+
+    @staticmethod
+    def _linear(spec: Specification, source: Source) -> "Model":
+        moments, summary = _digest(spec, source)
+        _require_weight(moments)
+        if summary is None:
+            return Model(spec, moments, None, (solve_grouped_linear(spec, moments, source),))
+        posteriors = solve_linear(spec, moments, summary)
+        warn_of_columns(spec, moments, summary)
+        return Model(spec, moments, summary, posteriors)
+
+    @staticmethod
+    def _glm(spec: Specification, source: Source) -> "Model":
+        moments, start = measure_and_start(spec, source)
+        _require_weight(moments)
+        rows = _aged(source, spec.forgetting)
+        posterior, whole = solve_glm(spec, moments, rows, start=start)
         memory = None if spec.groups else Stream(whole)
         if memory and isinstance(rows, Rows) and len(rows) <= capacity(rows):
             memory = Stream(None, rows.copy())
@@ -116,22 +131,16 @@ class Model:
             return None
         return float(sum(posterior.log_evidence for posterior in self.posteriors))
 
-    def _require_weight(self) -> None:
-        if not self.moments.weight:
-            raise CredoError(
-                "There are no rows to fit: every weight is zero. Give some rows a positive weight."
-            )
-
     def _solve(self, more: Source | None = None) -> None:
-        self._require_weight()
+        _require_weight(self.moments)
         if isinstance(self.memory, Summary):
-            self.solved = solve.solve_linear(self.spec, self.moments, self.memory)
+            self.solved = solve_linear(self.spec, self.moments, self.memory)
             return
         assert self.memory is not None
         rows = self.memory.buffer if more is None else more
         if rows is None:
             rows = Rows(np.zeros((0, len(self.spec.feature_names))), np.zeros(0))
-        posterior, self.whole = solve.solve_glm(self.spec, self.moments, rows, self.memory.retired)
+        posterior, self.whole = solve_glm(self.spec, self.moments, rows, self.memory.retired)
         self.solved = (posterior,)
 
     def _require_memory(self) -> Summary | Stream:

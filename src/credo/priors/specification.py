@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from credo.arrays import Array
+from credo.design.layout import Layout
 from credo.errors import CredoError, listing
 from credo.priors.coefficients import positive_number
 
@@ -91,6 +93,11 @@ class Specification:
     def feature_names(self) -> list[str]:
         """A name for every column of X."""
         return [*self.columns, *(term.name for term in self.smooths for _ in range(term.size))]
+
+    def layout(self, shift: Array) -> Layout:
+        """With the intercept, if there is one, taken at the columns' part of `shift`."""
+        columns = len(self.feature_names)
+        return Layout(self.intercept, shift[:columns] * self.intercept, self.predictors)
 
     def name_of(self, coefficient: int) -> str:
         """A name for any coefficient, reported or not."""

@@ -1,0 +1,39 @@
+"""A fixed random sample of many rows, weighted up to stand for all of them."""
+
+import numpy as np
+from scipy import sparse
+
+from credo.design.rows import Rows
+
+_SAMPLE_ELEMENTS = 4_000_000
+_PARTS = 4
+_ROWS_A_COEFFICIENT = 50
+
+
+def draw_sample(rows: Rows, width: int) -> Rows | None:
+    """Rare events are kept in preference. None if no sample is both cheap and large enough."""
+    stored = rows.X.nnz / len(rows) + 4 if sparse.issparse(rows.X) else width
+    wanted = max(min(max(500 * width, 15_000), _SAMPLE_ELEMENTS / stored), 8 * width)
+    size = int(min(wanted, len(rows) // 5))
+    if size < 5 * width:
+        return None
+    random, y = np.random.default_rng(0), rows.outcome
+    at = np.sort(random.integers(len(rows), size=size))
+    factors = np.full(size, len(rows) / size)
+    nonzero = np.count_nonzero(y[at]) / size
+    if not 0.1 < nonzero < 0.9:
+        rare = np.flatnonzero((y != 0) == (nonzero < 0.5))
+        common = at[(y[at] != 0) != (nonzero < 0.5)]
+        picked = rare[:: max(-(-_PARTS * len(rare) // size), 1)]
+        at = np.concatenate([common, picked])
+        shares = [(len(rows) - len(rare)) / len(common), len(rare) / max(len(picked), 1)]
+        factors = np.repeat(shares, [len(common), len(picked)])
+    # Dealt into parts, so that the first part is a fair sample too.
+    order = np.concatenate([np.arange(part, len(at), _PARTS) for part in range(_PARTS)])
+    return rows[at[order]].reweighted(factors[order])
+
+
+def first_part(sample: Rows, width: int) -> Rows | None:
+    """A smaller sample still, without a copy, if that has enough rows."""
+    size = -(-len(sample) // _PARTS)
+    return sample[:size].reweighted(_PARTS) if size >= _ROWS_A_COEFFICIENT * width else None

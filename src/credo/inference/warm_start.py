@@ -1,0 +1,148 @@
+"""Get near the mode of many rows: fit a sample, then let its curvature guide gradient passes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from credo.arrays import Array
+from credo.design.moments import Moments
+from credo.design.precision import Cholesky, Precision, SingularError
+from credo.design.quadratic import Quadratic
+from credo.inference.laplace import improves
+from credo.inference.likelihood import Likelihood
+from credo.inference.problem import Problem
+from credo.priors.prior import SHRINKAGE, Kind
+
+_GRADIENT_STEPS = 25
+_USUAL_CONTRACTION = 0.02
+_UNSEEN = 1e-3
+
+
+def _bfgs_step(ascent: Array, guess: Cholesky, pairs: list[tuple[Array, Array]]) -> Array:
+    if not pairs:
+        return guess.solve(ascent)
+    step, fall = pairs[-1]
+    along = (step @ ascent) / (step @ fall)
+    earlier = _bfgs_step(ascent - along * fall, guess, pairs[:-1])
+    result: Array = earlier + step * (along - (fall @ earlier) / (step @ fall))
+    return result
+
+
+def _quasi_newton(
+    likelihood: Likelihood,
+    prior_near: Callable[[Array], Quadratic],
+    start: Quadratic,
+    tolerance: float,
+    contraction: float = _USUAL_CONTRACTION,
+) -> Array:
+    """BFGS, by gradient passes alone. `start` has a guess for its precision. It gives up if misled.
+
+    The last step is taken unseen, since the caller's next pass looks at it anyway.
+    `contraction` is how much the first step is expected to shrink the decrement.
+    """
+    point, value, gradient = start.point, start.value, start.gradient
+    prior = prior_near(point)
+    guess = (start.precision + prior.precision).factor()
+    pairs: list[tuple[Array, Array]] = []
+    last = np.inf
+    for _ in range(_GRADIENT_STEPS):
+        density = prior.at(point)
+        ascent = gradient + density.gradient
+        step = _bfgs_step(ascent, guess, pairs)
+        decrement = float(step @ ascent)
+        # Each step shrinks the decrement by about as much as the last one did.
+        if decrement * min(2 * decrement / last if pairs else contraction, 1.0) < tolerance:
+            return point + step
+        for _ in range(3):
+            reached, new_gradient = likelihood.slope(point + step)
+            after = prior.at(point + step)
+            if improves(reached + after.value, value + density.value, float(step @ ascent)):
+                break
+            step = step / 4
+        else:
+            break
+        fall = ascent - new_gradient - after.gradient
+        if step @ fall > 0:
+            pairs.append((step, fall))
+        point, value, gradient, last = point + step, reached, new_gradient, decrement
+        prior = prior_near(point)
+    return point
+
+
+def _fixed(prior: Quadratic) -> Callable[[Array], Quadratic]:
+    return lambda _: prior
+
+
+class _TrackingPrior:
+    """The prior at about the scale that given slopes suggest, which many rows pin down."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.scales = problem, problem.prior.start
+        self.density = problem.density(self.scales)
+
+    def __call__(self, point: Array) -> Quadratic:
+        prior = self.problem.prior
+        shrunk = prior.having(Kind.SHRUNK)
+        if point[shrunk].any():
+            log_size = np.log(np.mean((point[shrunk] / prior.sd[shrunk]) ** 2)) / 2
+            if abs(log_size - self.scales[prior.position[SHRINKAGE]]) > 0.05:
+                self.scales[prior.position[SHRINKAGE]] = log_size
+                self.density = self.problem.density(self.scales)
+        return self.density
+
+
+def _fit_samples(problem: Problem) -> tuple[Array, Precision] | None:
+    """A point, and the curvature near it."""
+    likelihood, point = problem.likelihood_at(problem.prior.start), problem.origin
+    # A tenth of a row's worth, to hold a slope that has a flat prior and no rows in the sample.
+    faint = Precision(np.diag(problem.spread**2 / 40))
+    prior = _TrackingPrior(problem)(point) + Quadratic(point, 0.0, np.zeros(len(point)), faint)
+    try:
+        # The first curvature is from far off, so the largest sample always has the second turn.
+        for rows in (likelihood.samples[0], likelihood.samples[-1]):
+            # A sample has the weight of all rows but the noise of few: firm up the prior to match.
+            thinning = likelihood.row_count / len(rows)
+            sample, firm = likelihood.on_sample(rows), prior * thinning
+            start = sample.expand(point)
+            point = _quasi_newton(sample, _fixed(firm), start, thinning * len(point) / 10)
+    except SingularError:  # the fit to all rows will name the columns, if it is so there too
+        return None
+    return point, start.precision
+
+
+def _with_unseen_columns(problem: Problem, start: Quadratic) -> Quadratic:
+    """A column that the sample missed gets the curvature that its spread suggests."""
+    usual = problem.information * problem.spread**2
+    unseen = start.precision.diagonal() < _UNSEEN * usual
+    if not unseen.any():
+        return start
+    return replace(start, precision=start.precision + Precision(np.diag(unseen * usual)))
+
+
+def head_start(problem: Problem, shift: Array) -> tuple[Quadratic, Moments] | None:
+    """The first pass of `warm_start`, for a problem that knows only a sample's moments.
+
+    The same pass measures all rows, about `shift`.
+    """
+    if (found := _fit_samples(problem)) is None:
+        return None
+    likelihood = problem.likelihood_at(problem.prior.start)
+    value, gradient, moments = likelihood.slope_and_moments(found[0], shift)
+    return Quadratic(found[0], value, gradient, found[1]), moments
+
+
+def warm_start(problem: Problem, start: Quadratic | None) -> tuple[Array | None, Array]:
+    """Coefficients near the mode if there is a sample, and scales that suit them."""
+    prior_near = _TrackingPrior(problem)
+    likelihood = problem.likelihood_at(prior_near.scales)
+    if start is None and likelihood.samples and (found := _fit_samples(problem)):
+        start = Quadratic(found[0], *likelihood.slope(found[0]), found[1])
+    if start is None:
+        return None, prior_near.scales
+    start = _with_unseen_columns(problem, start)
+    # A sample of m effective rows has a curvature whose squared error is about coefficients / m.
+    thinning = likelihood.row_count / len(likelihood.samples[-1])
+    contraction = 0.35 * len(start.point) * thinning / problem.information
+    point = _quasi_newton(likelihood, prior_near, start, 0.7 * problem.tolerance, contraction)
+    return point, prior_near.scales

@@ -1,0 +1,107 @@
+"""From a specification and rows to the posterior, for the families that are not Gaussian."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from credo.arrays import dense
+from credo.design.layout import Layout
+from credo.design.moments import Moments, measure
+from credo.design.quadratic import Quadratic
+from credo.design.rows import Rows, Source
+from credo.design.summary import choose_shift
+from credo.distributions.posterior import Posterior
+from credo.families.catalogue import family_named
+from credo.inference import glm, rowspace
+from credo.inference.likelihood import Likelihood
+from credo.inference.problem import Problem
+from credo.inference.stream import Retired, shape_polynomial, total_curvature
+from credo.inference.warm_start import head_start
+from credo.limits import require_memory
+from credo.model import explain
+from credo.priors.prior import Prior
+from credo.priors.resolve import resolve
+from credo.priors.specification import Specification
+
+_STREAM_ERROR = 0.2
+
+
+class HeadStart(NamedTuple):
+    likelihood: Likelihood
+    factor: Quadratic  # its precision is a sample's
+
+
+def _solve_wide(spec: Specification, rows: Rows, prior: Prior) -> Posterior | None:
+    folded = rowspace.foldable(prior, len(rows))
+    if folded is None:
+        return None
+    what = f"The span of {len(rows):,} rows of {len(prior.mean):,} columns"
+    require_memory(len(rows) * len(prior.mean), what, "Use fewer columns.")
+    space = rowspace.RowSpace.of(dense(rows.X) - prior.layout.shift, prior, folded)
+    offset = space.offset if rows.offset is None else space.offset + rows.offset
+    inner, inner_prior = replace(rows, X=space.columns, offset=offset), space.inner_prior
+    likelihood = Likelihood(inner, inner_prior.layout, family_named(spec.family), len(rows))
+    problem = Problem(likelihood, inner_prior, measure(inner))
+    return space.lift(glm.fit(problem, spec.method).posterior)
+
+
+def _likelihood(
+    spec: Specification, source: Source, count: int, layout: Layout, retired: Retired | None = None
+) -> Likelihood:
+    likelihood = Likelihood(source, layout, family_named(spec.family, len(spec.outcomes)), count)
+    if retired:
+        likelihood = replace(likelihood, retired=retired.factor, retired_shape=retired.shape)
+    return likelihood.with_samples()
+
+
+def _require_room(coefficients: int) -> None:
+    remedy = "Use fewer columns or classes, or merge rare levels."
+    require_memory(coefficients**2, f"The covariance of {coefficients:,} coefficients", remedy)
+
+
+def measure_and_start(spec: Specification, source: Source) -> tuple[Moments, HeadStart | None]:
+    """The rows' moments. On many rows, the pass that measures them takes the first gradient too."""
+    shift = source.peek(choose_shift)
+    plain = spec.intercept and spec.predictors == 1 and spec.forgetting == 1
+    if plain and isinstance(source, Rows):
+        likelihood = _likelihood(spec, source, len(source), spec.layout(shift))
+        if likelihood.samples and (rough := measure(likelihood.samples[0], shift)).weight:
+            _require_room(likelihood.layout.width)
+            if found := head_start(Problem(likelihood, resolve(spec, rough), rough), shift):
+                return found[1], HeadStart(likelihood, found[0])
+    return measure(source, shift), None
+
+
+def solve_glm(
+    spec: Specification,
+    moments: Moments,
+    source: Source,
+    retired: Retired | None = None,
+    start: HeadStart | None = None,
+) -> tuple[Posterior, Retired | None]:
+    """The posterior, and all of its rows as one factor, where that can be formed."""
+    prior = resolve(spec, moments)
+    if isinstance(source, Rows) and not retired and (wide := _solve_wide(spec, source, prior)):
+        return wide, None
+    _require_room(prior.corner)
+    count, weight = moments.rows, moments.weight
+    if isinstance(source, Rows):
+        count, weight = len(source), source.weight + (retired.weight if retired else 0.0)
+    if start:
+        likelihood, layout = start.likelihood, start.likelihood.layout
+    else:
+        layout = retired.layout if retired else spec.layout(source.peek(choose_shift))
+        likelihood = _likelihood(spec, source, count, layout, retired)
+    problem = Problem(likelihood, prior, moments)
+    result = glm.fit(problem, spec.method, start.factor if start else None)
+    precision, posterior = result.factor.precision, result.posterior
+    curvature = total_curvature(precision, likelihood, moments)
+    if len(result.separating):
+        explain.warn_of_separation(spec, result.separating)
+    # Under separation most rows have no curvature, and sound columns can look collinear.
+    gram = None if len(result.separating) else precision.corner
+    explain.warn_of_redundancy(spec, moments, gram)
+    if retired and (error := retired.error(posterior.mean, weight, curvature)) > _STREAM_ERROR:
+        explain.warn_of_drift(error)
+    if prior.groups:
+        return posterior, None
+    return posterior, Retired(layout, result.factor, weight, curvature, shape_polynomial(posterior))

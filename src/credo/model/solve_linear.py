@@ -1,0 +1,66 @@
+"""From a specification and what is kept of the rows to the posteriors, for the linear model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from credo.arrays import floats
+from credo.design.moments import Moments
+from credo.design.rows import Source
+from credo.design.summary import Summary, choose_shift, row_precisions
+from credo.distributions.posterior import Posterior
+from credo.errors import warn
+from credo.inference import linear
+from credo.model import explain
+from credo.priors.resolve import resolve
+from credo.priors.specification import Specification
+
+
+def _rounding(spec: Specification, moments: Moments, outcome: int) -> float:
+    at = len(spec.feature_names) + outcome
+    known = spec.noise_sd is not None or "noise_sd" in spec.per_row
+    return 0.0 if known else linear.rounding_of(moments.mean[at], moments.spread[at])
+
+
+def _finish_linear(
+    posterior: Posterior, moments: Moments, by_row: bool, rounding: float
+) -> Posterior:
+    if np.exp(posterior.weights @ np.log(posterior.noise)) < 300 * rounding:
+        warn(
+            "The fit is perfect, or the outcome is constant: sigma stops at the rounding of y, and "
+            "the intervals are as narrow. Check that no column is computed from the outcome, or "
+            "give noise_sd."
+        )
+    if not by_row:
+        return posterior
+    typical = moments.weight * np.log(posterior.noise[0])
+    return replace(
+        posterior, log_evidence=posterior.log_evidence + typical - moments.total_log_noise
+    )
+
+
+def solve_linear(spec: Specification, moments: Moments, summary: Summary) -> tuple[Posterior, ...]:
+    by_row = "noise_sd" in spec.per_row
+    weight, noise_sd = summary.weight, None
+    if by_row:  # one typical sd stands for all, and each row is weighted by its ratio to that
+        weight, noise_sd = moments.weight, float(np.sqrt(moments.weight / summary.weight))
+        summary = summary.discounted(noise_sd**2)
+    posteriors = []
+    for outcome in range(max(len(spec.outcomes), 1)):
+        prior = resolve(spec, moments, outcome, noise_sd)
+        rounding = _rounding(spec, moments, outcome)
+        posterior = linear.from_summary(summary, prior, outcome, weight, rounding)
+        posteriors.append(_finish_linear(posterior, moments, by_row, rounding))
+    return tuple(posteriors)
+
+
+def solve_grouped_linear(spec: Specification, moments: Moments, source: Source) -> Posterior:
+    by_row, noise_sd = "noise_sd" in spec.per_row, None
+    if by_row:
+        total = source.reduce(lambda rows: float(floats(row_precisions(rows)).sum()))
+        noise_sd = float(np.sqrt(moments.weight / total))
+    prior, rounding = resolve(spec, moments, 0, noise_sd), _rounding(spec, moments, 0)
+    layout = spec.layout(source.peek(choose_shift))
+    posterior = linear.with_groups(source, prior, layout, moments.weight, rounding)
+    explain.warn_of_redundancy(spec, moments, None)
+    return _finish_linear(posterior, moments, by_row, rounding)

@@ -1,0 +1,60 @@
+"""From 40,000 rows on, a sample starts the fit. It must not show in the result."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from simulate import distance, estimator, problem
+
+import credo
+
+ROWS = 120_000
+
+
+def without_a_sample(monkeypatch, fit):
+    with monkeypatch.context() as patch:
+        patch.setattr("credo.inference.likelihood.LARGE_ROWS", 10**9)
+        return fit()
+
+
+@pytest.mark.parametrize("family", ["logistic", "binomial", "poisson"])
+@pytest.mark.parametrize("form", ["plain", "fortran", "far from zero", "float32"])
+def test_weights_offsets_and_memory_layouts(family, form, random, monkeypatch):
+    X, y, extras = problem(family, ROWS, 10)
+    forms = {"fortran": np.asfortranarray(X), "far from zero": X + 50, "float32": X.astype("f4")}
+    X, weights = forms.get(form, X), random.integers(0, 3, ROWS)
+    extras["offset"] = random.normal(0, 0.1, ROWS)
+
+    def fit():
+        return estimator(family).fit(X, y, weights, **extras)
+
+    quick, plain = fit(), without_a_sample(monkeypatch, fit)
+    assert max(distance(quick, plain)) < 0.01
+    assert quick.log_evidence_ == pytest.approx(plain.log_evidence_, abs=0.1)
+    assert quick._model.moments.describes_same_rows(plain._model.moments)
+
+
+@pytest.mark.parametrize("prior", [credo.Flat(), credo.Weak(), credo.Shrinkage()])
+@pytest.mark.parametrize("rare", ["columns", "reference level"])
+def test_rows_that_the_sample_misses(prior, rare, random, monkeypatch):
+    X = np.column_stack([random.normal(size=ROWS), np.zeros((ROWS, 6))])
+    y = random.random(ROWS) < expit(2 * X[:, 0])
+    few = random.choice(ROWS, (6, 4), replace=False)
+    if rare == "columns":
+        X[few, np.arange(1, 7)[:, None]] = 1
+    else:
+        X[np.arange(ROWS), random.integers(1, 7, ROWS)] = 1
+        X[few[0], 1:] = 0
+    y[few] = [0, 1, 0, 1]
+
+    def fit():
+        return credo.BayesianLogisticRegression(prior, method="laplace").fit(X, y)
+
+    assert max(distance(fit(), without_a_sample(monkeypatch, fit))) < 0.02
+
+
+@pytest.mark.parametrize("row", [0, 54_321, ROWS - 1])
+def test_nan_is_named_whether_or_not_the_sample_holds_it(row):
+    X, y, _ = problem("logistic", ROWS, 10)
+    X[row, 9] = np.nan
+    with pytest.raises(credo.CredoError, match=f"NaN in row {row}, column 'x9'"):
+        credo.BayesianLogisticRegression().fit(X, y)
