@@ -5,7 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, TypeVar
@@ -49,7 +49,8 @@ class _BlasHold:
 
     def limit(self, threads: int) -> None:
         for library, found in zip(_libraries(), self.found, strict=True):
-            library.set_num_threads(min(threads, found))
+            if found > 1:
+                library.set_num_threads(min(threads, found))
 
 
 _hold = _BlasHold()
@@ -65,7 +66,7 @@ def using_cores(n_jobs: int | None = None) -> Iterator[None]:
         yield
         return
     _hold.acquire()
-    available = min(_hold.found, default=os.cpu_count() or 1)
+    available = min(_hold.found) if _hold.found else os.cpu_count() or 1
     wanted = available if n_jobs is None else n_jobs if n_jobs > 0 else available + 1 + n_jobs
     token = _allowed.set(max(wanted, 1))
     try:
@@ -79,12 +80,13 @@ def _workers() -> int:
     return max((_allowed.get() or 1) // max(_hold.holders, 1), 1)
 
 
-@contextmanager
-def threaded_blas(size: int) -> Iterator[None]:
+def threaded_blas(size: int) -> AbstractContextManager[None]:
     """Give the cores back to BLAS for algebra on a matrix of this size, if it is large."""
-    if size < LARGE_MATRIX or _workers() == 1:
-        yield
-        return
+    return nullcontext() if size < LARGE_MATRIX or _workers() == 1 else _released_to_blas()
+
+
+@contextmanager
+def _released_to_blas() -> Iterator[None]:
     with _hold.lock:
         _hold.limit(_workers())
     try:

@@ -31,6 +31,11 @@ class Grouping:
         seen = self.codes < self.levels
         return Grouping(np.where(seen, self.codes, 0), self.values * seen[:, None], self.levels)
 
+    def times(self, effects: Array) -> Array:
+        if effects.ndim == 1 and self.values.shape[1] == 1:  # a sparse product is slow to start
+            return floats(self.values[:, 0] * effects[self.codes])
+        return floats(self.columns @ effects)
+
     @cached_property
     def columns(self) -> Matrix:
         rows, effects = self.values.shape
@@ -56,9 +61,7 @@ class Grouped(Design):
 
     def times(self, coefficients: Array) -> Array:
         split = self._explicit.shape[1]
-        return floats(
-            self.head.times(coefficients[:split]) + self.tail.columns @ coefficients[split:]
-        )
+        return self.head.times(coefficients[:split]) + self.tail.times(coefficients[split:])
 
     def transposed_times(self, per_row: Array) -> Array:
         return np.concatenate(

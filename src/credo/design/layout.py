@@ -9,48 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import Array, Matrix, dense, floats
+from credo.arrays import Array, dense, floats
 from credo.design.features import Design, Features, Repeated
 from credo.design.groups import Grouped
-from credo.design.products import suits_kernel
 from credo.design.rows import Rows
+from credo.design.shift import shifted
 
-_PROBE_ELEMENTS = 2**16
-_HARMLESS_SDS = 4.0
 _DENSE_GROUP_COLUMNS = 64
-
-
-def provisional_centre(matrix: Matrix, weights: Array | None) -> Array:
-    """Near each column's mean, exact for a constant, and zero where zero is near enough.
-
-    Only a column that is almost full can lie far from zero, so sparse data stays sparse.
-    """
-    wanted = min(max(_PROBE_ELEMENTS // max(matrix.shape[1], 1), 32), 64)
-    if weights is None:
-        probe = dense(matrix[:: max(matrix.shape[0] // wanted, 1)])
-    else:
-        present = np.flatnonzero(weights)
-        probe = dense(matrix[present[:: max(len(present) // wanted, 1)]])
-    if not len(probe):
-        return np.zeros(matrix.shape[1])
-    with np.errstate(all="ignore"):
-        relative = probe - probe[0]
-        mean = relative.sum(axis=0) / len(probe)
-        variance = (relative * relative).sum(axis=0) / len(probe) - mean * mean
-        centre = probe[0] + mean
-        return np.where(centre * centre > _HARMLESS_SDS**2 * variance, centre, 0.0)
-
-
-def shifted(matrix: Matrix, shift: Array) -> Matrix:
-    """A float64 block minus the shift; the block itself where that changes nothing."""
-    if not shift.any():
-        if sparse.issparse(matrix) or matrix.flags.forc or suits_kernel(matrix):
-            return matrix.astype(np.float64, copy=False)
-        return np.array(matrix, dtype=np.float64)  # once, where each product would copy it again
-    if not sparse.issparse(matrix):
-        return matrix - shift
-    ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))
-    return (matrix - ones @ sparse.csr_array(shift[None, :])).tocsr()
 
 
 @dataclass(frozen=True, eq=False)

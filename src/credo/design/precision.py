@@ -84,8 +84,9 @@ class Precision:
         return np.concatenate([top, bottom])
 
     def diagonal(self) -> Array:
-        tail = () if self.blocks is None else self.blocks.diagonal(axis1=1, axis2=2).ravel()
-        return np.append(self.corner.diagonal(), tail)
+        if self.blocks is None:
+            return self.corner.diagonal()
+        return np.concatenate([self.corner.diagonal(), self.blocks.diagonal(0, 1, 2).ravel()])
 
     def factor(self) -> "Cholesky":
         if self.blocks is None:

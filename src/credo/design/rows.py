@@ -98,6 +98,17 @@ class Rows(Source):
     def weight(self) -> float:
         return float(len(self) if self.weights is None else self.weights.sum())
 
+    @property
+    def targets(self) -> Array:
+        """The outcomes less the offset, a column each."""
+        columns = self.outcome if self.outcome.ndim == 2 else self.outcome[:, None]
+        return columns if self.offset is None else columns - self.offset[:, None]
+
+    @property
+    def precisions(self) -> Array | None:
+        """The weights, over the noise variances if those differ by row."""
+        return self.weights if self.noise_sd is None else self.repeats / self.noise_sd**2
+
     def weigh(self, per_row: Array) -> Array:
         """Per-row values of any shape, times the rows' weights."""
         return per_row if self.weights is None else (per_row.T * self.weights).T

@@ -7,9 +7,9 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from credo.arrays import EPSILON, Array, Indices, dense, floats, slices
-from credo.design.layout import provisional_centre, shifted
 from credo.design.products import sums_and_gram
 from credo.design.rows import Rows, Source
+from credo.design.shift import choose_shift, shifted
 from credo.limits import require_memory
 from credo.threads import threaded_blas
 
@@ -81,30 +81,15 @@ class Summary:
         return float(self.root[0, 0] ** 2)
 
 
-def targets(rows: Rows) -> Array:
-    """The outcomes less the offset, a column each."""
-    columns = rows.outcome if rows.outcome.ndim == 2 else rows.outcome[:, None]
-    return columns if rows.offset is None else columns - rows.offset[:, None]
-
-
-def row_precisions(rows: Rows) -> Array | None:
-    return rows.weights if rows.noise_sd is None else rows.repeats / rows.noise_sd**2
-
-
-def choose_shift(rows: Rows) -> Array:
-    """Provisional centres for the columns of X, then of y."""
-    return np.concatenate([provisional_centre(m, rows.weights) for m in (rows.X, targets(rows))])
-
-
-def stacked_rows(rows: Rows, shift: Array) -> Array:
+def _stacked_rows(rows: Rows, shift: Array) -> Array:
     """[1, X - shift, y - shift], each row times the root of its precision."""
     columns = rows.X.shape[1]
     stacked = np.ones((len(rows), 1 + len(shift)), order="F")
     stacked[:, 1 : 1 + columns] = dense(rows.X)
-    stacked[:, 1 + columns :] = targets(rows)
+    stacked[:, 1 + columns :] = rows.targets
     if shift.any():
         stacked[:, 1:] -= shift
-    precisions = row_precisions(rows)
+    precisions = rows.precisions
     if precisions is not None:
         stacked *= np.sqrt(precisions)[:, None]
     return stacked
@@ -115,7 +100,7 @@ def _by_qr(rows: Rows, shift: Array) -> Summary:
     root = np.zeros((0, 1 + len(shift)))
     with np.errstate(all="ignore"):
         for part in slices(len(rows), step):
-            stacked = stacked_rows(rows[part], shift)
+            stacked = _stacked_rows(rows if step >= len(rows) else rows[part], shift)
             root = triangular(np.concatenate([root, stacked]) if len(root) else stacked)
     return Summary(shift, root if len(root) else np.zeros((1, 1 + len(shift))))
 
@@ -125,8 +110,8 @@ def _gram_parts(rows: Rows, shift: Array) -> tuple[Array, Array, Array]:
     with np.errstate(all="ignore"):
         matrix = shifted(rows.X, shift[:columns])
         edges = np.ones((1 + len(shift) - columns, len(rows)))
-        edges[1:] = (targets(rows) - shift[columns:]).T
-        precisions = row_precisions(rows)
+        edges[1:] = (rows.targets - shift[columns:]).T
+        precisions = rows.precisions
         weighted = edges if precisions is None else edges * precisions
         cross, inner = sums_and_gram(matrix, weighted, precisions)
         return inner, cross, np.vecdot(weighted[:, None], edges)

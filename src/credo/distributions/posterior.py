@@ -78,8 +78,8 @@ class Posterior:
     def diverges(self, per_component: Array) -> bool:
         """Whether a mean over the scales rests on their far upper tail, and so is infinite."""
         points = self.nodes.points
-        if np.isfinite(self.freedom):
-            points = (points - points[:, [self.prior.position[NOISE]]])[:, 1:]
+        if self.freedom < np.inf:  # the noise comes first, and is integrated out
+            points = points[:, 1:] - points[:, :1]
         tail = (self.weights < 1e-8) & (points > self.weights @ points).any(axis=1)
         in_tail = self.weights[tail] @ per_component[tail]
         return bool(np.any(in_tail > 0.02 * (self.weights @ per_component)))

@@ -15,8 +15,8 @@ from credo.quadrature import hermite
 _ROWS_AT_ONCE = 4096
 
 
-def _take(trials: Trials, rows: Indices) -> Trials:
-    return None if trials is None else trials[rows]
+def _take(values: Array | None, rows: Indices) -> Array | None:
+    return None if values is None else values[rows]
 
 
 class Discrete(Family):
@@ -48,25 +48,31 @@ class Discrete(Family):
         self, mean: Array, variance: Array, y: Array, trials: Trials, power: Array | None = None
     ) -> tuple[Array, Array, Array]:
         """For a ~ N(mean, variance): the log mean of the likelihood, and the matching site."""
-        exponent = np.ones(len(y)) if power is None else power
         result = np.empty((3, len(y)))
         # Rows of like variance go together, so that narrow ones get the cheap rule.
         order = np.argsort(variance) if len(y) > _ROWS_AT_ONCE else np.arange(len(y))
         for part in slices(len(y), _ROWS_AT_ONCE):
             at = order[part, None]
             result[:, order[part]] = self._tilted_columns(
-                mean[at], variance[at], y[at], _take(trials, at), exponent[at]
+                mean[at], variance[at], y[at], _take(trials, at), _take(power, at)
             )
-        return result[0] + exponent * self.constant(y, trials), result[1], result[2]
+        constant = self.constant(y, trials)
+        return result[0] + (constant if power is None else power * constant), result[1], result[2]
 
     def _tilted_columns(
-        self, mean: Array, variance: Array, y: Array, trials: Trials, power: Array
+        self, mean: Array, variance: Array, y: Array, trials: Trials, power: Array | None
     ) -> tuple[Array, Array, Array]:
         def terms(a: Array) -> tuple[Array, Array, Array]:
             value, slope, bend = self.derivatives(a, y, trials)
+            if power is None:
+                return value, slope, bend
             return power * value, power * slope, power * bend
 
-        return tilted_moments(terms, lambda a: power * self.kernel(a, y, trials), mean, variance)
+        def kernel(a: Array) -> Array:
+            value = self.kernel(a, y, trials)
+            return value if power is None else power * value
+
+        return tilted_moments(terms, kernel, mean, variance)
 
     def average_tail(
         self, count: Array, mean: Array, variance: Array, trials: Trials, upper: bool

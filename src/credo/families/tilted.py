@@ -14,6 +14,7 @@ from credo.quadrature import hermite, legendre
 Terms = Callable[[Array], tuple[Array, Array, Array]]
 
 _DROP = 23.0
+_NEAR_PEAK = 0.03  # in sds: it only places the points
 _NEARLY_NORMAL_SD = 0.8
 _SMALLEST_VARIANCE = 1e-9
 
@@ -26,8 +27,11 @@ def _peak(terms: Terms, mean: Array, variance: Array) -> tuple[Array, Array, Arr
         value, slope, bend = terms(mode)
         gradient, precision = slope - (mode - mean) / variance, bend + 1 / variance
         step = np.fmax(gradient / precision, -1e300)  # NaN comes from overflow, far above
-        if (step**2 * precision).max(initial=0) < 1e-6:
+        if (step**2 * precision).max(initial=0) < _NEAR_PEAK**2:
             break
+        if np.abs(step).max() < 0.5:  # the curvature changes little over such a step
+            mode = mode + step
+            continue
         low, high = np.where(step > 0, mode, low), np.where(step < 0, mode, high)
         # Far above the mode of an exponential, Newton's steps are all near 1: lengthen them.
         crawling = (np.abs(step) > 0.5) & np.isinf(low + high)

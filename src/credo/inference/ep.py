@@ -90,19 +90,13 @@ def _sweep(
     return likelihood.with_retired(factor), resized, states
 
 
-def _anderson(history: list[Quadratic], current: Gaussian, variances: Array) -> Array:
+def _anderson(history: list[Quadratic], variances: Array) -> Array:
     """Weights for the recent factors and their updates, which make the blended update smallest."""
     shares = np.ones(1)
     if len(history) > 2:
-        states = np.array(
-            [
-                np.append(
-                    f.at(current.mean).gradient * np.sqrt(variances),
-                    f.precision.diagonal() * variances,
-                )
-                for f in history
-            ]
-        )
+        gradients = np.array([factor.gradient for factor in history])
+        diagonals = np.array([factor.precision.diagonal() for factor in history])
+        states = np.hstack([gradients * np.sqrt(variances), diagonals * variances])
         updates = states[1::2] - states[::2]
         older = np.linalg.lstsq((updates[-1] - updates[:-1]).T, updates[-1], rcond=1e-6)[0]
         shares = np.append(older, 1 - older.sum())
@@ -113,19 +107,16 @@ def _step(
     history: list[Quadratic], prior: Quadratic, current: Gaussian, variances: Array
 ) -> tuple[Array, Quadratic, Gaussian]:
     """The blend, cut short until it moves no mean by over an sd and no variance by over half."""
-    blend, stay = _anderson(history, current, variances), np.eye(len(history))[-2]
+    blend, stay = _anderson(history, variances), np.eye(len(history))[-2]
     for _ in range(60):
-        factor: Quadratic = reduce(
-            add, (f * share for f, share in zip(history[::-1], blend[::-1], strict=True))
-        )
+        shares = zip(history, blend, strict=True)
+        factor: Quadratic = reduce(add, (old * share for old, share in shares))
         try:
             with np.errstate(invalid="ignore"):
                 after = (factor + prior).gaussian
                 moved = np.abs(after.mean - current.mean) / np.sqrt(variances)
-                if (
-                    moved.max() < 1
-                    and np.abs(np.log(after.factor.variances / variances)).max() < 0.5
-                ):
+                resized = np.abs(np.log(after.factor.variances / variances))
+                if moved.max() < 1 and resized.max() < 0.5:
                     return blend, factor, after
         except (SingularError, np.linalg.LinAlgError):
             pass
@@ -146,15 +137,14 @@ def propagate(
         updated, resized, states = _sweep(likelihood, current, origin, states, blend, remembered)
         factor = replace(factor.at(current.mean), value=updated.value)
         pull = updated.gradient - factor.gradient
-        change = (
-            float((abs(pull @ current.factor.solve(pull)) + resized**2 / 4) / len(origin)) ** 0.5
-        )
+        squares = abs(pull @ current.factor.solve(pull)) + resized**2 / 4
+        change = float(np.sqrt(squares / len(origin)))
         if change < _TOLERANCE:
             return factor, states
         # Far from the answer, older sweeps say little about this one.
-        history = [*history[: len(history) * bool(change < 2 * last)], factor, updated][
-            -2 * remembered :
-        ]
+        useful = history[2 - 2 * remembered :] if change < 2 * last else []
+        # Moved to one point here, the factors blend without further products.
+        history = [*(old.at(current.mean) for old in useful), factor, updated]
         blend, factor, current = _step(history, prior, current, current.factor.variances)
         last = change
     warn(

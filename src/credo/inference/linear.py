@@ -10,7 +10,7 @@ from credo.design.layout import Layout
 from credo.design.precision import Precision
 from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows, Source
-from credo.design.summary import Summary, row_precisions
+from credo.design.summary import Summary
 from credo.distributions.posterior import Posterior
 from credo.inference import conditional, factors, rowspace, spectral
 from credo.limits import require_memory
@@ -103,7 +103,7 @@ def with_groups(
     unit = prior.noise_sd or 1.0
 
     def precisions(rows: Rows) -> Array:
-        given = row_precisions(rows)
+        given = rows.precisions
         return rows.repeats if rows.noise_sd is None or given is None else given * unit**2
 
     def sums(rows: Rows, point: Array) -> tuple[float, Array]:

@@ -6,7 +6,8 @@ The trapezoid rule converges exponentially on smooth densities, so steps near on
 import heapq
 from collections.abc import Callable
 from itertools import combinations
-from typing import Generic, TypeVar
+from math import log, prod
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from scipy.special import logit
@@ -73,6 +74,14 @@ def scan(
     raise CredoError(_IMPROPER)
 
 
+class _Cell(NamedTuple, Generic[Payload]):
+    point: Array
+    widths: Array
+    log_density: float
+    log_mass: float
+    payload: Payload
+
+
 class Integral(Generic[Payload]):
     """For a density that costs a fit at each point. `evaluate` returns the log and that fit."""
 
@@ -136,7 +145,7 @@ class Integral(Generic[Payload]):
         stretch = _STRETCH if drop < _FINE[1] else _STRETCH / 4
         origin = (0,) * len(sd)
         queue, seen, best = [(0.0, origin)], {origin}, -np.inf
-        cells: list[tuple[Array, Array, float, Payload]] = []
+        cells: list[_Cell[Payload]] = []
         while (queue and -queue[0][0] > best - drop) or not cells:
             if len(cells) > budget:
                 return None
@@ -146,8 +155,8 @@ class Integral(Generic[Payload]):
             if np.abs(point - self.mode).max() > 200:
                 raise CredoError(_IMPROPER)
             value, payload = self.evaluate(point)
-            cells.append((point, widths, value, payload))
-            mass = value + float(np.log(widths).sum())
+            mass = value + log(prod(widths.tolist()))
+            cells.append(_Cell(point, widths, value, mass, payload))
             best = max(best, mass)
             for axis in range(len(sd)):
                 for move in (-1, 1):
@@ -155,10 +164,11 @@ class Integral(Generic[Payload]):
                     if neighbour not in seen and mass > best - drop:
                         seen.add(neighbour)
                         heapq.heappush(queue, (-mass, neighbour))
-        cells = [cell for cell in cells if cell[2] + np.log(cell[1]).sum() > best - drop - 8]
-        points, sizes, values = (np.array([cell[at] for cell in cells]) for at in range(3))
-        nodes, total = _nodes(points, values, np.log(sizes).sum(axis=1), sizes)
-        return nodes, total, [cell[3] for cell in cells]
+        kept = (cell for cell in cells if cell.log_mass > best - drop - 8)
+        points, sizes, values, _, payloads = zip(*kept, strict=True)
+        edges = np.array(sizes)
+        nodes, total = _nodes(np.array(points), np.array(values), np.log(edges).sum(axis=1), edges)
+        return nodes, total, list(payloads)
 
     def _even_points(self, count: int) -> tuple[Nodes, float, list[Payload]]:
         """Importance weights on evenly spread points with logistic tails, refitted twice."""

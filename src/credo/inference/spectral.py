@@ -11,7 +11,6 @@ import numpy as np
 from scipy import linalg
 
 from credo.arrays import EPSILON, LOG_TWO_PI, Array, floats
-from credo.design.layout import Layout
 from credo.design.precision import SingularError, invert_upper
 from credo.design.summary import triangular
 from credo.distributions.covariances import Shared
@@ -170,10 +169,9 @@ class _Spectrum:
         variances[:, count:] = 1 / (1 / self.ratios(nodes.points)[:, None] + self.singular**2)
         means = variances * np.concatenate([self.top[:, -1], self.singular * self.projected])
         variances *= prior.noise_at(nodes.points)[:, None] ** 2
-        layout: Layout = prior.layout
-        means = prior.mean + means @ basis.T
+        means, covariances = prior.mean + means @ basis.T, Shared(basis, variances)
         return Posterior(
-            prior, layout, nodes, means, Shared(basis, variances), log_evidence, freedom=freedom
+            prior, prior.layout, nodes, means, covariances, log_evidence, freedom=freedom
         )
 
 

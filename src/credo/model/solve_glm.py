@@ -8,7 +8,7 @@ from credo.design.layout import Layout
 from credo.design.moments import Moments, measure
 from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows, Source
-from credo.design.summary import choose_shift
+from credo.design.shift import choose_shift
 from credo.distributions.posterior import Posterior
 from credo.families.catalogue import family_named
 from credo.inference import glm, rowspace

@@ -7,7 +7,8 @@ import numpy as np
 from credo.arrays import floats
 from credo.design.moments import Moments
 from credo.design.rows import Source
-from credo.design.summary import Summary, choose_shift, row_precisions
+from credo.design.shift import choose_shift
+from credo.design.summary import Summary
 from credo.distributions.posterior import Posterior
 from credo.errors import warn
 from credo.inference import linear
@@ -57,7 +58,7 @@ def solve_linear(spec: Specification, moments: Moments, summary: Summary) -> tup
 def solve_grouped_linear(spec: Specification, moments: Moments, source: Source) -> Posterior:
     by_row, noise_sd = "noise_sd" in spec.per_row, None
     if by_row:
-        total = source.reduce(lambda rows: float(floats(row_precisions(rows)).sum()))
+        total = source.reduce(lambda rows: float(floats(rows.precisions).sum()))
         noise_sd = float(np.sqrt(moments.weight / total))
     prior, rounding = resolve(spec, moments, 0, noise_sd), _rounding(spec, moments, 0)
     layout = spec.layout(source.peek(choose_shift))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -65,6 +66,7 @@ def _assign_slopes(spec: Specification, given: dict[Any, Any]) -> list[tuple[str
     return [entry for entry in entries if len(entry[1])]
 
 
+@lru_cache(maxsize=1)  # a fit asks more than once
 def assign(spec: Specification) -> Assignment:
     given = dict(spec.prior) if isinstance(spec.prior, Mapping) else {"*": spec.prior}
     allowed = _named_parameters(spec)

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
+from math import log
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from credo.arrays import LOG_TWO_PI, Array, Indices, Mask, floats, log_sum_exp
 from credo.design.layout import Layout
-from credo.design.precision import Precision
+from credo.design.precision import Precision, invert_upper
 from credo.design.quadratic import Quadratic
 from credo.priors.scales import HalfCauchy, ScalePrior, log_density
 
@@ -54,16 +55,16 @@ class Block:
 
     def root(self, scales: Array) -> Array:
         """The lower Cholesky factor of Σ, at one point of the scales or at each row of several."""
-        sds = np.exp(scales[..., self.first_scale : self.first_scale + self.effects])
-        root, at = np.zeros((*sds.shape, self.effects)), self.first_scale + self.effects
+        own = scales.T[self.first_scale :]
+        root, at = np.zeros((self.effects, self.effects, *own.shape[1:])), self.effects
         for row in range(self.effects):
-            left = sds[..., row]
+            left = np.exp(own[row])
             for column in range(row):
-                root[..., row, column] = left * np.tanh(scales[..., at])
-                left = left / np.cosh(scales[..., at])
+                root[column, row] = left * np.tanh(own[at])
+                left = left / np.cosh(own[at])
                 at += 1
-            root[..., row, row] = left
-        return root
+            root[row, row] = left
+        return root.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,13 +116,14 @@ class Prior:
         return floats(np.exp(scales[..., self.position[NOISE]]))
 
     def log_scale_density(self, scales: Array) -> Array:
-        total = np.zeros(scales.shape[:-1])
-        for at, scale in enumerate(self.scales):
+        # One point's coordinates are scalars, which are much faster than arrays without axes.
+        total = np.zeros(scales.shape[:-1])[()]
+        for scale, values in zip(self.scales, scales.T, strict=True):
             # Shrinkage's prior is on its ratio to the noise. The integral runs over the scale
             # itself, which the data pin down apart from the noise.
             unit = np.log(self.noise_at(scales)) if scale.name == SHRINKAGE else 0.0
-            total += log_density(scale.prior, scales[..., at] - unit)
-        return total
+            total = total + log_density(scale.prior, values - unit)
+        return floats(total)
 
     def sd_at(self, scales: Array) -> Array:
         """Each coefficient's sd; for ARD, the widest that its own scale can make it."""
@@ -167,9 +169,9 @@ class Prior:
         tail = None
         for block in self.groups:
             root = block.root(scales)
-            inverse_root = 1 / root if block.effects == 1 else np.linalg.inv(root)
-            inverse = inverse_root.T @ inverse_root
-            value -= block.levels * (np.log(root.diagonal()) + LOG_TWO_PI / 2).sum()
+            inverse_root = invert_upper(root.T)
+            inverse = inverse_root @ inverse_root.T
+            value -= block.levels * sum(log(sd) + LOG_TWO_PI / 2 for sd in root.diagonal())
             if block is self.groups[-1]:
                 tail = np.repeat(inverse[None], block.levels, axis=0)
             else:

@@ -1,7 +1,7 @@
 """Priors for standard deviations and other scales. Each gives the density of the log scale."""
 
 from dataclasses import dataclass
-from math import lgamma, log, pi
+from math import lgamma, log, pi, sqrt
 from typing import TypeAlias
 
 import numpy as np
@@ -11,10 +11,9 @@ from credo.priors.coefficients import positive_number
 
 
 def _log_half_t(log_value: Array, freedom: float, scale: float) -> Array:
-    relative = log_value - log(scale)
-    constant = log(2) + lgamma((freedom + 1) / 2) - lgamma(freedom / 2) - log(freedom * pi) / 2
-    tail = np.logaddexp(0, 2 * relative - log(freedom))
-    return floats(constant + relative - (freedom + 1) / 2 * tail)
+    relative = log_value - log(scale * sqrt(freedom))
+    constant = log(2 / sqrt(pi)) + lgamma((freedom + 1) / 2) - lgamma(freedom / 2)
+    return floats(constant + relative - (freedom + 1) / 2 * np.logaddexp(0, 2 * relative))
 
 
 @dataclass(frozen=True)
