@@ -3,32 +3,13 @@
 from functools import partial
 
 import numpy as np
-from scipy.special import expit
 from sklearn import linear_model as sk
 
 import credo
 from benchmarks import reference
-from benchmarks.timing import Measured, once, race, ratio_row
-
-MILLION = 1_000_000
-
-
-def simulate(family, rows, columns, correlation=0.0, level=0.0):
-    """Standard normal columns, and a linear predictor with sd 1 (0.5 for counts)."""
-    random = np.random.default_rng(0)
-    X = random.standard_normal((rows, columns))
-    if correlation:
-        X *= np.sqrt(1 - correlation)
-        X += np.sqrt(correlation) * random.standard_normal((rows, 1))
-    a = X @ random.standard_normal(columns)
-    a = a / a.std() + level
-    if family == "gaussian":
-        return X, a + random.standard_normal(rows)
-    return X, random.poisson(np.exp(a / 2)) if family == "poisson" else random.binomial(1, expit(a))
-
-
-def posterior_sds(model, X, y):
-    return model.fit(X, y).posterior_.std()
+from benchmarks.problems import MILLION, estimator, posterior_sds, simulate
+from benchmarks.tables import ratio_row
+from benchmarks.timing import Measured, once, race
 
 
 def gap(peer, model):
@@ -36,25 +17,37 @@ def gap(peer, model):
     return np.abs((peer.coef_.ravel() - model.coef_.ravel()) / model.posterior_.std()[1:]).max()
 
 
+def agreement(model, *peers, within=0.1):
+    def check():
+        assert max(gap(peer, model) for peer in peers) < within
+
+    return check
+
+
+def linear_case(rows, columns, targets):
+    X, y = simulate("gaussian", rows, columns)
+    model, peers = estimator("gaussian"), {"BayesianRidge": sk.BayesianRidge(), "Ridge": sk.Ridge()}
+    calls = {name: partial(peer.fit, X, y) for name, peer in peers.items()}
+    calls["X.T @ X"] = partial(np.matmul, X.T, X)
+    # With few rows the two priors differ enough to show.
+    within = 0.1 if rows > columns else 0.5
+    runs = race(
+        {"": partial(posterior_sds, model, X, y)} | {name: calls[name] for name in targets},
+        agreement(model, *(peers[name] for name in targets if name in peers), within=within),
+    )
+    for name, target in targets.items():
+        ratio_row(f"linear {rows:,} x {columns:,}", name, runs[""], runs[name], target)
+
+
 def linear():
-    for rows, columns, targets in (
-        (MILLION, 100, {"BayesianRidge": 35, "Ridge": 2, "X.T @ X": 1 / 1.4}),
-        (MILLION, 20, {"BayesianRidge": 12}),
-        (50_000, 1000, {"BayesianRidge": 6}),
-        (500, 20_000, {"BayesianRidge": 3}),
-        (500, 8, {"BayesianRidge": 1 / 1.5}),
-    ):
-        X, y = simulate("gaussian", rows, columns)
-        model = credo.BayesianLinearRegression()
-        peers = {"BayesianRidge": sk.BayesianRidge(), "Ridge": sk.Ridge()}
-        calls = {name: partial(peer.fit, X, y) for name, peer in peers.items()}
-        calls["X.T @ X"] = partial(np.matmul, X.T, X)
-        runs = race(
-            {"": partial(posterior_sds, model, X, y)} | {name: calls[name] for name in targets}
-        )
-        assert gap(peers["BayesianRidge"], model) < (0.1 if rows > columns else 0.5)
-        for name, target in targets.items():
-            ratio_row(f"linear {rows:,} x {columns:,}", name, runs[""], runs[name], target)
+    linear_case(MILLION, 100, {"BayesianRidge": 35, "Ridge": 2, "X.T @ X": 1 / 1.4})
+    linear_case(MILLION, 20, {"BayesianRidge": 12})
+    linear_case(50_000, 1000, {"BayesianRidge": 6})
+    linear_case(500, 8, {"BayesianRidge": 1 / 1.5})
+
+
+def wide():
+    linear_case(500, 20_000, {"BayesianRidge": 3})
 
 
 def loosest(make, X, y, mode, patience=np.inf):
@@ -86,15 +79,16 @@ def point_estimators(family):
 
 
 def against_the_fastest(case, family, X, y, target):
-    model = credo.BayesianGLM(family) if family == "poisson" else credo.BayesianLogisticRegression()
+    model = estimator(family)
     mode = credo.BayesianGLM(family, credo.Normal(0, 100), method="laplace").fit(X, y)
     best, chosen = np.inf, None
     for name, make in point_estimators(family).items():
         seconds, tolerance = loosest(make, X, y, mode, patience=best)
         if seconds < best:
             best, chosen = seconds, (f"{name}, tol {tolerance:.0e}", make(tolerance))
-    runs = race({"": partial(posterior_sds, model, X, y), "peer": partial(chosen[1].fit, X, y)})
-    assert gap(model, mode) < 1  # shrinkage moves it a little
+    calls = {"": partial(posterior_sds, model, X, y), "peer": partial(chosen[1].fit, X, y)}
+    # The peer is within 0.1 sd of the mode; shrinkage and skew move credo's mean a little more.
+    runs = race(calls, agreement(model, chosen[1], within=0.5), budget=12)
     ratio_row(case, chosen[0], runs[""], runs["peer"], target)
 
 
@@ -117,22 +111,18 @@ def many_columns():
     X, y = simulate("logistic", 50_000, 1000)
     mode = credo.BayesianLogisticRegression(credo.Normal(0, 100), method="laplace").fit(X, y)
     make = point_estimators("logistic")["scikit-learn newton-cholesky"]
-    peer, model = (
-        make(loosest(make, X, y, mode)[1]),
-        credo.BayesianLogisticRegression(method="laplace"),
-    )
-    runs = race({"": partial(posterior_sds, model, X, y), "peer": partial(peer.fit, X, y)})
+    peer, model = make(loosest(make, X, y, mode)[1]), estimator("logistic", method="laplace")
+    calls = {"": partial(posterior_sds, model, X, y), "peer": partial(peer.fit, X, y)}
+    # With 50 rows a column the default prior shrinks the slopes, so the check uses a wide one.
+    runs = race(calls, agreement(mode, peer))
     ratio_row("logistic 50,000 x 1,000, Laplace", "newton-cholesky", runs[""], runs["peer"], 2)
 
 
 def small_logistic():
     X, y = simulate("logistic", 500, 8)
-    model, peer = (
-        credo.BayesianLogisticRegression(),
-        sk.LogisticRegressionCV(scoring="neg_log_loss"),
-    )
-    runs = race({"": partial(posterior_sds, model, X, y), "peer": partial(peer.fit, X, y)})
-    assert gap(peer, model) < 1
+    model, peer = estimator("logistic"), sk.LogisticRegressionCV(scoring="neg_log_loss")
+    calls = {"": partial(posterior_sds, model, X, y), "peer": partial(peer.fit, X, y)}
+    runs = race(calls, agreement(model, peer, within=1))  # the peer picks from ten penalties
     ratio_row("logistic 500 x 8", "LogisticRegressionCV", runs[""], runs["peer"], 3)
     if reference.SHARED.is_dir():
         model, X, y, _ = reference.logistic_case("sonar", "ep")
@@ -161,18 +151,6 @@ def prediction():
     ratio_row("95% intervals, the same rows", "its mean and sd", runs["intervals"], runs[""], 1 / 3)
 
 
-def cores():
-    for family, kind in (
-        ("gaussian", credo.BayesianLinearRegression),
-        ("logistic", credo.BayesianLogisticRegression),
-    ):
-        X, y = simulate(family, MILLION, 100)
-        runs = race({jobs: partial(posterior_sds, kind(n_jobs=jobs), X, y) for jobs in (1, 2)})
-        ratio_row(f"{family} 1,000,000 x 100, 2 cores", "1 core", runs[2], runs[1], 1.7)
-        tenth = race({"": partial(posterior_sds, kind(), X[:100_000], y[:100_000])}, 1)[""]
-        ratio_row(f"{family} 100,000 x 100", "ten times the rows", tenth, runs[2], None)
-
-
 def single_rows():
     from bayesianbandits import NormalRegressor
     from river.linear_model import BayesianLinearRegression
@@ -194,18 +172,15 @@ def single_rows():
     ours = partial(
         credo.BayesianLinearRegression, credo.Normal(0, 1), noise_sd=1, fit_intercept=False
     )
-    runs = race(
-        {
-            "": lambda: by_arrays("", ours()),
-            "river": by_records,
-            "bayesianbandits": lambda: by_arrays("bayesianbandits", NormalRegressor(1.0, 1.0)),
-        },
-        budget=8,
-    )
-    each = {name: Measured(run.seconds / len(y), 0) for name, run in runs.items()}
+    calls = {
+        "": lambda: by_arrays("", ours()),
+        "river": by_records,
+        "bayesianbandits": lambda: by_arrays("bayesianbandits", NormalRegressor(1.0, 1.0)),
+    }
+    runs = race(calls, lambda: np.testing.assert_allclose(list(last.values()), last[""]), budget=8)
+    each = {name: Measured(run.seconds / len(y), run.megabytes) for name, run in runs.items()}
     for name in ("river", "bayesianbandits"):
-        assert np.isclose(last[name], last[""])
         ratio_row("update and predict one row, 20 columns", name, each[""], each[name], 1)
 
 
-CASES = [linear, logistic, poisson, many_columns, small_logistic, prediction, cores, single_rows]
+CASES = [linear, wide, logistic, poisson, many_columns, small_logistic, prediction, single_rows]

@@ -12,13 +12,28 @@ import numpy as np
 
 import credo
 from benchmarks import reference
-from benchmarks.timing import Measured, duration, once, race, ratio_row
+from benchmarks.tables import duration, ratio_row
+from benchmarks.timing import once, race
 
 DIAMONDS = "np.log(price) ~ np.log(carat) + cut + color + clarity"
 
 
-def _process(*arguments):
-    return partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+_PRINT_PEAK = (
+    "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read()"
+    ".split('VmHWM:')[1].split()[0], file=sys.stderr))"
+)
+_CREDO = "from credo.cli.main import main; main()"
+
+
+class _Process:
+    """A call that runs Python code in a new process, and keeps its whole peak memory."""
+
+    def __init__(self, code, *arguments):
+        self.command = [sys.executable, "-c", f"{_PRINT_PEAK}; {code}", *arguments]
+
+    def __call__(self):
+        finished = subprocess.run(self.command, check=True, capture_output=True)
+        self.megabytes = int(finished.stderr.split()[-1]) / 1024
 
 
 def command_line():
@@ -34,16 +49,16 @@ def command_line():
     for case, ours, name, theirs, target in (
         (
             "`credo fit` on diamonds",
-            _process("-m", "credo", "fit", DIAMONDS, path),
+            _Process(_CREDO, "fit", DIAMONDS, path),
             "statsmodels",
-            _process("-c", script),
+            _Process(script),
             1,
         ),
         (
             "`credo --help`",
-            _process("-m", "credo", "--help"),
+            _Process(_CREDO, "--help"),
             "`import sklearn.linear_model`",
-            _process("-c", "import sklearn.linear_model"),
+            _Process("import sklearn.linear_model"),
             2,
         ),
         (
@@ -54,18 +69,20 @@ def command_line():
             1,
         ),
     ):
-        runs = race({"": ours, "peer": theirs}, 1)
+        runs = race({"": ours, "peer": theirs}, budget=1)
+        if isinstance(ours, _Process):
+            runs[""].megabytes, runs["peer"].megabytes = ours.megabytes, theirs.megabytes
         ratio_row(case, name, runs[""], runs["peer"], target)
     data = reference.table("sleepstudy")
     mixed = partial(smf.mixedlm, "Reaction ~ Days", data, groups="Subject", re_formula="~Days")
+    assert np.allclose(
+        mixed().fit().fe_params, reference.nuts_fit("sleepstudy")[0].posterior.mean(), rtol=0.01
+    )
     runs = race(
         {
             "": lambda: reference.nuts_fit("sleepstudy", data)[0].summary(),
             "peer": lambda: mixed().fit(),
         }
-    )
-    assert np.allclose(
-        mixed().fit().fe_params, reference.nuts_fit("sleepstudy")[0].posterior.mean(), rtol=0.01
     )
     ratio_row("sleepstudy", "statsmodels MixedLM", runs[""], runs["peer"], 0.5)
 
@@ -106,43 +123,46 @@ def _bambi_cases():
     yield "eight schools", schools, theirs[0], {"noise_sd": "se"}, theirs, "gaussian", 20
 
 
+def _against_bambi(name, data, formula, options, theirs, family, target):
+    import bambi
+    import nutpie
+
+    written = bambi.Formula(*theirs) if isinstance(theirs, tuple) else theirs
+    # credo's own priors for logistic slopes; elsewhere the data outweigh the priors.
+    slopes = data.columns[:-1] if family == "bernoulli" and "|" not in theirs else []
+    priors = {c: bambi.Prior("Normal", mu=0, sigma=2.5 / data[c].std()) for c in slopes}
+    traces, sampling = [], []
+
+    def sample(**settings):
+        model = bambi.Model(written, data, family=family, priors=priors)
+        model.build()
+        compiled = nutpie.compile_pymc_model(model.backend.model)
+        run = partial(nutpie.sample, compiled, progress_bar=False, seed=0, **settings)
+        sampling.append(once(lambda: traces.append(run()), memory=False).seconds)
+
+    def ours():
+        return credo.fit(formula, data, **options).summary()
+
+    def check():
+        table, draws = ours(), traces[-1]["posterior"]
+        shared = list(set(table.index) & set(draws))
+        gaps = [float(draws[name].mean()) for name in shared] - table.loc[shared, "mean"]
+        assert shared
+        assert (gaps.abs() < 0.5 * table.loc[shared, "sd"]).all(), gaps
+
+    sample(draws=5, tune=5)  # fills the compile cache
+    runs = race({"": ours, "peer": sample}, check, budget=0)
+    peer = f"Bambi (sampling alone: {duration(np.median(sampling[1:]))})"
+    ratio_row(f"{name} by formula", peer, runs[""], runs["peer"], target)
+
+
 def samplers():
     if not find_spec("bambi"):
         print("Bambi is not installed: run with PYTHON=python3.12 or later.", file=sys.stderr)
         return
-    import bambi
-    import nutpie
-
     logging.disable(logging.WARNING)
-    for name, data, formula, options, theirs, family, target in sorted(
-        _bambi_cases(), key=lambda case: len(case[1])
-    ):
-        last = {}
-
-        def sample(draws=1000, data=data, theirs=theirs, family=family, last=last):
-            written = bambi.Formula(*theirs) if isinstance(theirs, tuple) else theirs
-            # credo's own priors for logistic slopes; elsewhere the data outweigh the priors.
-            slopes = data.columns[:-1] if family == "bernoulli" and "|" not in theirs else []
-            priors = {c: bambi.Prior("Normal", mu=0, sigma=2.5 / data[c].std()) for c in slopes}
-            model = bambi.Model(written, data, family=family, priors=priors)
-            model.build()
-            compiled = nutpie.compile_pymc_model(model.backend.model)
-            run = partial(nutpie.sample, compiled, progress_bar=False, seed=0)
-            run = run if draws == 1000 else partial(run, draws=draws, tune=draws)
-            last["sampling"] = once(lambda: last.update(trace=run()), memory=False).seconds
-
-        def ours(data=data, formula=formula, options=options):
-            return credo.fit(formula, data, **options).summary()
-
-        sample(draws=5)  # fills the compile cache
-        runs, table = race({"": ours, "peer": sample}, 0), ours()
-        draws = last["trace"]["posterior"]
-        for slope in set(table.index) & set(draws) - {"Intercept"}:
-            assert abs(draws[slope].mean() - table.loc[slope, "mean"]) < table.loc[slope, "sd"], (
-                slope
-            )
-        peer = f"Bambi with nutpie (sampling alone: {duration(last['sampling'])})"
-        ratio_row(f"{name} by formula", peer, runs[""], Measured(runs["peer"].seconds, 0), target)
+    for case in sorted(_bambi_cases(), key=lambda case: len(case[1])):
+        _against_bambi(*case)
 
 
 CASES = [command_line, samplers] if reference.SHARED.is_dir() else []

@@ -1,9 +1,10 @@
-"""Large inputs. Each fit runs in a process of its own, whose whole peak memory is reported."""
+"""How time and memory grow with the rows."""
 
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,9 @@ from scipy import sparse
 from scipy.special import expit
 
 import credo
-from benchmarks.timing import Measured, memory_status, ratio_row, shown
+from benchmarks.problems import MILLION, estimator, posterior_sds, simulate
+from benchmarks.tables import growth_row
+from benchmarks.timing import Measured, memory_status, race
 
 
 def _outcomes(random, a):
@@ -34,10 +37,7 @@ def _sparse_fit(family, rows):
     pointers = 20 * np.arange(rows + 1, dtype=np.int32)
     X = sparse.csr_array((random.standard_normal(20 * rows), columns, pointers), shape=(rows, 5000))
     y = _outcomes(random, X @ random.normal(0, 0.2, 5000))[family]
-    kind = (
-        credo.BayesianLinearRegression if family == "gaussian" else credo.BayesianLogisticRegression
-    )
-    return lambda: kind().fit(X, y).posterior_.std()
+    return partial(posterior_sds, estimator(family), X, y)
 
 
 def _grouped_fit(family, rows):
@@ -53,10 +53,21 @@ def _grouped_fit(family, rows):
 
 
 def _measure(job, *arguments):
+    """In a process of its own, whose whole peak memory is reported."""
     command = [sys.executable, "-m", "benchmarks.scaling", job.__name__, *map(str, arguments)]
     return Measured(
         *map(float, subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split())
     )
+
+
+def arrays():
+    for family, columns in (("gaussian", 100), ("logistic", 100), ("poisson", 50)):
+        (X, y), model = simulate(family, MILLION, columns), estimator(family)
+        runs = race({n: partial(posterior_sds, model, X[:n], y[:n]) for n in (100_000, MILLION)})
+        growth_row(f"{family} 100,000 x {columns}", *runs.values())
+        if family == "gaussian":
+            runs = race({n: partial(model.predict, X[:n], True) for n in (100_000, MILLION)})
+            growth_row(f"mean and sd, 100,000 x {columns}", *runs.values())
 
 
 def parquet_files():
@@ -83,25 +94,22 @@ def parquet_files():
             small, large = (
                 _measure(_parquet_fit, family, Path(folder) / f"{n}.parquet") for n in (2, 20)
             )
-            ratio_row(f"{family}, Parquet 2,000,000 x 20", "ten times the rows", small, large, None)
+            growth_row(f"{family}, Parquet 2,000,000 x 20", small, large)
 
 
 def sparse_columns():
     for family in ("gaussian", "logistic"):
-        print(
-            f"| {family}, sparse 1,000,000 x 5,000 | "
-            f"{shown(_measure(_sparse_fit, family, 10**6))} | | | | |",
-            flush=True,
-        )
+        small, large = (_measure(_sparse_fit, family, rows) for rows in (100_000, MILLION))
+        growth_row(f"{family}, sparse 100,000 x 5,000", small, large)
 
 
 def many_groups():
     for family in ("gaussian", "logistic"):
         small, large = (_measure(_grouped_fit, family, rows) for rows in (10_000, 100_000))
-        ratio_row(f"{family}, 10,000 rows in 2,000 groups", "ten times both", small, large, None)
+        growth_row(f"{family}, 10,000 rows in groups of 5", small, large)
 
 
-CASES = [parquet_files, sparse_columns, many_groups]
+CASES = [arrays, parquet_files, sparse_columns, many_groups]
 
 if __name__ == "__main__":
     credo.fit  # noqa: B018  (imports are not part of the time)

@@ -3,15 +3,23 @@
 import sys
 import warnings
 
-from benchmarks import against_estimators, against_formulas, scaling
+from benchmarks import against_estimators, against_formulas, against_itself, scaling, tables
 
-CASES = [*against_estimators.CASES, *against_formulas.CASES, *scaling.CASES]
+SECTIONS = [
+    (tables.RATIOS, against_estimators.CASES),
+    (tables.RATIOS, against_formulas.CASES),
+    (tables.RATIOS, against_itself.CASES),
+    (tables.GROWTH, scaling.CASES),
+]
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print(
-        "| case | credo | against | its cost | times faster | target |\n|---|---|---|---|---|---|"
-    )
-    for case in CASES:
-        if not sys.argv[1:] or case.__name__ in sys.argv[1:]:
+    known = [case.__name__ for _, cases in SECTIONS for case in cases]
+    wanted = sys.argv[1:] or known
+    if set(wanted) - set(known):
+        sys.exit(f"The cases are: {' '.join(known)}")
+    for names, cases in SECTIONS:
+        if chosen := [case for case in cases if case.__name__ in wanted]:
+            tables.header(names)
+        for case in chosen:
             case()

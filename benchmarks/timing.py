@@ -1,4 +1,4 @@
-"""Interleaved timing, peak memory, and the rows of the results table."""
+"""Interleaved timing, and peak memory."""
 
 import ctypes
 import gc
@@ -7,6 +7,9 @@ import statistics
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+SLOW = 30
+PAUSE = 0.25  # BLAS threads spin for a while after a call, and would slow the next one
 
 
 @dataclass
@@ -33,35 +36,18 @@ def once(call, memory=True):
     return Measured(seconds, memory_status("VmHWM") - before if memory else float("nan"))
 
 
-def race(calls, budget=3.0):
-    """Each call in turn, round after round: at least 3 rounds, or 1 for a call of over 8 s."""
+def race(calls, check=None, budget=4.0):
+    """A first round for memory and for `check`, then at least three timed rounds, call by call.
+
+    A call of over half a minute keeps the time of its first round.
+    """
     first = {name: once(call) for name, call in calls.items()}
-    times = {name: [run.seconds] for name, run in first.items()}
-    quick = [name for name, run in first.items() if run.seconds < 8]
-    rounds = min(max(budget / sum(first[name].seconds for name in quick), 2), 200) if quick else 0
-    for _ in range(int(rounds)):
+    if check:
+        check()
+    quick = [name for name, run in first.items() if run.seconds < SLOW]
+    times = {name: [] if name in quick else [run.seconds] for name, run in first.items()}
+    for _ in range(int(min(max(budget / sum(first[name].seconds for name in quick), 3), 500))):
         for name in quick:
-            time.sleep(0.05 * (first[name].seconds > 0.05))  # BLAS threads spin after a call
+            time.sleep(PAUSE * (first[name].seconds > 0.05))
             times[name].append(once(calls[name], memory=False).seconds)
     return {name: Measured(statistics.median(times[name]), first[name].megabytes) for name in calls}
-
-
-def duration(seconds):
-    for unit, size in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= size:
-            return f"{seconds / size:.3g} {unit}"
-    return "0"
-
-
-def shown(run):
-    return duration(run.seconds) + (f", {run.megabytes:,.0f} MB" if run.megabytes >= 1 else "")
-
-
-def ratio_row(case, peer, ours, theirs, target):
-    """`target` is the least speed-up wanted; below 1, it allows credo to be slower."""
-    ratio = theirs.seconds / ours.seconds
-    verdict = "" if target is None else f"{target:.3g}" + " **missed**" * (ratio < target)
-    print(
-        f"| {case} | {shown(ours)} | {peer} | {shown(theirs)} | {ratio:.3g} | {verdict} |",
-        flush=True,
-    )

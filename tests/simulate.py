@@ -1,10 +1,14 @@
 """Small simulated problems for every family."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtr, softmax
+from threadpoolctl import ThreadpoolController
 
 import credo
+from credo import threads
 
 DISCRETE = ("logistic", "probit", "binomial", "poisson", "negative_binomial")
 FAMILIES = ("gaussian", *DISCRETE, "multinomial")
@@ -66,3 +70,18 @@ def make_table(rows=240):
 
 
 TABLE = make_table()
+
+
+def threads_of_a_large_fit(*_):
+    """The most threads that a fit's passes use, BLAS's included. It can serve as a scorer."""
+    X, y, _ = problem("logistic", 100_000, 20)
+    started, pool = [1], threads.ThreadPoolExecutor
+
+    def counting(workers, **settings):
+        started.append(workers * max(found["num_threads"] for found in blas.info()))
+        return pool(workers, **settings)
+
+    blas = ThreadpoolController().select(user_api="blas")
+    with patch.object(threads, "ThreadPoolExecutor", counting):
+        estimator("logistic").fit(X, y)
+    return max(started)

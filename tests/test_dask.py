@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
-from simulate import TABLE, distance, estimator, problem
+from simulate import TABLE, distance, estimator, problem, threads_of_a_large_fit
 from typer.testing import CliRunner
 
 import credo
@@ -93,3 +93,7 @@ def test_a_worker_that_dies_in_mid_fit(client, tmp_path, family, tolerance):
     fragile = da.from_array(X, (1000, 3)).map_blocks(die_once, meta=X[:0])
     assert max(distance(estimator(family).fit(fragile, y), estimator(family).fit(X, y))) < tolerance
     assert marker.exists()
+
+
+def test_a_fit_inside_a_worker_keeps_to_its_core(client):
+    assert client.submit(threads_of_a_large_fit).result() == 1

@@ -1,9 +1,10 @@
+import os
 import threading
 
 import numpy as np
 import pandas as pd
 import pytest
-from simulate import problem
+from simulate import problem, threads_of_a_large_fit
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -56,3 +57,12 @@ def test_a_worker_that_is_held_to_one_thread_starts_no_others():
     with threadpool_limits(1):
         used = set(threads.in_order(lambda _: threading.get_ident(), range(8)))
     assert used == {threading.get_ident()}
+
+
+def test_a_parallel_search_does_not_oversubscribe():
+    search = GridSearchCV(
+        credo.BayesianLinearRegression(), {}, scoring=threads_of_a_large_fit, n_jobs=2, cv=2
+    )
+    assert search.fit(*problem("gaussian")[:2]).best_score_ <= max(os.cpu_count() // 2, 1)
+    blas = [found["num_threads"] for found in threadpool_info() if found["user_api"] == "blas"]
+    assert threads_of_a_large_fit() == min(blas)
