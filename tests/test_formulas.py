@@ -195,6 +195,7 @@ def test_text_that_should_not_become_categories(column, words):
     ("formula", "data", "options", "words"),
     [
         ("won ~ x + z", DATA.assign(z=DATA["won"] * DATA["flag"]), {}, "'z' separates"),
+        ("won ~ x + z + (1 | g)", DATA.assign(z=DATA["won"] * DATA["flag"]), {}, "'z' separates"),
         ("y ~ x + z", DATA.assign(z=2 * DATA["x"]), {}, "'x', 'z' are collinear"),
         ("y ~ x + z", DATA.assign(z=DATA["x"] + DATA["my z"] / 100), {}, "'x', 'z' are nearly"),
         ("y ~ x", DATA, {"prior": Normal(0.5, 0.01)}, "dominates the data for 'x'"),
@@ -224,3 +225,10 @@ def test_plots(kind, outcome, family):
     figure = credo.fit(f"{outcome} ~ x + g", DATA, family=family).plot(kind, DATA)
     assert len(figure.axes) == (2 if kind == "effects" else 1)
     assert all(axes.has_data() and axes.get_xlabel() for axes in figure.axes)
+
+
+def test_a_column_name_in_one_warning_does_not_silence_another():
+    data = DATA.assign(separator=(DATA["x"] + DATA["my z"] / 100).mask(DATA.index == 0))
+    with pytest.warns(CredoWarning) as raised:
+        credo.fit("y ~ x + separator", data)
+    assert ["nearly collinear" in str(each.message) for each in raised] == [False, True]

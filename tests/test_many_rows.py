@@ -29,7 +29,7 @@ def test_weights_offsets_and_memory_layouts(family, form, random, monkeypatch):
 
     quick, plain = fit(), without_a_sample(monkeypatch, fit)
     assert max(distance(quick, plain)) < 0.01
-    assert quick.log_evidence_ == pytest.approx(plain.log_evidence_, abs=0.1)
+    assert quick.log_evidence_ == pytest.approx(plain.log_evidence_, abs=0.02)
     assert quick._model.moments.describes_same_rows(plain._model.moments)
 
 

@@ -141,3 +141,10 @@ def test_formula_updates_and_merges(outcome):
 def test_unlike_models_are_not_merged(formula, rows, options, words):
     with pytest.raises(CredoError, match=f"differ in.*{words}"):
         credo.fit("won ~ x + g", TABLE).merge(credo.fit(formula, rows, **options))
+
+
+def test_a_merge_keeps_what_either_fit_found_in_its_rows():
+    sound = credo.fit("k ~ x", TABLE, family="poisson")
+    with pytest.warns(credo.CredoWarning, match="overdispersed"):
+        wild = credo.fit("k ~ x", TABLE.assign(k=TABLE["k"] ** 4), family="poisson")
+    assert sound.merge(wild).warnings == wild.merge(sound).warnings == wild.warnings

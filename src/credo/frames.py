@@ -8,10 +8,10 @@ from credo.arrays import Array
 if TYPE_CHECKING:
     import pandas as pd
 
-SUMMARY_COLUMNS = ("mean", "sd", "lower", "upper", "p_positive")
+_SUMMARY_COLUMNS = ("mean", "sd", "lower", "upper", "p_positive")
 
 
 def summary_frame(names: Sequence[str], rows: Array) -> "pd.DataFrame":
     import pandas as pd
 
-    return pd.DataFrame(rows, index=pd.Index(names, name="name"), columns=list(SUMMARY_COLUMNS))
+    return pd.DataFrame(rows, index=pd.Index(names, name="name"), columns=list(_SUMMARY_COLUMNS))

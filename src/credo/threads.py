@@ -17,7 +17,29 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 LARGE_MATRIX = 400
-_allowed: ContextVar[int | None] = ContextVar("allowed", default=None)
+
+
+class _Cores:
+    """The threads that one call may use. Its passes share them, as starting one is slow."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.pools: dict[int, ThreadPoolExecutor] = {}
+
+    def pool(self, workers: int) -> ThreadPoolExecutor:
+        if workers not in self.pools:
+            alone = (_Cores(1),)
+            self.pools[workers] = ThreadPoolExecutor(
+                workers, initializer=_cores.set, initargs=alone
+            )
+        return self.pools[workers]
+
+    def close(self) -> None:
+        for pool in self.pools.values():
+            pool.shutdown(cancel_futures=True)
+
+
+_cores: ContextVar[_Cores | None] = ContextVar("cores", default=None)
 
 
 @cache
@@ -57,27 +79,30 @@ _hold = _BlasHold()
 
 
 @contextmanager
-def using_cores(n_jobs: int | None = None) -> Iterator[None]:
+def using_cores(n_jobs: int | None = None) -> Iterator[_Cores]:
     """Hold BLAS to one thread, and let passes over rows use `n_jobs` threads.
 
     The default is the caller's own BLAS limit, which joblib and Dask lower in their workers.
     """
-    if _allowed.get() is not None:
-        yield
+    if (cores := _cores.get()) is not None:
+        yield cores
         return
     _hold.acquire()
     available = min(_hold.found) if _hold.found else os.cpu_count() or 1
     wanted = available if n_jobs is None else n_jobs if n_jobs > 0 else available + 1 + n_jobs
-    token = _allowed.set(max(wanted, 1))
+    token = _cores.set(cores := _Cores(max(wanted, 1)))
     try:
-        yield
+        yield cores
     finally:
-        _allowed.reset(token)
+        _cores.reset(token)
         _hold.release()
+        cores.close()
 
 
 def _workers() -> int:
-    return max((_allowed.get() or 1) // max(_hold.holders, 1), 1)
+    """Fits that run at once in this process share the cores."""
+    cores = _cores.get()
+    return 1 if cores is None else max(cores.count // max(_hold.holders, 1), 1)
 
 
 def threaded_blas(size: int) -> AbstractContextManager[None]:
@@ -101,16 +126,15 @@ def in_order(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[
     if len(tasks) == 1:
         yield work(tasks[0])
         return
-    with using_cores():
+    with using_cores() as cores:
         workers = _workers()
         if workers == 1:
             yield from map(work, tasks)
             return
-        with ThreadPoolExecutor(workers, initializer=_allowed.set, initargs=(1,)) as pool:
-            running: deque[Future[Result]] = deque()
-            for task in tasks:
-                running.append(pool.submit(work, task))
-                if len(running) > workers:
-                    yield running.popleft().result()
-            while running:
+        running: deque[Future[Result]] = deque()
+        for task in tasks:
+            running.append(cores.pool(workers).submit(work, task))
+            if len(running) > workers:
                 yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

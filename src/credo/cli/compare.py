@@ -4,7 +4,8 @@ from typer import Argument
 
 import credo
 from credo.cli import options as o
-from credo.cli.terminal import print_json
+from credo.cli.priors import read_priors
+from credo.cli.results import print_json
 
 
 def compare(
@@ -32,7 +33,7 @@ def compare(
 
     if len(set(formulas)) < 2:
         raise credo.CredoError("Give two or more different formulas after DATA.")
-    priors, noise = o.read_priors(prior), o.number_or_column(noise_sd)
+    priors, noise = read_priors(prior), o.number_or_column(noise_sd)
     with opened(data, Options(encoding, sheet, decimal)) as table:
         fits = {
             formula: credo.fit(

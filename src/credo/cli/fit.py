@@ -6,7 +6,8 @@ from typer import Argument, Option
 
 import credo
 from credo.cli import options as o
-from credo.cli.terminal import print_fit
+from credo.cli.priors import read_priors
+from credo.cli.results import print_fit
 
 
 def _cluster(address: str) -> Any:
@@ -52,7 +53,7 @@ def fit(
     from credo.storage.cluster import ClusterTable
     from credo.storage.readers import Options
 
-    priors, level = o.read_priors(prior), check_level(level)
+    priors, level = read_priors(prior), check_level(level)
     refuse_overwriting(output, data)
     with ExitStack() as stack:
         table = stack.enter_context(opened(data, Options(encoding, sheet, decimal)))

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from credo.cli import options as o
-from credo.cli.terminal import print_fit
+from credo.cli.results import print_fit
 from credo.errors import CredoError
 
 

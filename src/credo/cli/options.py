@@ -1,13 +1,9 @@
 """Arguments that several commands take."""
 
-import ast
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
-
-import credo
-from credo.errors import CredoError
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, from `credo fit -o`.")]
 Data = Annotated[
@@ -46,41 +42,6 @@ Offset = Annotated[str | None, Option(help="A column or expression, such as 'log
 Trials = Annotated[str | None, Option(help="A column of trials, for the binomial family.")]
 NoiseSd = Annotated[str | None, Option(help="The known noise sd: a number, or a column.")]
 Missing = Annotated[str, Option(help="drop incomplete rows with a warning, or make them an error.")]
-
-_PRIORS = ("Normal", "Flat", "Weak", "Shrinkage", "ARD", "HalfNormal", "HalfCauchy", "InverseGamma")
-
-
-def _named_prior(text: str) -> tuple[str, Any]:
-    # Names hold = and brackets too, as bs(x, df=4) does: take the first split that reads.
-    splits = [("*", text), *((text[:at], text[at + 1 :]) for at, c in enumerate(text) if c == "=")]
-    kinds = {name.lower(): name for name in _PRIORS}
-    for name, prior in splits:
-        word, bracket, rest = prior.strip().partition("(")
-        kind = kinds.get(word.strip().lower().replace("_", "").replace("-", ""))
-        try:
-            call = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
-            if kind and isinstance(call, ast.Call):
-                keywords = {str(k.arg): ast.literal_eval(k.value) for k in call.keywords}
-                return name.strip(), getattr(credo, kind)(
-                    *map(ast.literal_eval, call.args), **keywords
-                )
-        except CredoError:
-            raise
-        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-            continue
-    raise CredoError(
-        f"Cannot read --prior {text[:100]!r}. Write NAME=PRIOR, with one of normal(mean, sd), "
-        "flat, weak(scale), shrinkage, ard, halfnormal(scale), halfcauchy(scale), "
-        "inversegamma(shape, scale)."
-    )
-
-
-def read_priors(texts: list[str] | None) -> Any:
-    priors: dict[str, Any] = {}
-    for name, prior in map(_named_prior, texts or []):
-        if priors.setdefault(name, prior) is not prior:
-            raise CredoError(f"--prior gives {name!r} a prior twice. Keep one.")
-    return priors or "auto"
 
 
 def number_or_column(text: str | None) -> float | str | None:

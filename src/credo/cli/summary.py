@@ -3,7 +3,8 @@ from typing import Annotated
 from typer import Option
 
 from credo.cli import options as o
-from credo.cli.terminal import print_fit, tell
+from credo.cli.results import print_fit
+from credo.cli.terminal import tell
 
 
 def summary(

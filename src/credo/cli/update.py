@@ -1,5 +1,5 @@
 from credo.cli import options as o
-from credo.cli.terminal import print_fit
+from credo.cli.results import print_fit
 
 
 def update(

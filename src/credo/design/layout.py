@@ -70,3 +70,10 @@ class Layout:
         for intercept, slopes in self._pairs():
             moved[slopes] += np.multiply.outer(self.shift - shift, values[intercept])
         return moved
+
+
+class WithoutGroups(Layout):
+    """The same rows, with their group effects at zero."""
+
+    def _build(self, rows: Rows) -> Design:
+        return Features(shifted(rows.X, self.shift), self.intercept)

@@ -6,9 +6,9 @@ import numpy as np
 
 from credo.arrays import EPSILON, Array, Mask, floats
 from credo.design.products import sums_and_squares
-from credo.design.rows import Rows, Source
+from credo.design.rows import NonFiniteError, Rows, Source
 from credo.design.shift import choose_shift, shifted
-from credo.design.summary import NonFiniteError, Summary
+from credo.design.summary import Summary
 
 RawMoments = tuple[int, float, Array, Array]  # rows, weight, sums, extras
 
@@ -95,7 +95,7 @@ class BlockMoments:
     """A block's sums about a shift. Its X is read by the caller, who may want more from it."""
 
     def __init__(self, rows: Rows, shift: Array) -> None:
-        self.rows, self.outcomes = rows, rows.targets - shift[rows.X.shape[1] :]
+        self.rows, self.outcomes = rows, shifted(rows.targets, shift[rows.X.shape[1] :])
         self.against = (rows.repeats, rows.weigh(self.outcomes[:, -1]))
 
     def given(self, crossed: Array, squares: Array) -> RawMoments:

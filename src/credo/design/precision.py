@@ -33,7 +33,7 @@ class SingularError(ArithmeticError):
         return [*np.flatnonzero(share > 1e-5 * share.max(initial=1e-5)).tolist(), at]
 
 
-def blockwise(blocks: Array, other: Matrix) -> Matrix:
+def _blockwise(blocks: Array, other: Matrix) -> Matrix:
     """The block-diagonal matrix of `blocks`, times a vector or a matrix."""
     levels, size, _ = blocks.shape
     if sparse.issparse(other):
@@ -78,7 +78,7 @@ class Precision:
         if self.blocks is None:
             return self.corner @ vector
         head, tail = vector[: len(self.corner)], vector[len(self.corner) :]
-        top, bottom = self.corner @ head, blockwise(self.blocks, tail)
+        top, bottom = self.corner @ head, _blockwise(self.blocks, tail)
         if self.cross is not None:
             top, bottom = top + self.cross.T @ tail, bottom + self.cross @ head
         return np.concatenate([top, bottom])
@@ -98,7 +98,7 @@ class Precision:
         cross = self.cross
         if cross is None:
             cross = np.zeros((roots.shape[0] * roots.shape[1], len(self.corner)))
-        coupling = blockwise(roots @ roots.mT, cross)
+        coupling = _blockwise(roots @ roots.mT, cross)
         complement = self.corner - dense(cross.T @ coupling)
         return Cholesky(_upper_factor(complement, self.corner), roots, coupling)
 
@@ -152,7 +152,7 @@ class Cholesky:
             return self._solve_corner(right)
         head, tail = right[: len(self.upper)], right[len(self.upper) :]
         top = self._solve_corner(head - self.coupling.T @ tail)
-        bottom = blockwise(self.block_roots @ self.block_roots.mT, tail) - self.coupling @ top
+        bottom = _blockwise(self.block_roots @ self.block_roots.mT, tail) - self.coupling @ top
         return np.concatenate([top, bottom])
 
     def colour(self, white: Array) -> Array:
@@ -160,7 +160,7 @@ class Cholesky:
         top = self.root @ white[: len(self.upper)]
         if self.block_roots is None or self.coupling is None:
             return top
-        bottom = blockwise(self.block_roots, white[len(self.upper) :]) - self.coupling @ top
+        bottom = _blockwise(self.block_roots, white[len(self.upper) :]) - self.coupling @ top
         return np.concatenate([top, bottom])
 
     @cached_property

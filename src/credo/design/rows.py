@@ -23,6 +23,10 @@ _KERNEL_BLOCK_ROWS = 2**15
 _SPARSE_BLOCK_ENTRIES = 2**21
 
 
+class NonFiniteError(ArithmeticError):
+    """A sum over the rows is NaN or infinite. The caller knows the names, and finds the row."""
+
+
 def add(left: Any, right: Any) -> Any:
     """A sum that goes through tuples, and in which None is zero."""
     if left is None or right is None:
@@ -152,10 +156,12 @@ class Rows(Source):
     def _sweep(self, visit: Visit[Total], states: Any, step: int) -> tuple[Total, Any]:
         if len(self) <= step:
             return visit(self, states)
-        parts = list(slices(len(self), step))
+        pairs = -(-len(self) // (2 * step))  # an even number of like blocks keeps cores level
+        parts = list(slices(len(self), -(-len(self) // (2 * pairs))))
         blocks = list(zip(parts, states or [None] * len(parts), strict=True))
         # The split ignores the number of threads, so that the result does too.
-        tasks = [blocks[run] for run in slices(len(blocks), -(-len(blocks) // _TASKS))]
+        runs = np.array_split(np.arange(len(blocks)), min(len(blocks), _TASKS))
+        tasks = [blocks[run[0] : run[-1] + 1] for run in runs]
         total, nested = accumulate(
             in_order(lambda task: accumulate(visit(self[at], old) for at, old in task), tasks)
         )

@@ -13,7 +13,7 @@ def standard_cdf(z: Array, freedom: float) -> Array:
     return floats(special.ndtr(z) if np.isinf(freedom) else special.stdtr(freedom, z))
 
 
-def standard_quantile(q: Array, freedom: float) -> Array:
+def _standard_quantile(q: Array, freedom: float) -> Array:
     if np.isinf(freedom):
         return floats(special.ndtri(q))
     distinct, where = np.unique(q, return_inverse=True)  # the t quantile is slow, and q repeats
@@ -63,7 +63,7 @@ class Mixture(Tabulated):
 
     def _ppf(self, table: Table, q: Array) -> Array:
         """Newton steps on the lesser tail, held between the components' own quantiles."""
-        z = standard_quantile(q, self._freedom)
+        z = _standard_quantile(q, self._freedom)
         ends = np.isinf(z)
         own = table[0] + np.sqrt(table[1]) * np.where(ends, 0.0, z)[:, None]
         x = own @ self._weights

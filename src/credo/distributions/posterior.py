@@ -7,7 +7,7 @@ import numpy as np
 
 from credo.arrays import Array, Indices, floats
 from credo.design.layout import Layout
-from credo.design.summary import triangular
+from credo.design.roots import triangular
 from credo.distributions.covariances import Covariances, Shared
 from credo.priors.prior import NOISE, SHAPE, Prior
 

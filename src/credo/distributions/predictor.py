@@ -5,8 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats
-from credo.design.rows import Rows
-from credo.design.summary import NonFiniteError
+from credo.design.rows import NonFiniteError, Rows
 from credo.distributions.base import Table
 from credo.distributions.coefficients import PosteriorMixture
 from credo.distributions.posterior import Posterior

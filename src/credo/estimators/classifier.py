@@ -53,7 +53,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
             import dask.array as da
 
             classes = (y.unique() if hasattr(y, "unique") else da.unique(y)).compute()
-        given = labels.as_labels(y if classes is None else np.asarray(classes))
+        given = labels.checked(y if classes is None else np.asarray(classes))
         self.classes_ = labels.distinct(given)
         labels.check_classes(self.classes_)
         shares = np.asarray(weights)

@@ -54,6 +54,14 @@ def as_matrix(X: Any) -> Matrix:
     return sparse.csr_array(checked) if sparse.issparse(checked) else checked
 
 
+def require_length(array: Array, name: str, count: int) -> None:
+    if array.ndim not in ((1, 2) if name == "y" else (1,)) or len(array) != count:
+        raise CredoError(
+            f"Found inconsistent numbers of samples: X has {count:,} rows, but {name} has shape "
+            f"{array.shape}. Give one value for each row."
+        )
+
+
 def per_row(values: Any, name: str, count: int, where: Callable[[int], str]) -> Array:
     """Finite numbers, one for each row. Only `y` may have columns, and it may not be a scalar."""
     try:
@@ -66,11 +74,7 @@ def per_row(values: Any, name: str, count: int, where: Callable[[int], str]) -> 
         raise CredoError(f"{name} must hold real numbers. {error}.") from None
     if array.ndim == 0 and name != "y":
         array = np.full(count, array)
-    if array.ndim not in ((1, 2) if name == "y" else (1,)) or len(array) != count:
-        raise CredoError(
-            f"Found inconsistent numbers of samples: X has {count:,} rows, but {name} has shape "
-            f"{array.shape}. Give one value for each row."
-        )
+    require_length(array, name, count)
     if not np.isfinite(array).all():
         refuse_rows(~np.isfinite(array), array, name, "Drop the row or fill in the value.", where)
     return array

@@ -1,6 +1,7 @@
 """The part of an estimator that learns its columns, and turns its inputs into rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,11 @@ class Intake(BaseEstimator):  # type: ignore[misc]
         code = self._outcome_coder()
 
         def rows_of(features: Any, y: Any, extras: dict[str, Any], first_row: int) -> Rows:
-            coded = y if code is None or y is None else code(y)
-            return inputs.build_rows(features, coded, extras, family, first_row)
+            if code is None or y is None:
+                return inputs.build_rows(features, y, extras, family, first_row)
+            coded = code(y)  # which has checked all but its length
+            inputs.require_length(coded, "y", features.shape[0])
+            return replace(inputs.build_rows(features, None, extras, family, first_row), y=coded)
 
         if not is_dask(X):
             return rows_of(self._features(X) if matrix is None else matrix, y, extras, 0)

@@ -12,7 +12,7 @@ from credo.errors import CredoError, listing
 from credo.estimators.inputs import as_credo_errors
 
 
-def as_labels(y: Any) -> Any:
+def checked(y: Any) -> Any:
     """One label a row, none missing."""
     with as_credo_errors():
         labels = y if type(y) is np.ndarray and y.ndim == 1 else column_or_1d(y, warn=True)
@@ -33,7 +33,8 @@ def as_labels(y: Any) -> Any:
 def distinct(labels: Any) -> Any:
     if labels.dtype.kind in "biuf" and len(labels):  # two passes, where sorting takes twenty
         ends = np.array([labels.min(), labels.max()])
-        if sum(np.count_nonzero(labels == end) for end in ends) == len(labels):
+        adjacent = labels.dtype.kind != "f" and int(ends[1]) - int(ends[0]) == 1
+        if adjacent or sum(np.count_nonzero(labels == end) for end in ends) == len(labels):
             return ends
     try:
         return np.unique(labels)
@@ -58,7 +59,7 @@ def check_classes(classes: Any) -> None:
 
 
 def codes(classes: Any, y: Any) -> Array:
-    labels = as_labels(y)
+    labels = checked(y)
     if len(classes) == 2:
         coded = np.asarray(labels == classes[1])
         known = coded | (labels == classes[0])

@@ -6,7 +6,7 @@ from credo.errors import listing
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
 from credo.model.fitted import Model
-from credo.priors.resolve import describe_priors
+from credo.priors.words import describe_priors
 from credo.report.text import Description
 
 _LINKS = {

@@ -19,7 +19,7 @@ from credo.storage.columns import Chunk, Labels, as_labels, label_of
 _CURVE_POINTS, _MOST_LEVELS_DRAWN = 80, 25
 
 
-def with_value(chunk: Chunk, name: str, value: Any) -> Chunk:
+def _with_value(chunk: Chunk, name: str, value: Any) -> Chunk:
     if isinstance(value, str):
         return replace(
             chunk, columns=chunk.columns | {name: Labels(np.zeros(chunk.length, np.intp), (value,))}
@@ -33,7 +33,7 @@ def predictor_columns(encoding: Encoding) -> list[str]:
     return list(dict.fromkeys(column for factor in factors for column in factor.columns))
 
 
-def levels_of(encoding: Encoding, chunk: Chunk, name: str) -> list[str] | None:
+def _levels_of(encoding: Encoding, chunk: Chunk, name: str) -> list[str] | None:
     """A column's levels, the reference first; None for a quantity."""
     for factor, state in encoding.states.items():
         if "levels" in state and getattr(encoding.factor(factor).tree, "id", None) == name:
@@ -54,7 +54,7 @@ def effect_rows(
         )
     if not chunk.length:
         raise CredoError("There are no complete rows to average over.")
-    if (levels := levels_of(encoding, chunk, name)) is not None:
+    if (levels := _levels_of(encoding, chunk, name)) is not None:
         low = levels[0] if low is None else label_of(low)
         highs: list[Any] = [v for v in levels if v != low] if high is None else [label_of(high)]
     else:
@@ -64,13 +64,13 @@ def effect_rows(
             ends = np.quantile(values, [0, 1])
         low, highs = ends[0] if low is None else low, [ends[1] if high is None else high]
     weights = encoding.extra("weights", chunk)
-    before = replace(encoding.rows(with_value(chunk, name, low), False), weights=weights)
+    before = replace(encoding.rows(_with_value(chunk, name, low), False), weights=weights)
     names, rows = [], []
     for value in highs:
         shown = [v if isinstance(v, str) else f"{v:.6g}" for v in (low, value)]
         change = f"{name}: {shown[0]} to {shown[1]}"
         names += [f"{label}:{change}" for label in model.spec.outcomes] or [change]
-        after = encoding.rows(with_value(chunk, name, value), False)
+        after = encoding.rows(_with_value(chunk, name, value), False)
         rows.append(derived.average_change(model, before, after, level))
     return names, np.concatenate(rows)
 
@@ -79,10 +79,10 @@ def _typical_row(encoding: Encoding, chunk: Chunk) -> Chunk:
     """Each column at its median or its commonest level."""
     row = chunk[np.zeros(1, np.intp)]
     for name, column in chunk.columns.items():
-        if levels_of(encoding, chunk, name) is None:
-            row = with_value(row, name, np.quantile(floats(column), 0.5, method="nearest"))
+        if _levels_of(encoding, chunk, name) is None:
+            row = _with_value(row, name, np.quantile(floats(column), 0.5, method="nearest"))
         else:
-            row = with_value(row, name, Tally.of(as_labels(column)).counts.most_common(1)[0][0])
+            row = _with_value(row, name, Tally.of(as_labels(column)).counts.most_common(1)[0][0])
     return row
 
 
@@ -92,7 +92,7 @@ def effect_curves(
     """The expected outcome along each column, for a typical row of a typical group."""
     typical, curves = _typical_row(encoding, chunk), []
     for name in predictor_columns(encoding)[:most]:
-        levels = levels_of(encoding, chunk, name)
+        levels = _levels_of(encoding, chunk, name)
         positions: Any
         if levels is None:
             distinct = np.unique(floats(chunk.columns[name]))

@@ -24,8 +24,8 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     "clip": (np.clip, 3),
     "where": (np.where, 3),
 }
-SCALINGS = ("center", "scale", "standardize")
-EXPANSIONS = ("C", "poly", "bs", "cr", "s")
+_SCALINGS = ("center", "scale", "standardize")
+_EXPANSIONS = ("C", "poly", "bs", "cr", "s")
 _CONTRASTS = {"Treatment": "T", "contr.treatment": "T", "Sum": "S", "contr.sum": "S"}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -93,16 +93,16 @@ def _operands(node: ast.AST, text: str) -> list[ast.expr]:
             return [operand]
         case ast.Call(function, arguments, keywords):
             name = _dotted(function)
-            count = 1 if name in ("I", *SCALINGS) else FUNCTIONS.get(name, (None, 0))[1]
+            count = 1 if name in ("I", *_SCALINGS) else FUNCTIONS.get(name, (None, 0))[1]
             if count and len(arguments) == count and not keywords:
                 return arguments
             if count:
                 raise CredoError(f"In {text!r}, {name}() takes {count} value(s) and no options.")
-            if name in EXPANSIONS:
+            if name in _EXPANSIONS:
                 raise CredoError(
                     f"In {text!r}, {name}(column, ...) must stand as a term of its own."
                 )
-            known = ["I", *EXPANSIONS, *SCALINGS, *FUNCTIONS]
+            known = ["I", *_EXPANSIONS, *_SCALINGS, *FUNCTIONS]
             raise CredoError(
                 f"{text!r} calls {ast.unparse(function)!r}, which is not allowed in a formula."
                 f"{nearest(name, known)} Compute the column first, or use {listing(known, 40)}."
@@ -158,7 +158,7 @@ class Expression:
         return [
             (ast.unparse(node), _dotted(node.func), Expression(self.name, node.args[0]))
             for node in self._walk(self.tree)
-            if isinstance(node, ast.Call) and _dotted(node.func) in SCALINGS
+            if isinstance(node, ast.Call) and _dotted(node.func) in _SCALINGS
         ]
 
     def evaluate(self, chunk: Chunk, scalings: Mapping[str, Any]) -> Column:
@@ -197,7 +197,7 @@ class _Evaluation:
                 return _compare_labels(self.value(left), self.value(right), op, self.name)
             case ast.Call(function, arguments) if (called := _dotted(function)) in FUNCTIONS:
                 return FUNCTIONS[called][0](*map(self.numbers, arguments))
-            case ast.Call(function, [argument]) if _dotted(function) in SCALINGS:
+            case ast.Call(function, [argument]) if _dotted(function) in _SCALINGS:
                 centre, spread = self.scalings[ast.unparse(node)]
                 return (self.numbers(argument) - centre) / spread
             case ast.Call(_, [argument]):
@@ -237,7 +237,7 @@ def expression(text: str, is_column: bool = False) -> Expression:
         if found[2] is not None:
             name = name.replace(f"_quoted_({found[2]!r})", found[0])
     parsed = Expression(name, tree)
-    if isinstance(tree, ast.Call) and _dotted(tree.func) in EXPANSIONS and tree.args:
+    if isinstance(tree, ast.Call) and _dotted(tree.func) in _EXPANSIONS and tree.args:
         arguments = tuple(_setting(argument, name) for argument in tree.args[1:])
         keywords = tuple((str(k.arg), _setting(k.value, name)) for k in tree.keywords)
         parsed = Expression(name, tree.args[0], _dotted(tree.func), arguments, keywords)

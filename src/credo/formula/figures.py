@@ -19,7 +19,7 @@ from credo.storage.tables import Selection
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PLOTS = ("coefficients", "effects", "calibration", "residuals")
+_PLOTS = ("coefficients", "effects", "calibration", "residuals")
 MOST_CURVES = 12
 
 
@@ -31,8 +31,8 @@ def figure(
     rows: Selection | None,
     level: float = 0.95,
 ) -> "Figure":
-    if kind not in PLOTS:
-        raise CredoError(f"Unknown plot {kind!r}. Use one of {listing(PLOTS)}.")
+    if kind not in _PLOTS:
+        raise CredoError(f"Unknown plot {kind!r}. Use one of {listing(_PLOTS)}.")
     if kind == "coefficients":
         wide, narrow = summary(level), summary(0.5)
         slopes = [name.rpartition(":")[2] != INTERCEPT for name in wide.index]

@@ -36,7 +36,7 @@ FindFactor = Callable[[Array, Quadratic, DataFactor | None], DataFactor]
 Adjust = Callable[[Array, Quadratic, Gaussian], Array]
 
 
-def node_bytes(prior: Prior) -> int:
+def _node_bytes(prior: Prior) -> int:
     """The memory that one component keeps: its factor, the inverse, and its rows of the tail."""
     if not prior.groups:
         return 16 * prior.size**2
@@ -50,7 +50,7 @@ class _Fits:
 
     def __init__(self, find: FindFactor, prior: Prior, layout: Layout, warm_bytes: int) -> None:
         self.find, self.prior, self.layout = find, prior, layout
-        kept = np.clip(_WARM_START_BYTES // (warm_bytes + node_bytes(prior)), 1, 200)
+        kept = np.clip(_WARM_START_BYTES // (warm_bytes + _node_bytes(prior)), 1, 200)
         self.recent: deque[tuple[Array, DataFactor, Array | None]] = deque(maxlen=int(kept))
         self.warm = warm_bytes > 0 or Kind.RELEVANCE in prior.kinds
 
@@ -109,13 +109,13 @@ def integrate(
 ) -> Posterior:
     """`find` gives the data's factor under a Gaussian prior; `adjust` may move each mean."""
     limits.require_memory(
-        3 ** min(len(start), 3) * node_bytes(prior) / 8,
+        3 ** min(len(start), 3) * _node_bytes(prior) / 8,
         f"A posterior of {prior.size:,} coefficients mixed over {len(start)} unknown scales",
         "Use fewer columns or levels, or one kind of prior for all coefficients.",
         limits.MIXTURE_BYTES,
     )
     fits = _Fits(find, prior, layout, warm_bytes)
-    fitted = False
+    fitted, searching = False, True
 
     def evaluate(scales: Array) -> tuple[float, Any]:
         nonlocal fitted
@@ -127,12 +127,14 @@ def integrate(
                     raise
                 return -np.inf, None  # far out in a tail, where the prior is as good as flat
         fitted = True
-        mean = gaussian.mean if adjust is None else adjust(scales, factor, gaussian)
+        mean = gaussian.mean if adjust is None or searching else adjust(scales, factor, gaussian)
         log_joint = gaussian.log_mass + float(prior.log_scale_density(scales))
         return log_joint, (mean, gaussian.factor, messages)
 
-    budget = int(np.clip(limits.MIXTURE_BYTES // 6 // node_bytes(prior), 30, 3000))
-    nodes, log_evidence, results = Integral(evaluate, start).rule(budget)
+    budget = int(np.clip(limits.MIXTURE_BYTES // 6 // _node_bytes(prior), 30, 3000))
+    integral = Integral(evaluate, start)
+    searching = False  # from here on, the fits are kept
+    nodes, log_evidence, results = integral.rule(budget)
     means, factors, messages = zip(*results, strict=True)
     troubled = np.array([bool(raised) for raised in messages])
     if nodes.weights @ troubled > 0.02:

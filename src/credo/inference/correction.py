@@ -7,7 +7,7 @@ import numpy as np
 from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
 from credo.design.features import Features, Repeated
 from credo.design.quadratic import Quadratic
-from credo.design.rows import Rows, add
+from credo.design.rows import Rows
 from credo.inference.likelihood import Likelihood
 from credo.threads import threaded_blas
 
@@ -67,13 +67,10 @@ def _sums(likelihood: Likelihood, point: Array, mean: Array, covariance: Array) 
         return np.vstack([*pulls, weights @ shares])
 
     def sums(rows: Rows) -> Array:
-        step = max(2 * BLOCK_ELEMENTS // (len(point) * layout.predictors), 512)
-        if len(rows) <= step or (layout.predictors == 1 and isinstance(rows.X, np.ndarray)):
+        step = max(BLOCK_ELEMENTS // (2 * len(point) * layout.predictors), 512)
+        if len(rows) <= step:
             return block_sums(rows)
-        total = None
-        for part in slices(len(rows), step):
-            total = add(total, block_sums(rows[part]))
-        return floats(total)
+        return floats(sum(block_sums(rows[part]) for part in slices(len(rows), step)))
 
     return likelihood.source.reduce(sums)
 
@@ -89,8 +86,10 @@ def _sampled_sums(
     for sample in likelihood.samples:
         sums = _sums(likelihood.on_sample(sample), factor.point, mean, covariance)
         missed = np.abs(sums[2] - informed) / variances
-        move = np.sqrt(np.abs(sums[3]) / variances) / 2
-        if missed.max() < 0.5 and (missed * move).max() < _SAMPLING_ERROR:
+        # A coefficient's move is about half the root of its `variance`, or larger if it adds up.
+        move = np.maximum(np.sqrt(np.abs(sums[3])) / 2, np.abs(covariance @ sums[0]))
+        allowed = _SAMPLING_ERROR / (1 if sample is likelihood.samples[-1] else 10)
+        if missed.max() < 0.5 and (missed * move / np.sqrt(variances)).max() < allowed:
             return sums
     return None
 

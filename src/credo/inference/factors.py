@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from credo.arrays import Array
 from credo.design.layout import Layout
 from credo.design.quadratic import Quadratic
-from credo.design.summary import gram_root
+from credo.design.roots import gram_root
 from credo.distributions.covariances import Separate, Shared
 from credo.distributions.posterior import Nodes, Posterior
 from credo.inference import conditional, spectral

@@ -1,10 +1,11 @@
 """The families that are not Gaussian: choose a method, and when to rebuild the factor."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from credo.arrays import Indices
+from credo.arrays import Array, Indices
+from credo.design.layout import WithoutGroups
 from credo.design.quadratic import Quadratic
 from credo.distributions.posterior import Posterior
 from credo.errors import warn
@@ -18,13 +19,14 @@ from credo.inference.separation import separating
 from credo.priors.prior import SHAPE, Kind
 
 _FROZEN_ERROR = 0.02
+_SUSPECT_SD = 0.1  # over the prior's: a separating column keeps more than this
 
 
 @dataclass(frozen=True)
 class Result:
     posterior: Posterior
     factor: Quadratic  # of the data, with its constant, at the most probable scales
-    separating: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+    separating: Indices
 
 
 def _freezes(problem: Problem, skew: Skew, factor: Quadratic, posterior: Posterior) -> bool:
@@ -58,11 +60,23 @@ def _separating(problem: Problem, anchor: Anchor) -> Indices:
     return separating(likelihood, anchor.factor.point, problem.spread, free)
 
 
+def _separating_beside_groups(problem: Problem, posterior: Posterior, scales: Array) -> Indices:
+    """Columns that separate the outcomes on their own do so whatever the group effects are."""
+    likelihood, prior = problem.likelihood_at(scales), problem.prior
+    layout, free = likelihood.layout, ~prior.having(Kind.BLOCK)
+    kept = np.sqrt(posterior.variance[: layout.width]) / prior.sd_at(scales)
+    if not (kept[free] > _SUSPECT_SD).any() or problem.moments.weight <= 2 * layout.width:
+        return np.zeros(0, np.intp)
+    alone = replace(likelihood, layout=WithoutGroups(layout.intercept, layout.shift))
+    return separating(alone, problem.origin[: layout.width], problem.spread, free)
+
+
 def _with_groups(problem: Problem, method: str) -> Result:
     """A level's few rows make its effect skewed however many levels there are."""
     factor, scales = first_mode(problem, None)
     rebuilding = Rebuilding(problem, "ep" if method == "auto" else method, problem.tolerance)
-    return Result(*rebuilding.integrate(DataFactor(factor), scales))
+    posterior, factor = rebuilding.integrate(DataFactor(factor), scales)
+    return Result(posterior, factor, _separating_beside_groups(problem, posterior, scales))
 
 
 def fit(problem: Problem, method: str, head_start: Quadratic | None = None) -> Result:
@@ -83,10 +97,12 @@ def fit(problem: Problem, method: str, head_start: Quadratic | None = None) -> R
     if SHAPE in problem.prior.position or not freezes:
         rebuilding = Rebuilding(problem, method, tolerance, freezes and skew.correctable)
         return Result(*rebuilding.integrate(DataFactor(factor, sites), scales), found)
+    evidence = posterior.log_evidence + likelihood.constant
     if method != "ep":
+        # The next terms of the likelihood and of the log determinant, on the way to the mode.
+        evidence += float((skew.drift_pull / 3 + skew.pull) @ (posterior.mean - factor.point))
         pull = skew.drift_pull + (skew.pull if method == "corrected_laplace" else 0.0)
         factor = factor.pulled(pull)
         posterior = replace(posterior, means=posterior.means + covariance @ pull)
-    evidence = posterior.log_evidence + likelihood.constant
     posterior = replace(posterior, log_evidence=evidence, method=method)
     return Result(posterior, factor.plus(likelihood.constant), found)

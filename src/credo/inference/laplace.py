@@ -35,17 +35,16 @@ def newton(
         if decrement < tolerance or last <= decrement < _STALLED:
             return data
         last, size = decrement, 1.0
-        candidate: Quadratic | None = likelihood.expand(point + step)
-        assert candidate is not None
+        candidate = likelihood.expand(point + step)  # the whole step is usually taken
         reached = candidate.value
         while size > 1e-14 and decrement > _STALLED:
             if improves(reached + prior.at(point + size * step).value, value, size * decrement):
                 break
-            size, candidate = size * (0.5 if np.isfinite(reached) else 0.1), None
+            size *= 0.5 if np.isfinite(reached) else 0.1
             reached = likelihood.slope(point + size * step)[0]
         if size <= 1e-14:
             break
-        data = candidate or likelihood.expand(point + size * step)
+        data = candidate if size == 1 else likelihood.expand(point + size * step)
     warn(
         f"Newton's method did not converge: it stopped {last**0.5:.2g} posterior sds from the "
         "mode. Use a firmer prior, and look for extreme values in the columns."

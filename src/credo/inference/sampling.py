@@ -1,13 +1,30 @@
 """A fixed random sample of many rows, weighted up to stand for all of them."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
+from credo.arrays import BLOCK_ELEMENTS, Indices, slices
 from credo.design.rows import Rows
+from credo.threads import in_order
 
 _SAMPLE_ELEMENTS = 4_000_000
 _PARTS = 4
 _ROWS_A_COEFFICIENT = 50
+
+
+def _gathered(rows: Rows, at: Indices) -> Rows:
+    """`rows[at]`, on all cores: scattered reads wait for memory."""
+    if sparse.issparse(rows.X):
+        return rows[at]
+    matrix = np.empty((len(at), rows.X.shape[1]), rows.X.dtype)
+
+    def fill(part: slice) -> None:
+        matrix[part] = rows.X[at[part]]
+
+    list(in_order(fill, list(slices(len(at), BLOCK_ELEMENTS // max(matrix.shape[1], 1)))))
+    return replace(replace(rows, X=rows.X[:, :0])[at], X=matrix)
 
 
 def draw_sample(rows: Rows, width: int) -> Rows | None:
@@ -30,7 +47,7 @@ def draw_sample(rows: Rows, width: int) -> Rows | None:
         factors = np.repeat(shares, [len(common), len(picked)])
     # Dealt into parts, so that the first part is a fair sample too.
     order = np.concatenate([np.arange(part, len(at), _PARTS) for part in range(_PARTS)])
-    return rows[at[order]].reweighted(factors[order])
+    return _gathered(rows, at[order]).reweighted(factors[order])
 
 
 def first_part(sample: Rows, width: int) -> Rows | None:

@@ -98,7 +98,7 @@ def shape_polynomial(posterior: Posterior) -> Array:
     return np.polyfit(near, log_ratio - log_ratio[1], 2)
 
 
-def retire(rows: Rows, posterior: Posterior, family: Family) -> Retired:
+def _retire(rows: Rows, posterior: Posterior, family: Family) -> Retired:
     """The rows' factor at the posterior: their expected slope, and their curvature."""
     layout, shapes = posterior.layout, posterior.shapes
     if shapes is not None:
@@ -154,5 +154,5 @@ class Stream:
         """With the buffer cut to half its capacity."""
         assert self.buffer is not None
         cut = len(self.buffer) - capacity(self.buffer) // 2
-        old = Stream(retire(self.buffer[:cut], posterior, family))
+        old = Stream(_retire(self.buffer[:cut], posterior, family))
         return Stream(self.retired) + old + Stream(None, self.buffer[cut:].copy())

@@ -8,8 +8,8 @@ import numpy as np
 from credo.arrays import Array
 from credo.design.moments import Moments
 from credo.design.precision import Precision, SingularError
-from credo.design.rows import Source
-from credo.design.summary import NonFiniteError, Summary
+from credo.design.rows import NonFiniteError, Source
+from credo.design.summary import Summary
 from credo.errors import CredoError, listing, warn
 from credo.inference.separation import SeparationError
 from credo.priors.specification import INTERCEPT, Specification

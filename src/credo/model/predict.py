@@ -22,8 +22,8 @@ from credo.families.multinomial import Multinomial
 from credo.model.explain import naming_causes
 from credo.priors.specification import Specification
 
-KINDS = ("outcome", "mean", "link")
-INTEGRATIONS = ("quadrature", "probit", "plugin")
+_KINDS = ("outcome", "mean", "link")
+_INTEGRATIONS = ("quadrature", "probit", "plugin")
 _COPIED_ELEMENTS = 2**22
 
 
@@ -71,8 +71,8 @@ def predictive(
     spec: Specification, posteriors: Sequence[Posterior], rows: Rows, kind: str, keep: bool = True
 ) -> Distribution:
     """`keep` says that the distribution outlives the call, and so must not share small inputs."""
-    if kind not in KINDS:
-        raise CredoError(f"Unknown kind {kind!r}. Use one of {listing(KINDS)}.")
+    if kind not in _KINDS:
+        raise CredoError(f"Unknown kind {kind!r}. Use one of {listing(_KINDS)}.")
     if keep and rows.X.size <= _COPIED_ELEMENTS:
         rows = rows.copy()
     with naming_causes(spec, rows):
@@ -93,9 +93,9 @@ def class_probabilities(
     spec: Specification, posterior: Posterior, rows: Rows, integration: str
 ) -> Array:
     """A column for each class."""
-    if integration not in INTEGRATIONS:
+    if integration not in _INTEGRATIONS:
         raise CredoError(
-            f"Unknown integration {integration!r}. Use one of {listing(INTEGRATIONS)}."
+            f"Unknown integration {integration!r}. Use one of {listing(_INTEGRATIONS)}."
         )
     link = predictive(spec, [posterior], rows, "link", keep=False)
     if isinstance(link, Logits):

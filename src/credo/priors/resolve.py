@@ -23,7 +23,6 @@ from credo.priors.scales import (
     LogNormal,
     PartialCorrelation,
     ScalePrior,
-    describe,
 )
 from credo.priors.specification import INTERCEPT, Specification
 
@@ -189,16 +188,3 @@ def depends_on_data(spec: Specification) -> bool:
         return spec.intercept and INTERCEPT not in assignment.named
     absolute = any(isinstance(p, Normal) and not p.relative_to_noise for *_, p in assignment.slopes)
     return absolute and spec.noise_sd is None and NOISE not in assignment.named
-
-
-def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
-    """Each prior in words, by the parameter that it is for."""
-    assignment, words = assign(spec), {}
-    if spec.intercept:
-        default = "Flat()" if spec.family == "gaussian" else "Normal(0, 10) at the column means"
-        words[INTERCEPT] = str(assignment.named.get(INTERCEPT, default))
-    for key, _, given in assignment.slopes:
-        others = "other slopes" if len(assignment.slopes) > 1 else "slopes"
-        words[others if key == "*" else key] = repr(given)
-    hidden = (SHRINKAGE, RELEVANCE)
-    return words | {s.name: describe(s.prior) for s in prior.scales if s.name not in hidden}

@@ -108,14 +108,3 @@ UNIFORM = Conjugate(-0.5)
 
 def log_density(prior: ScalePrior, log_value: Array) -> Array:
     return prior._log_density(log_value)
-
-
-def describe(prior: ScalePrior) -> str:
-    match prior:
-        case Conjugate(shape, rate) if rate:
-            return f"InverseGamma({shape:g}, {rate:g}) on the variance"
-        case Conjugate():
-            return "Flat()" if prior == UNIFORM else "proportional to 1/sigma"
-        case PartialCorrelation():
-            return "uniform"
-    return f"{type(prior).__name__}({', '.join(f'{value:.4g}' for value in vars(prior).values())})"

@@ -12,7 +12,7 @@ from credo.errors import CredoError, listing
 from credo.priors.coefficients import positive_number
 
 INTERCEPT = "Intercept"
-METHODS = ("auto", "laplace", "ep")
+_METHODS = ("auto", "laplace", "ep")
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class Specification:
     groups: tuple[GroupTerm, ...] = ()  # the one with the most effects last
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise CredoError(f"Unknown method {self.method!r}. Use one of {listing(METHODS)}.")
+        if self.method not in _METHODS:
+            raise CredoError(f"Unknown method {self.method!r}. Use one of {listing(_METHODS)}.")
         if self.method == "ep" and self.family == "multinomial":
             raise CredoError(
                 "method='ep' is not available for the multinomial, which has no one-dimensional "

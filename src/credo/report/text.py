@@ -11,7 +11,7 @@ from credo.errors import printable
 if TYPE_CHECKING:
     import pandas as pd
 
-WIDTH = 80
+_WIDTH = 80
 _HEADS = ("mean", "sd", "lower", "upper", "P(>0)")
 
 
@@ -26,7 +26,7 @@ class Description:
     warnings: tuple[str, ...]
 
 
-def number_cells(row: Any) -> list[str]:
+def _number_cells(row: Any) -> list[str]:
     """One summary row, with as many digits as its sd supports."""
     *values, positive = (float(value) for value in row)
     spread, size = values[1], max((abs(value) for value in values if isfinite(value)), default=0)
@@ -46,16 +46,16 @@ def _aligned(row_names: Any, rows: list[list[str]]) -> list[str]:
         for row in rows
     ]
     names = ["", *(printable(str(name)) for name in row_names)]
-    room, lines = min(max(map(len, names)), WIDTH - len(numbers[0])), []
+    room, lines = min(max(map(len, names)), _WIDTH - len(numbers[0])), []
     for name, cells in zip(names, numbers, strict=True):
         if len(name) > room:  # a long name gets lines of its own, and is never cut
-            lines += textwrap.wrap(name, WIDTH)
+            lines += textwrap.wrap(name, _WIDTH)
         lines.append(("" if len(name) > room else name).ljust(room) + cells)
     return lines
 
 
 def table_lines(table: "pd.DataFrame") -> list[str]:
-    return _aligned(table.index, [list(_HEADS), *map(number_cells, table.to_numpy())])
+    return _aligned(table.index, [list(_HEADS), *map(_number_cells, table.to_numpy())])
 
 
 def comparison_text(table: "pd.DataFrame") -> str:
@@ -69,7 +69,7 @@ def comparison_text(table: "pd.DataFrame") -> str:
 
 def _labelled(label: str, value: str) -> str:
     head = f"{label}:".ljust(14) if label else " " * 14
-    return textwrap.fill(printable(value), WIDTH, initial_indent=head, subsequent_indent=" " * 14)
+    return textwrap.fill(printable(value), _WIDTH, initial_indent=head, subsequent_indent=" " * 14)
 
 
 def as_text(fit: Description) -> str:
@@ -86,7 +86,7 @@ def as_text(fit: Description) -> str:
         f"lower and upper bound the {100 * fit.level:g}% interval.",
     ]
     for warning in fit.warnings:
-        lines += ["", textwrap.fill(f"Warning: {printable(warning)}", WIDTH)]
+        lines += ["", textwrap.fill(f"Warning: {printable(warning)}", _WIDTH)]
     return "\n".join(lines)
 
 
@@ -100,7 +100,7 @@ def template(name: str) -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["cells"] = number_cells
+    environment.filters["cells"] = _number_cells
     return environment.get_template(name)
 
 

@@ -1,0 +1,35 @@
+"""Results, on stdout: as text or as JSON."""
+
+import json
+from math import isfinite
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from credo.formula.fit import Fit
+
+
+def _finite(value: Any) -> Any:
+    return None if isinstance(value, float) and not isfinite(value) else value
+
+
+def print_json(content: Any, records: Any, key: str) -> None:
+    """JSON has no infinity or NaN: they become null."""
+    rows = [
+        {name: _finite(value) for name, value in row.items()}
+        for row in records.reset_index().to_dict("records")
+    ]
+    print(json.dumps(content | {key: rows}, indent=2, allow_nan=False))
+
+
+def print_fit(fit: "Fit", level: float, as_json: bool, exponentiate: bool = False) -> None:
+    from credo.formula.description import description
+    from credo.report.text import as_text
+
+    table, model = fit.summary(level, exponentiate), fit._model
+    if as_json:
+        facts = {"family": fit.family, "method": fit.method, "rows": model.moments.rows}
+        print_json(facts | {"log_evidence": fit.log_evidence}, table, "parameters")
+        return
+    print(as_text(description(model, fit._encoding, (), table, level)))
+    if exponentiate:
+        print("Coefficients are shown as ratios; their P(>0) is the chance of a ratio above 1.")

@@ -1,0 +1,35 @@
+"""Priors in words, for the printed fit."""
+
+from credo.priors.assignment import assign
+from credo.priors.prior import RELEVANCE, SHRINKAGE, Prior
+from credo.priors.scales import (
+    UNIFORM,
+    Conjugate,
+    PartialCorrelation,
+    ScalePrior,
+)
+from credo.priors.specification import INTERCEPT, Specification
+
+
+def _scale_prior(prior: ScalePrior) -> str:
+    match prior:
+        case Conjugate(shape, rate) if rate:
+            return f"InverseGamma({shape:g}, {rate:g}) on the variance"
+        case Conjugate():
+            return "Flat()" if prior == UNIFORM else "proportional to 1/sigma"
+        case PartialCorrelation():
+            return "uniform"
+    return f"{type(prior).__name__}({', '.join(f'{value:.4g}' for value in vars(prior).values())})"
+
+
+def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
+    """Each prior in words, by the parameter that it is for."""
+    assignment, words = assign(spec), {}
+    if spec.intercept:
+        default = "Flat()" if spec.family == "gaussian" else "Normal(0, 10) at the column means"
+        words[INTERCEPT] = str(assignment.named.get(INTERCEPT, default))
+    for key, _, given in assignment.slopes:
+        others = "other slopes" if len(assignment.slopes) > 1 else "slopes"
+        words[others if key == "*" else key] = repr(given)
+    hidden = (SHRINKAGE, RELEVANCE)
+    return words | {s.name: _scale_prior(s.prior) for s in prior.scales if s.name not in hidden}
