@@ -20,6 +20,8 @@ LAYOUTS = {
     "columns": np.asfortranarray,
     "strided": lambda X: np.repeat(np.repeat(X, 2, axis=0), 3, axis=1)[::2, ::3],
     "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
+    "as HDF5 gives it": lambda X: X.view(X.dtype.newbyteorder("<")),
+    "big-endian": lambda X: X.astype(">f8"),
     "unaligned": lambda X: np.frombuffer(b"." + X.tobytes(), offset=1).reshape(X.shape),
 }
 SHAPES = [(1, 1), (63, 3), (64, 4), (65, 7), (200, 8), (129, 9), (70, 17), (300, 33), (131, 100)]

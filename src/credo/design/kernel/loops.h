@@ -150,7 +150,7 @@ static int NAMED(products)(Matrix x, Matrix against, const double *weights, Logi
             if (gram) take(factors.roots, bend, 0, 0, tile.rows);
         }
         if (weights || (model && gram))
-            for (Size row = 0; row < tile.rows; row++) factors.roots[row] = sqrt(factors.roots[row]);
+            for (Size at = 0; at < tile.rows; at++) factors.roots[at] = sqrt(factors.roots[at]);
         for (Size panel = 0; panel < panels; panel++) {
             part.cells = tile.cells + NAMED(first_column)(panel, x.columns) * x.column_step;
             Vector *sums = totals + panel, *stored = gram ? packed + panel * PANEL : NULL;

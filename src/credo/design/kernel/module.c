@@ -6,6 +6,7 @@
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <stdlib.h>
+#include <string.h>
 
 #if !defined(__x86_64__) || !defined(__GNUC__)
 #error "The kernel needs x86-64, and GCC or Clang. credo installs and runs without it."
@@ -42,7 +43,8 @@ static Py_buffer *doubles(Arguments *held, PyObject *object, int flags) {
     if (held->failed || (held->failed = PyObject_GetBuffer(object, view, flags | PyBUF_FORMAT)))
         return NULL;
     held->count++;
-    require(held, !strcmp(view->format, "d"));  /* not so spelled if unaligned or byte-swapped */
+    const char *format = view->format + strspn(view->format, "@=<");  /* all this byte order */
+    require(held, !strcmp(format, "d") && (uintptr_t)view->buf % 8 == 0);
     return held->failed ? NULL : view;
 }
 
