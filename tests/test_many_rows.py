@@ -33,6 +33,18 @@ def test_weights_offsets_and_memory_layouts(family, form, random, monkeypatch):
     assert quick._model.moments.describes_same_rows(plain._model.moments)
 
 
+@pytest.mark.parametrize(
+    ("family", "columns"), [("logistic", 5), ("logistic", 50), ("poisson", 20)]
+)
+def test_the_sample_leaves_a_thousandth_of_an_sd(family, columns, monkeypatch):
+    X, y, _ = problem(family, 200_000, columns)
+
+    def fit():
+        return estimator(family).fit(X, y)
+
+    assert max(distance(fit(), without_a_sample(monkeypatch, fit))) < 1e-3
+
+
 @pytest.mark.parametrize("prior", [credo.Flat(), credo.Weak(), credo.Shrinkage()])
 @pytest.mark.parametrize("rare", ["columns", "reference level"])
 def test_rows_that_the_sample_misses(prior, rare, random, monkeypatch):

@@ -12,6 +12,7 @@ from credo.inference.likelihood import Likelihood
 from credo.threads import threaded_blas
 
 _SAMPLING_ERROR = 0.03  # in posterior sds
+_MANY_COLUMNS = 40
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,19 @@ def _sums(likelihood: Likelihood, point: Array, mean: Array, covariance: Array) 
     return likelihood.source.reduce(sums)
 
 
+def _even_pull(likelihood: Likelihood, point: Array, variance: float) -> Array:
+    """The pull if every row had the same variance, which needs no product with the covariance."""
+
+    layout, family = likelihood.layout, likelihood.family
+
+    def pull(rows: Rows) -> Array:
+        a = layout.predictor(rows, point)
+        skew = family.skew(a, np.array(variance), rows.outcome, rows.trials)
+        return layout.design(rows).transposed_times(rows.weigh(skew)) / 2
+
+    return likelihood.source.reduce(pull)
+
+
 def _sampled_sums(
     likelihood: Likelihood, factor: Quadratic, mean: Array, covariance: Array
 ) -> Array | None:
@@ -83,12 +97,19 @@ def _sampled_sums(
     with threaded_blas(len(mean)):
         parts = (covariance[at] for at in slices(len(mean), 512))
         informed = np.concatenate([np.einsum("ij,ij->i", part @ corner, part) for part in parts])
-    for sample in likelihood.samples:
-        sums = _sums(likelihood.on_sample(sample), factor.point, mean, covariance)
+    samples = [likelihood.on_sample(sample) for sample in likelihood.samples]
+    # With many columns the rows' variances are alike, so a small sample need only tell how they
+    # differ, and the large one can tell the rest cheaply.
+    alike = likelihood.layout.predictors == 1 and len(mean) >= _MANY_COLUMNS
+    for sample in samples if alike else samples[-1:]:
+        sums, allowed = _sums(sample, factor.point, mean, covariance), _SAMPLING_ERROR
+        if sample is not samples[-1]:
+            usual = float(np.median(sums[3] / variances))
+            large, small = (_even_pull(s, factor.point, usual) for s in (samples[-1], sample))
+            sums[0], allowed = sums[0] + large - small, allowed / 10
         missed = np.abs(sums[2] - informed) / variances
         # A coefficient's move is about half the root of its `variance`, or larger if it adds up.
         move = np.maximum(np.sqrt(np.abs(sums[3])) / 2, np.abs(covariance @ sums[0]))
-        allowed = _SAMPLING_ERROR / (1 if sample is likelihood.samples[-1] else 10)
         if missed.max() < 0.5 and (missed * move / np.sqrt(variances)).max() < allowed:
             return sums
     return None

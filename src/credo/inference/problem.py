@@ -58,7 +58,7 @@ class Problem:
     @property
     def tolerance(self) -> float:
         """With many rows the last Newton step is exact from far off; `Skew.drift` confirms it."""
-        loose = (
-            self.likelihood.large and Kind.FLAT not in self.prior.kinds and not self.prior.groups
-        )
-        return min(1e-4 * self.information, 25.0) if loose else STRICT
+        if not self.likelihood.large or Kind.FLAT in self.prior.kinds or self.prior.groups:
+            return STRICT
+        # What is left to go bends the Hessian, and few columns each take more of that.
+        return min(1e-4 * self.information * min(self.prior.size / 50, 1), 25.0)
