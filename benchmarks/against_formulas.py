@@ -145,10 +145,12 @@ def _against_bambi(name, data, formula, options, theirs, family, target):
 
     def check():
         table, draws = ours(), traces[-1]["posterior"]
-        shared = list(set(table.index) & set(draws))
-        gaps = [float(draws[name].mean()) for name in shared] - table.loc[shared, "mean"]
-        assert shared
-        assert (gaps.abs() < 0.5 * table.loc[shared, "sd"]).all(), gaps
+        terms = table.index.str.replace(r"\[.*", "", regex=True)
+        # These draws have the intercept at the column means, so it counts only where it is alone.
+        for term in set(terms) & set(draws) - {"Intercept"} or {"Intercept"}:
+            own = table[terms == term]
+            gaps = (draws[term].mean(("chain", "draw")).values - own["mean"]) / own["sd"]
+            assert gaps.abs().max() < 0.5, gaps
 
     sample(draws=5, tune=5)  # fills the compile cache
     runs = race({"": ours, "peer": sample}, check, budget=0)

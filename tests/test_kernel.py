@@ -24,7 +24,7 @@ LAYOUTS = {
     "big-endian": lambda X: X.astype(">f8"),
     "unaligned": lambda X: np.frombuffer(b"." + X.tobytes(), offset=1).reshape(X.shape),
 }
-SHAPES = [(1, 1), (63, 3), (64, 4), (65, 7), (200, 8), (129, 9), (70, 17), (300, 33), (131, 100)]
+SHAPES = [(1, 1), (64, 100), (200, 128), *((60 + 3 * width, width) for width in range(2, 42))]
 
 
 @pytest.mark.skipif("CREDO_EXPECT_KERNEL" not in os.environ, reason="the kernel is optional")

@@ -84,7 +84,8 @@ def using_cores(n_jobs: int | None = None) -> Iterator[_Cores]:
 
     The default is the caller's own BLAS limit, which joblib and Dask lower in their workers.
     """
-    if (cores := _cores.get()) is not None:
+    # Dask's threads inherit their caller's context, and must still be able to ask for one core.
+    if (cores := _cores.get()) is not None and (n_jobs != 1 or cores.count == 1):
         yield cores
         return
     _hold.acquire()

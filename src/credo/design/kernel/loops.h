@@ -22,7 +22,7 @@ LOOP Size NAMED(place)(Size column, Size columns) {
 }
 
 /* out = tile @ vector. */
-LOOP void NAMED(times_tile)(Matrix x, const double *vector, double *restrict out, Cursor ahead) {
+LOOP void NAMED(times_tile)(Matrix x, const double *vector, double *restrict out, Cursor *next) {
     if (x.column_step != 1 || x.columns < LANES) {
         take(out, NULL, 0, 0, x.rows);
         for (Size column = 0; column < x.columns; column++)
@@ -36,9 +36,9 @@ LOOP void NAMED(times_tile)(Matrix x, const double *vector, double *restrict out
     for (Size row = 0; row < x.rows; row++) {
         const double *cells = x.cells + row * x.row_step;
         Vector total = *(const Vector *)(cells + last) * tail;
-        advance(&ahead);
+        advance(next);
         for (Size column = 0; column < whole; column += LANES) {
-            advance(&ahead);
+            advance(next);
             total += *(const Vector *)(cells + column) * *(const Vector *)(vector + column);
         }
         UNROLLED for (int half = LANES / 2; half; half /= 2)
@@ -58,20 +58,20 @@ static void NAMED(times)(Matrix x, const double *vector, double *out) {
     for (Size first = 0; first < x.rows; first += TILE) {
         Matrix tile = tile_of(x, first);
         Cursor next = NAMED(next_tile)(tile, (x.columns + LANES - 1) / LANES);
-        NAMED(times_tile)(tile, vector, out + first, next);
+        NAMED(times_tile)(tile, vector, out + first, &next);
     }
 }
 
-/* Add one panel of a tile to its sums, and store its rows times their roots in `packed`. */
+/* Add one panel of a tile to its sums. Its rows, times their roots, are stored in `packed`, or else
+   squared and summed. */
 LOOP void NAMED(read_panel)(Matrix x, int contiguous, const Factors *factors, Vector *totals,
                             Size panels, Vector *packed, Cursor *next) {
     Vector sums[AGAINST + 1] = {0};
-    Cursor ahead = *next;
     for (Size row = 0; row < x.rows; row++) {
         const double *cells = x.cells + row * x.row_step;
         Vector loaded = {0};
         if (contiguous) {
-            advance(&ahead);
+            advance(next);
             loaded = *(const Vector *)cells;
         } else {
             fetch((uintptr_t)cells + 8 * (TILE * x.row_step + row % LANES * x.column_step));
@@ -81,40 +81,40 @@ LOOP void NAMED(read_panel)(Matrix x, int contiguous, const Factors *factors, Ve
         UNROLLED for (int at = 0; at < AGAINST; at++)
             sums[at] += loaded * factors->against[at][row];
         loaded *= factors->roots[row];
-        sums[AGAINST] += loaded * loaded;
         if (packed) packed[row] = loaded;
+        else sums[AGAINST] += loaded * loaded;
     }
-    *next = ahead;
+    if (packed) packed[x.rows] = (Vector){0};  /* rows are multiplied in pairs */
     UNROLLED for (int at = 0; at <= AGAINST; at++) totals[at * panels] += sums[at];
 }
 
-/* Add one packed panel's products with `count` others to the Gram matrix, all in registers. */
-LOOP void NAMED(multiply)(const Vector *left, const Vector *right, int count, Size rows,
+/* Add the products of one packed panel, from lane `from` on, with `count` others to the Gram
+   matrix. Both are constants wherever this is called, so that the sums stay in registers. */
+LOOP void NAMED(multiply)(const Vector *left, int from, const Vector *right, int count, Size rows,
                           Vector *gram, Size panels, Cursor *next) {
     Vector sums[LANES][3] = {0};
-    Cursor ahead = *next;
-    for (Size row = 0; row < rows; row++) {
-        advance(&ahead);
-        UNROLLED for (int lane = 0; lane < LANES; lane++)
-            UNROLLED for (int at = 0; at < count; at++)
-                sums[lane][at] += ((const double *)(left + row))[lane] * right[at * PANEL + row];
+    for (const Vector *end = left + rows; left < end; left += 2, right += 2) {
+        advance(next);
+        UNROLLED for (int row = 0; row < 2; row++)
+            UNROLLED for (int lane = from; lane < LANES; lane++)
+                UNROLLED for (int at = 0; at < count; at++)
+                    sums[lane][at] += ((const double *)&left[row])[lane] * right[at * PANEL + row];
     }
-    *next = ahead;
-    UNROLLED for (int lane = 0; lane < LANES; lane++)
+    UNROLLED for (int lane = from; lane < LANES; lane++)
         UNROLLED for (int at = 0; at < count; at++) gram[lane * panels + at] += sums[lane][at];
 }
 
-LOOP void NAMED(upper_triangle)(const Vector *packed, Size rows, Vector *gram, Size panels,
-                                Cursor *next) {
-    for (Size end = panels; end > 0; end -= 3)
-        for (Size left = 0; left < end; left++) {
-            Size right = MAX(end - 3, left);
+LOOP void NAMED(lower_triangle)(Matrix tile, const Vector *packed, Vector *gram, Size panels,
+                                Cursor next) {
+    for (Size right = 0; right < panels; right += 3)
+        for (Size left = right; left < panels; left++) {
             const Vector *a = packed + left * PANEL, *b = packed + right * PANEL;
             Vector *out = gram + left * LANES * panels + right;
-            /* Each count is a constant, so that its loop unrolls. */
-            if (end - right == 3) NAMED(multiply)(a, b, 3, rows, out, panels, next);
-            else if (end - right == 2) NAMED(multiply)(a, b, 2, rows, out, panels, next);
-            else NAMED(multiply)(a, b, 1, rows, out, panels, next);
+            int half_repeated = left * LANES + LANES / 2 >= tile.columns;
+            if (left == right) NAMED(multiply)(a, 0, b, 1, tile.rows, out, panels, &next);
+            else if (left == right + 1) NAMED(multiply)(a, 0, b, 2, tile.rows, out, panels, &next);
+            else if (!half_repeated) NAMED(multiply)(a, 0, b, 3, tile.rows, out, panels, &next);
+            else NAMED(multiply)(a, LANES / 2, b, 3, tile.rows, out, panels, &next);
         }
 }
 
@@ -138,13 +138,13 @@ static int NAMED(products)(Matrix x, Matrix against, const double *weights, Logi
         for (Size at = 0; at < AGAINST; at++)  /* spare places repeat the last */
             factors.against[at] = against.cells + MIN(at, against.rows - 1) * x.rows + first;
         /* The next tile is fetched evenly, over the longest work on this one. */
-        Size steps = gram ? (panels + 1) * (panels + 2) / 6 : model ? 2 * panels : panels;
-        Cursor next = NAMED(next_tile)(tile, steps), idle = {next.at, 0};
+        Size steps = gram ? panels * (panels + 3) / 12 + 1 : model ? 2 * panels : panels;
+        Cursor next = NAMED(next_tile)(tile, steps);
         take(factors.roots, weights, 1, first, tile.rows);
         if (model) {
             double product[TILE], bend[TILE];
-            NAMED(times_tile)(tile, model->slopes, product, gram ? idle : next);
-            next.at += gram ? 0 : next.step * panels * TILE;
+            if (gram) NAMED(times_tile)(tile, model->slopes, product, NULL);
+            else NAMED(times_tile)(tile, model->slopes, product, &next);
             logistic_terms(model, product, first, tile.rows, factors.against[AGAINST - 1], bend);
             if (gram) take(factors.against[0], bend, 0, 0, tile.rows);
             if (gram) take(factors.roots, bend, 0, 0, tile.rows);
@@ -154,11 +154,11 @@ static int NAMED(products)(Matrix x, Matrix against, const double *weights, Logi
         for (Size panel = 0; panel < panels; panel++) {
             part.cells = tile.cells + NAMED(first_column)(panel, x.columns) * x.column_step;
             Vector *sums = totals + panel, *stored = gram ? packed + panel * PANEL : NULL;
-            if (!contiguous) NAMED(read_panel)(part, 0, &factors, sums, panels, stored, &idle);
-            else if (gram) NAMED(read_panel)(part, 1, &factors, sums, panels, stored, &idle);
+            if (!contiguous) NAMED(read_panel)(part, 0, &factors, sums, panels, stored, NULL);
+            else if (stored) NAMED(read_panel)(part, 1, &factors, sums, panels, stored, NULL);
             else NAMED(read_panel)(part, 1, &factors, sums, panels, NULL, &next);
         }
-        if (gram) NAMED(upper_triangle)(packed, tile.rows, gram, panels, &next);
+        if (gram) NAMED(lower_triangle)(tile, packed, gram, panels, next);
     }
 
     const double *sums = (const double *)totals, *crossed = (const double *)gram;
@@ -169,7 +169,7 @@ static int NAMED(products)(Matrix x, Matrix against, const double *weights, Logi
         if (out.diagonal) out.diagonal[column] = sums[AGAINST * width + place];
         for (Size other = 0; gram && other <= column; other++)
             out.gram[other * x.columns + column] = out.gram[column * x.columns + other] =
-                crossed[NAMED(place)(other, x.columns) * width + place];
+                crossed[place * width + NAMED(place)(other, x.columns)];
     }
     free(memory);
     return 1;

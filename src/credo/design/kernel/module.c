@@ -113,6 +113,7 @@ static PyObject *products(PyObject *module, PyObject *arguments) {
         model.trials = optional(&held, terms[4], x.rows, 0);
     }
     require(&held, (lanes == 4 || lanes == 8) && lanes <= widest() && x.columns > 0);
+    require(&held, !(out.diagonal && out.gram));
     require(&held, against.columns == x.rows && 0 < against.rows && against.rows <= AGAINST);
     if (!held.failed) {
         Py_BEGIN_ALLOW_THREADS

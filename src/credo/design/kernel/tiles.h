@@ -14,7 +14,7 @@
 
 enum {
     TILE = 64,         /* rows */
-    PANEL = TILE + 1,  /* a power of two would put all panels in the same cache sets */
+    PANEL = TILE + 1,  /* room for a last row of zeros; and panels fall in different cache sets */
     AGAINST = 3,       /* the most vectors that one call multiplies by the matrix */
     CACHE_LINE = 64,   /* bytes */
 };
@@ -41,6 +41,7 @@ INLINE void take(double *part, const double *vector, double usual, Size first, S
 INLINE void fetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
 INLINE void advance(Cursor *cursor) {
+    if (!cursor) return;
     fetch(cursor->at);
     cursor->at += cursor->step;
 }
