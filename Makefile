@@ -1,4 +1,4 @@
-# Each target makes its own virtual environment. Choose the interpreter with PYTHON=python3.12.
+# Each target makes its own virtual environment. PYTHON=python3.12 chooses the interpreter of a new one.
 PYTHON ?= python3
 CASES ?=
 BUILD = pyproject.toml setup.py $(wildcard src/credo/design/kernel/*)
@@ -30,12 +30,12 @@ accuracy: .venv/ready
 	.venv/bin/python -m benchmarks.accuracy $(CASES)
 
 .venv/ready: $(BUILD)
-	$(PYTHON) -m venv .venv
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable .
 	touch $@
 
 .venv-%/ready: $(BUILD)
-	$(PYTHON) -m venv .venv-$*
+	test -x .venv-$*/bin/pip || $(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/pip install --quiet --editable '.[$*]'
 	touch $@
 

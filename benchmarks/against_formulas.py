@@ -128,9 +128,11 @@ def _against_bambi(name, data, formula, options, theirs, family, target):
     import nutpie
 
     written = bambi.Formula(*theirs) if isinstance(theirs, tuple) else theirs
-    # credo's own priors for logistic slopes; elsewhere the data outweigh the priors.
-    slopes = data.columns[:-1] if family == "bernoulli" and "|" not in theirs else []
-    priors = {c: bambi.Prior("Normal", mu=0, sigma=2.5 / data[c].std()) for c in slopes}
+    rows = credo.fit(formula, data, **options).posterior.names[1:]
+    slopes = {row.partition("[")[0] for row in rows} if family != "gaussian" else ()
+    # Bambi's own priors for log odds are firm, so it gets credo's. A level's sd is near 0.4.
+    spreads = {term: data[term].std() if term in rows else 0.4 for term in slopes}
+    priors = {term: bambi.Prior("Normal", mu=0, sigma=2.5 / sd) for term, sd in spreads.items()}
     traces, sampling = [], []
 
     def sample(**settings):
