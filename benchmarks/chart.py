@@ -14,6 +14,7 @@ HEADLINES = [
     ("linear 1,000,000 x 100", "Ridge"),
     ("Poisson 1,000,000 x 50", "scikit-learn"),
     ("logistic 1,000,000 x 100", "scikit-learn"),
+    ("linear 500 x 8", "BayesianRidge"),
 ]
 
 if __name__ == "__main__":

@@ -62,20 +62,18 @@ class Features(Design):
 
     def gram(self, weights: Array | None) -> Precision:
         repeats = np.ones(self.matrix.shape[0]) if weights is None else weights
-        (edge,), inner = products.sums_and_gram(self.matrix, repeats[None], weights)
-        return self.bordered(inner, self.with_total(repeats, edge))
+        (edge,), gram = products.sums_and_gram(self.matrix, repeats[None], weights, self.intercept)
+        return self.with_edge(gram, self.with_total(repeats, edge))
 
     def slope_and_gram(self, per_row: Array, weights: Array) -> tuple[Array, Precision]:
         against = np.array([per_row, weights])
-        (slope, edge), inner = products.sums_and_gram(self.matrix, against, weights)
-        gram = self.bordered(inner, self.with_total(weights, edge))
-        return self.with_total(per_row, slope), gram
+        (slope, edge), gram = products.sums_and_gram(self.matrix, against, weights, self.intercept)
+        return self.with_total(per_row, slope), self.with_edge(gram, self.with_total(weights, edge))
 
-    def bordered(self, inner: Array, edge: Array) -> Precision:
-        if not self.intercept:
-            return Precision(inner)
-        gram = np.empty((len(edge), len(edge)))
-        gram[1:, 1:], gram[0], gram[:, 0] = inner, edge, edge
+    def with_edge(self, gram: Array, edge: Array) -> Precision:
+        """Fill in the row and column that a Gram matrix has left for the column of ones."""
+        if self.intercept:
+            gram[0], gram[:, 0] = edge, edge
         return Precision(gram)
 
     def squares(self, root: Array, scalings: Array) -> Array:

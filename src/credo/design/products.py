@@ -92,22 +92,31 @@ def sums_and_squares(matrix: Matrix, against: Array, weights: Array | None) -> t
     return sums(matrix, against), _dot(repeats, matrix * matrix)
 
 
-def sums_and_gram(matrix: Matrix, against: Array, weights: Array | None) -> tuple[Array, Array]:
-    """`against @ matrix`, and `matrix.T @ diag(weights) @ matrix`."""
-    if not _takes_kernel(matrix, against, weights):
-        return sums(matrix, against), _gram(matrix, weights)
-    gram = np.empty((matrix.shape[1],) * 2)
-    return _by_kernel(matrix, against, weights, gram=gram), gram
+def sums_and_gram(
+    matrix: Matrix, against: Array, weights: Array | None, border: int = 0
+) -> tuple[Array, Array]:
+    """`against @ matrix`, and `matrix.T @ diag(weights) @ matrix`.
 
-
-def _gram(matrix: Matrix, weights: Array | None) -> Array:
+    The second has `border` rows and columns before it, for the caller to fill without a copy.
+    """
+    columns = matrix.shape[1]
+    gram = np.empty((border + columns,) * 2)
+    if _takes_kernel(matrix, against, weights):
+        inner = np.empty((columns, columns))
+        totals = _by_kernel(matrix, against, weights, gram=inner)
+        gram[border:, border:] = inner
+        return totals, gram
     if sparse.issparse(matrix):
         left = (matrix if weights is None else scale_rows(matrix, weights)).T.tocsr()
-        gram = np.empty((matrix.shape[1],) * 2)
         # A panel at a time, because a sparse product that fills up is larger than a dense one.
-        for panel in slices(len(gram), _SPARSE_PANEL):
-            gram[panel] = (left[panel] @ matrix).toarray()
-        return gram
+        for panel in slices(columns, _SPARSE_PANEL):
+            gram[border:, border:][panel] = (left[panel] @ matrix).toarray()
+    else:
+        gram[border:, border:] = _dense_gram(matrix, weights)
+    return sums(matrix, against), gram
+
+
+def _dense_gram(matrix: Array, weights: Array | None) -> Array:
     if weights is not None and not weights.min(initial=0) >= 0:
         return _dot(scale_rows(matrix, weights).T, matrix)
     scaled = matrix if weights is None else scale_rows(matrix, np.sqrt(weights))

@@ -60,7 +60,9 @@ class LogisticBlock:
         against, inner = np.empty((2, len(self.rows))), np.empty((self.rows.X.shape[1],) * 2)
         value, gradient, sums = self._read(against, gram=inner)
         edge = self.features.with_total(against[0], sums[0])
-        return value, gradient, self.features.bordered(inner, edge)
+        gram, first = np.empty((len(edge), len(edge))), int(self.features.intercept)
+        gram[first:, first:] = inner
+        return value, gradient, self.features.with_edge(gram, edge)
 
     def slope_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
         moments = BlockMoments(self.rows, shift)

@@ -9,6 +9,7 @@ from credo.arrays import Array
 from credo.design.moments import Moments
 from credo.design.precision import Cholesky, Precision, SingularError
 from credo.design.quadratic import Quadratic
+from credo.design.rows import Rows
 from credo.inference.laplace import improves
 from credo.inference.likelihood import Likelihood
 from credo.inference.problem import Problem
@@ -70,10 +71,6 @@ def _quasi_newton(
     return point
 
 
-def _fixed(prior: Quadratic) -> Callable[[Array], Quadratic]:
-    return lambda _: prior
-
-
 class _TrackingPrior:
     """The prior at about the scale that given slopes suggest, which many rows pin down."""
 
@@ -92,23 +89,28 @@ class _TrackingPrior:
         return self.density
 
 
+def _fit_sample(problem: Problem, rows: Rows, point: Array) -> tuple[Array, Precision]:
+    """The sample's mode, roughly, and its curvature at the point that it started from."""
+    likelihood = problem.likelihood_at(problem.prior.start)
+    sample, thinning = likelihood.on_sample(rows), likelihood.row_count / len(rows)
+    start = sample.expand(point)
+    # A sample has the weight of all rows but the noise of few: firm up the prior to match.
+    firm = problem.density(problem.prior.start) * thinning
+    # A tenth of a row's worth, to hold a slope that has a flat prior and no rows in the sample.
+    firm.precision.corner[np.diag_indices(len(point))] += thinning * problem.spread**2 / 40
+    return _quasi_newton(sample, lambda _: firm, start, thinning * len(point) / 10), start.precision
+
+
 def _fit_samples(problem: Problem) -> tuple[Array, Precision] | None:
     """A point, and the curvature near it."""
-    likelihood, point = problem.likelihood_at(problem.prior.start), problem.origin
-    # A tenth of a row's worth, to hold a slope that has a flat prior and no rows in the sample.
-    faint = Precision(np.diag(problem.spread**2 / 40))
-    prior = _TrackingPrior(problem)(point) + Quadratic(point, 0.0, np.zeros(len(point)), faint)
+    samples = problem.likelihood.samples
     try:
-        # The first curvature is from far off, so the largest sample always has the second turn.
-        for rows in (likelihood.samples[0], likelihood.samples[-1]):
-            # A sample has the weight of all rows but the noise of few: firm up the prior to match.
-            thinning = likelihood.row_count / len(rows)
-            sample, firm = likelihood.on_sample(rows), prior * thinning
-            start = sample.expand(point)
-            point = _quasi_newton(sample, _fixed(firm), start, thinning * len(point) / 10)
+        # The first curvature is from far off, so the largest sample always has a second turn.
+        return _fit_sample(
+            problem, samples[-1], _fit_sample(problem, samples[0], problem.origin)[0]
+        )
     except SingularError:  # the fit to all rows will name the columns, if it is so there too
         return None
-    return point, start.precision
 
 
 def _with_unseen_columns(problem: Problem, start: Quadratic) -> Quadratic:

@@ -21,6 +21,7 @@ from credo.model import explain
 from credo.priors.prior import Prior
 from credo.priors.resolve import resolve
 from credo.priors.specification import Specification
+from credo.threads import LARGE_MATRIX
 
 _STREAM_ERROR = 0.2
 
@@ -53,20 +54,17 @@ def _likelihood(
     return likelihood.with_samples()
 
 
-def _require_room(coefficients: int) -> None:
-    remedy = "Use fewer columns or classes, or merge rare levels."
-    require_memory(coefficients**2, f"The covariance of {coefficients:,} coefficients", remedy)
-
-
 def measure_and_start(spec: Specification, source: Source) -> tuple[Moments, HeadStart | None]:
     """The rows' moments. On many rows, the pass that measures them takes the first gradient too."""
     shift = source.peek(choose_shift)
     plain = spec.intercept and spec.predictors == 1 and spec.forgetting == 1
-    if plain and isinstance(source, Rows):
+    # With many columns the pass saves little, and the sample's curvature is too large to keep.
+    if plain and isinstance(source, Rows) and len(shift) < LARGE_MATRIX:
         likelihood = _likelihood(spec, source, len(source), spec.layout(shift))
-        if likelihood.samples and (rough := measure(likelihood.samples[0], shift)).weight:
-            _require_room(likelihood.layout.width)
-            if found := head_start(Problem(likelihood, resolve(spec, rough), rough), shift):
+        rough = measure(likelihood.samples[0], shift) if likelihood.samples else None
+        if rough and rough.weight:
+            problem = Problem(likelihood, resolve(spec, rough), rough)
+            if found := head_start(problem, shift):
                 return found[1], HeadStart(likelihood, found[0])
     return measure(source, shift), None
 
@@ -82,7 +80,8 @@ def solve_glm(
     prior = resolve(spec, moments)
     if isinstance(source, Rows) and not retired and (wide := _solve_wide(spec, source, prior)):
         return wide, None
-    _require_room(prior.corner)
+    remedy = "Use fewer columns or classes, or merge rare levels."
+    require_memory(prior.corner**2, f"The covariance of {prior.corner:,} coefficients", remedy)
     count, weight = moments.rows, moments.weight
     if isinstance(source, Rows):
         count, weight = len(source), source.weight + (retired.weight if retired else 0.0)
