@@ -78,7 +78,7 @@ def threads_of_a_large_fit(*_):
     started, pool = [1], threads.ThreadPoolExecutor
 
     def counting(workers, **settings):
-        started.append(workers * max(found["num_threads"] for found in blas.info()))
+        started.append((workers + 1) * max(found["num_threads"] for found in blas.info()))
         return pool(workers, **settings)
 
     blas = ThreadpoolController().select(user_api="blas")

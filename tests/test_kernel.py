@@ -12,7 +12,8 @@ from credo.design import products
 from credo.design.layout import Layout
 from credo.design.rows import Rows
 from credo.families.binomial import Binomial
-from credo.inference.blocks import AnyBlock, LogisticBlock, block_at
+from credo.families.counts import NegativeBinomial, Poisson
+from credo.inference.blocks import AnyBlock, FusedBlock, block_at
 
 WIDTHS = [lanes for lanes in (4, 8) if lanes <= products.LANES]
 LAYOUTS = {
@@ -22,7 +23,7 @@ LAYOUTS = {
     "reversed": lambda X: X[::-1, ::-1].copy()[::-1, ::-1],
     "as HDF5 gives it": lambda X: X.view(X.dtype.newbyteorder("<")),
     "big-endian": lambda X: X.astype(">f8"),
-    "unaligned": lambda X: np.frombuffer(b"." + X.tobytes(), offset=1).reshape(X.shape),
+    "unaligned": lambda X: np.frombuffer(b"." + X.tobytes(), X.dtype, offset=1).reshape(X.shape),
 }
 SHAPES = [(1, 1), (64, 100), (200, 128), *((60 + 3 * width, width) for width in range(2, 42))]
 
@@ -34,70 +35,98 @@ def test_the_kernel_was_built():
 
 @pytest.mark.parametrize("lanes", [0, *WIDTHS])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_products(lanes, layout, random, monkeypatch):
+@pytest.mark.parametrize("kind", ["f8", "f4"])
+def test_products(lanes, layout, kind, random, monkeypatch):
     monkeypatch.setattr(products, "LANES", lanes)
     for rows, columns in SHAPES:
-        X, vector = random.normal(size=(rows, columns)), random.normal(size=columns)
-        given = LAYOUTS[layout](X)
-        assert_allclose(products.times(given, vector), X @ vector, atol=1e-12)
-        for count, weights in ((1, None), (3, random.random(rows)), (4, random.normal(size=rows))):
-            against = random.normal(size=(count, rows))
-            gram = X.T @ (X if weights is None else X * weights[:, None])
+        given = LAYOUTS[layout](random.normal(size=(rows, columns)).astype(kind))
+        X = given.astype(float)
+        for count, weights, shift in (
+            (1, None, None),
+            (3, random.random(rows), random.normal(size=columns)),
+            (4, random.normal(size=rows), random.normal(size=columns)),
+        ):
+            against, moved = random.normal(size=(count, rows)), X - (0 if shift is None else shift)
+            gram = moved.T @ (moved if weights is None else moved * weights[:, None])
             assert_allclose(products.sums(given, against), against @ X, atol=1e-12)
             for found, wanted in (
-                (products.sums_and_gram(given, against, weights), gram),
-                (products.sums_and_squares(given, against, weights), gram.diagonal()),
+                (products.sums_and_gram(given, against, weights, shift), gram),
+                (products.sums_and_squares(given, against, weights, shift), gram.diagonal()),
             ):
-                assert_allclose(found[0], against @ X, atol=1e-12)
+                assert_allclose(found[0], against @ moved, atol=1e-12)
                 assert_allclose(found[1], wanted, atol=1e-12)
+
+
+def everything(block, shift):
+    value, gradient, precision, skew = block.expansion(with_skew=True)
+    *again, moments = block.slope_and_moments(shift)
+    return [value, gradient, precision.corner, skew, *block.slope(), *again, *moments]
 
 
 @pytest.mark.parametrize("lanes", WIDTHS)
 @pytest.mark.parametrize("layout", ["rows", "columns", "reversed"])
+@pytest.mark.parametrize("family", [Binomial(), Poisson(), NegativeBinomial(2.5)], ids=repr)
 @pytest.mark.parametrize("full", [False, True])
-def test_logistic_blocks_match_the_family(lanes, layout, full, random, monkeypatch):
+def test_fused_blocks_match_the_family(lanes, layout, family, full, random, monkeypatch):
     monkeypatch.setattr(products, "LANES", lanes)
     for count, columns in SHAPES:
-        X, trials = (
-            random.normal(size=(count, columns)),
-            1.0 + full * random.integers(9, size=count),
-        )
+        X = random.normal(size=(count, columns)) / np.sqrt(columns)
+        trials = 1.0 + full * random.integers(9, size=count)
         extras = (random.random(count), random.normal(size=count), trials) if full else ()
         rows = Rows(LAYOUTS[layout](X), np.round(trials * random.random(count)), *extras)
-        place = (Layout(full, np.zeros(columns)), rows, random.normal(size=columns + full))
-        fused, plain = block_at(Binomial(), *place), AnyBlock(Binomial(), *place)
-        assert isinstance(fused, LogisticBlock)
-        shift = np.append(np.zeros(columns), 0.3)
-        for read in (
-            lambda block: block.slope(),
-            lambda block: (*block.expansion()[:2], block.expansion()[2].corner),
-            lambda block, at=shift: (*(found := block.slope_and_moments(at))[:2], *found[2]),
-        ):
-            for ours, theirs in zip(read(fused), read(plain), strict=True):
-                assert_allclose(ours, theirs, rtol=1e-12, atol=1e-11)
+        shift = np.append(full * random.normal(size=columns) / columns, 0.3)
+        place = (family, Layout(full, shift[:-1]), rows, random.normal(size=columns + full))
+        fused = block_at(*place)
+        assert isinstance(fused, FusedBlock)
+        pairs = zip(everything(fused, shift), everything(AnyBlock(*place), shift), strict=True)
+        for ours, theirs in pairs:
+            assert_allclose(ours, theirs, rtol=1e-12, atol=1e-11)
+
+
+def one_row(family, a):
+    """The value, slope and curvature for an outcome of zero."""
+    rows, layout = Rows(np.ones((1, 1)), np.zeros(1)), Layout(False, np.zeros(1))
+    value, slope, bend, _ = block_at(family, layout, rows, np.array([a])).expansion(False)
+    return [value, slope[0], bend.corner[0, 0]]
 
 
 @pytest.mark.parametrize("lanes", WIDTHS)
-def test_logistic_terms_keep_their_digits_in_the_tails(lanes, monkeypatch):
+def test_the_terms_keep_their_digits_in_the_tails(lanes, monkeypatch):
     monkeypatch.setattr(products, "LANES", lanes)
-    rows, layout = Rows(np.ones((1, 1)), np.zeros(1)), Layout(False, np.zeros(1))
     sizes = np.append(0, np.geomspace(1e-9, 700, 150))
     for a in np.append(sizes, -sizes):
-        value, slope, bend = block_at(Binomial(), layout, rows, np.array([a])).expansion()
         with mpmath.workdps(40):
             odds = mpmath.exp(a)
-            wanted = [-mpmath.log1p(odds), -odds / (1 + odds), odds / (1 + odds) ** 2]
-        assert_allclose([value, slope[0], bend.corner[0, 0]], np.array(wanted, float), rtol=2e-15)
+            binomial = [-mpmath.log1p(odds), -odds / (1 + odds), odds / (1 + odds) ** 2]
+        for family, wanted in ((Binomial(), binomial), (Poisson(), [-odds, -odds, odds])):
+            assert_allclose(one_row(family, a), np.array(wanted, float), rtol=2e-15)
+
+
+@pytest.mark.parametrize("lanes", WIDTHS)
+def test_a_rate_that_overflows_has_no_likelihood(lanes, monkeypatch):
+    monkeypatch.setattr(products, "LANES", lanes)
+    assert [one_row(Poisson(), a)[0] for a in (710.0, 2000.0, 1e300)] == [-np.inf] * 3
+    assert np.isnan(one_row(Poisson(), np.nan)[0])
 
 
 @pytest.mark.skipif(not WIDTHS, reason="no kernel here")
 def test_the_kernel_refuses_arrays_that_do_not_fit():
-    X, kernel = np.ones((5, 9)), products._kernel
-    for vector, out in ((np.ones(8), np.ones(5)), (np.ones(9), np.ones(5, "f4"))):
+    X, sums = np.ones((5, 9)), np.ones((3, 10))
+    fitting = [4, X, np.ones(9), np.ones((1, 5)), np.ones(5), sums, None, np.ones((9, 9))]
+    products._kernel.products(*fitting)
+    for place, wrong in (
+        (0, 5),
+        (1, X.astype(int)),
+        (2, np.ones(8)),
+        (3, np.ones((1, 4))),
+        (3, np.ones((4, 5))),
+        (4, np.ones(5, "f4")),
+        (5, sums[:2]),
+        (7, np.ones((9, 8))),
+        (7, np.ones((9, 9), order="F")),
+    ):
         with pytest.raises(ValueError, match="unfit"):
-            kernel.times(4, X, vector, out)
-    with pytest.raises(ValueError, match="unfit"):
-        kernel.products(4, X, np.ones((1, 4)), None, np.ones(9), None, None)
+            products._kernel.products(*fitting[:place], wrong, *fitting[place + 1 :])
 
 
 @pytest.mark.skipif(not WIDTHS, reason="no kernel here")

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from contextvars import ContextVar
-from functools import cache
+from contextvars import Context, ContextVar
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
@@ -28,10 +28,7 @@ class _Cores:
 
     def pool(self, workers: int) -> ThreadPoolExecutor:
         if workers not in self.pools:
-            alone = (_Cores(1),)
-            self.pools[workers] = ThreadPoolExecutor(
-                workers, initializer=_cores.set, initargs=alone
-            )
+            self.pools[workers] = ThreadPoolExecutor(workers)
         return self.pools[workers]
 
     def close(self) -> None:
@@ -122,8 +119,30 @@ def _released_to_blas() -> Iterator[None]:
             _hold.limit(1)
 
 
-def in_order(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[Result]:
-    """Each task's result, in the tasks' order, with few results waiting at any time."""
+def _alone(work: Callable[[Task], Result], task: Task) -> Result:
+    _cores.set(_Cores(1))
+    return work(task)
+
+
+def _oldest(queue: deque[tuple[Future[Result], Callable[[], Result]]]) -> Result:
+    """Rather than wait for it, do tasks that no helper has begun: a thread is slow to wake."""
+    for place in range(len(queue)):
+        if queue[0][0].done():
+            break
+        future, call = queue[place]
+        if future.cancel():
+            queue[place] = future, _ = Future(), call
+            try:
+                future.set_result(call())
+            except Exception as error:  # an earlier task's error comes first
+                future.set_exception(error)
+    return queue.popleft()[0].result()
+
+
+def in_order(
+    work: Callable[[Task], Result], tasks: Sequence[Task], small: bool = True
+) -> Iterator[Result]:
+    """Each task's result, in the tasks' order. Unless results are `small`, few wait at any time."""
     if len(tasks) == 1:
         yield work(tasks[0])
         return
@@ -132,10 +151,11 @@ def in_order(work: Callable[[Task], Result], tasks: Sequence[Task]) -> Iterator[
         if workers == 1:
             yield from map(work, tasks)
             return
-        running: deque[Future[Result]] = deque()
+        queue: deque[tuple[Future[Result], Callable[[], Result]]] = deque()
         for task in tasks:
-            running.append(cores.pool(workers).submit(work, task))
-            if len(running) > workers:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+            call = partial(Context().run, _alone, work, task)
+            queue.append((cores.pool(workers - 1).submit(call), call))
+            if len(queue) > workers and not small:
+                yield _oldest(queue)
+        while queue:
+            yield _oldest(queue)

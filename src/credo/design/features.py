@@ -62,19 +62,18 @@ class Features(Design):
 
     def gram(self, weights: Array | None) -> Precision:
         repeats = np.ones(self.matrix.shape[0]) if weights is None else weights
-        (edge,), gram = products.sums_and_gram(self.matrix, repeats[None], weights, self.intercept)
-        return self.with_edge(gram, self.with_total(repeats, edge))
+        return self._sums_and_gram(repeats[None], weights)[1]
 
     def slope_and_gram(self, per_row: Array, weights: Array) -> tuple[Array, Precision]:
-        against = np.array([per_row, weights])
-        (slope, edge), gram = products.sums_and_gram(self.matrix, against, weights, self.intercept)
-        return self.with_total(per_row, slope), self.with_edge(gram, self.with_total(weights, edge))
+        sums, gram = self._sums_and_gram(np.array([per_row, weights]), weights)
+        return self.with_total(per_row, sums[0]), gram
 
-    def with_edge(self, gram: Array, edge: Array) -> Precision:
-        """Fill in the row and column that a Gram matrix has left for the column of ones."""
+    def _sums_and_gram(self, against: Array, weights: Array | None) -> tuple[Array, Precision]:
+        """The last of `against` is the weights, whose sums belong to the column of ones."""
+        sums, gram = products.sums_and_gram(self.matrix, against, weights, border=self.intercept)
         if self.intercept:
-            gram[0], gram[:, 0] = edge, edge
-        return Precision(gram)
+            gram[0] = gram[:, 0] = self.with_total(against[-1], sums[-1])
+        return sums, Precision(gram)
 
     def squares(self, root: Array, scalings: Array) -> Array:
         """A pooled posterior's root is lower triangular: in panels, its zeros cost nothing."""

@@ -12,8 +12,8 @@ from scipy import sparse
 from credo.arrays import Array, dense, floats
 from credo.design.features import Design, Features, Repeated
 from credo.design.groups import Grouped
+from credo.design.products import shifted
 from credo.design.rows import Rows
-from credo.design.shift import shifted
 
 _DENSE_GROUP_COLUMNS = 64
 

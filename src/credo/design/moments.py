@@ -7,7 +7,7 @@ import numpy as np
 from credo.arrays import EPSILON, Array, Mask, floats
 from credo.design.products import sums_and_squares
 from credo.design.rows import NonFiniteError, Rows, Source
-from credo.design.shift import choose_shift, shifted
+from credo.design.shift import choose_shift
 from credo.design.summary import Summary
 
 RawMoments = tuple[int, float, Array, Array]  # rows, weight, sums, extras
@@ -91,18 +91,18 @@ def _extras(rows: Rows) -> Array:
     return extras
 
 
-class BlockMoments:
-    """A block's sums about a shift. Its X is read by the caller, who may want more from it."""
+def raw_moments(rows: Rows, sums: Array) -> RawMoments:
+    """`sums` are of the shifted columns: plain, times the last outcome, and squared."""
+    return len(rows), rows.weight, sums, _extras(rows)
 
-    def __init__(self, rows: Rows, shift: Array) -> None:
-        self.rows, self.outcomes = rows, shifted(rows.targets, shift[rows.X.shape[1] :])
-        self.against = (rows.repeats, rows.weigh(self.outcomes[:, -1]))
 
-    def given(self, crossed: Array, squares: Array) -> RawMoments:
-        """From `against` times the shifted X, and the weighted squares of its columns."""
-        rows, columns = self.rows, self.outcomes.T
-        own = [np.vecdot(factor, columns) for factor in (*self.against, rows.weigh(columns.T).T)]
-        return len(rows), rows.weight, np.hstack([[*crossed, squares], own]), _extras(rows)
+def block_moments(rows: Rows, shift: Array) -> RawMoments:
+    columns = rows.X.shape[1]
+    outcomes = rows.targets - shift[columns:]
+    against = np.array([rows.repeats, rows.weigh(outcomes[:, -1])])
+    crossed, squares = sums_and_squares(rows.X, against, rows.weights, shift[:columns])
+    own = [np.vecdot(factor, outcomes.T) for factor in (*against, rows.weigh(outcomes).T)]
+    return raw_moments(rows, np.hstack([[*crossed, squares], own]))
 
 
 def centred_moments(raw: RawMoments, shift: Array) -> Moments:
@@ -117,14 +117,12 @@ def centred_moments(raw: RawMoments, shift: Array) -> Moments:
 def measure(source: Source, shift: Array | None = None) -> Moments:
     """The moments, in one pass."""
     about = source.peek(choose_shift) if shift is None else shift
-    in_place = not about[:-1].any()
 
     def visit(rows: Rows) -> RawMoments:
         with np.errstate(all="ignore"):
-            block, matrix = BlockMoments(rows, about), shifted(rows.X, about[: rows.X.shape[1]])
-            return block.given(*sums_and_squares(matrix, np.array(block.against), rows.weights))
+            return block_moments(rows, about)
 
-    return centred_moments(source.reduce(visit, in_place), about)
+    return centred_moments(source.reduce(visit, in_place=True), about)
 
 
 def moments_of(summary: Summary, rows: int, extras: Array | None = None) -> Moments:

@@ -2,8 +2,11 @@
 
 Narrow dense blocks go to the compiled kernel, if this installation and this processor have it.
 All others go to BLAS or to SciPy's sparse products. `against` has a row for each vector that is
-multiplied by the block, and `weights` a number for each of the block's rows.
+multiplied by the block, and `weights` a number for each of the block's rows. A `shift` is taken
+from each row first.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,13 +21,44 @@ except ImportError:
     LANES = 0
 
 _KERNEL_COLUMNS_A_LANE = 32  # BLAS catches up on wider blocks
+_KERNEL_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 _KERNEL_VECTORS = 3
 _SPARSE_PANEL = 512
 
 
+class Predictor(NamedTuple):
+    """A binomial or Poisson likelihood, in the form that the kernel works out as it reads."""
+
+    poisson: bool
+    intercept: float
+    centre: float  # of the targets, which are the outcomes less their offset
+    slopes: Array
+    outcomes: Array
+    offset: Array | None
+    trials: Array | None
+
+
+class Read(NamedTuple):
+    sums: Array  # three vectors times [1, matrix]
+    log_likelihood: float
+    target_squares: float
+
+
 def suits_kernel(matrix: Matrix) -> bool:
-    plain = type(matrix) is np.ndarray and matrix.dtype == np.float64 and matrix.flags.aligned
+    plain = type(matrix) is np.ndarray and matrix.dtype in _KERNEL_TYPES and matrix.flags.aligned
     return plain and matrix.size > 0 and matrix.shape[1] <= _KERNEL_COLUMNS_A_LANE * LANES
+
+
+def shifted(matrix: Matrix, shift: Array | None) -> Matrix:
+    """A float64 block minus the shift; the block itself where that changes nothing."""
+    if shift is None or not shift.any():
+        if sparse.issparse(matrix) or matrix.flags.forc or suits_kernel(matrix):
+            return matrix.astype(np.float64, copy=False)
+        return np.array(matrix, dtype=np.float64)  # once, where each product would copy it again
+    if not sparse.issparse(matrix):
+        return matrix - shift
+    ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))
+    return (matrix - ones @ sparse.csr_array(shift[None, :])).tocsr()
 
 
 def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
@@ -34,66 +68,77 @@ def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
     return sparse.csr_array((data, matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def _dot(left: Matrix, right: Matrix) -> Array:
+def times(left: Matrix, right: Matrix) -> Array:
+    """`left @ right`."""
     # With a small result NumPy's operator blocks other threads; `dot` copies a strided array.
     if all(type(side) is np.ndarray and side.flags.forc for side in (left, right)):
         return floats(left.dot(right))
     return floats(left @ right)
 
 
-def times(matrix: Matrix, right: Array) -> Array:
-    """`matrix @ right`."""
-    if right.ndim > 1 or not suits_kernel(matrix) or not matrix.flags.c_contiguous:
-        return _dot(matrix, right)
-    product = np.empty(len(matrix))
-    _kernel.times(LANES, matrix, _packed(right), product)
-    return product
-
-
-def _packed(values: Array) -> Array:
+def _packed(values: Array | None) -> Array | None:
+    if values is None:
+        return None
     plain = values.dtype == np.float64 and values.flags.aligned and values.flags.c_contiguous
     return values if plain else np.array(values, np.float64, order="C")
 
 
-def _optional(values: Array | None) -> Array | None:
-    return None if values is None else _packed(values)
-
-
-def _by_kernel(
+def by_kernel(
     matrix: Array,
-    against: Array,
+    against: Array | Predictor,
     weights: Array | None = None,
+    shift: Array | None = None,
+    *,
     diagonal: Array | None = None,
     gram: Array | None = None,
-) -> Array:
-    sums = np.empty((len(against), matrix.shape[1]))
-    _kernel.products(LANES, matrix, _packed(against), _optional(weights), sums, diagonal, gram)
-    return sums
+) -> Read:
+    """`diagonal` receives the columns' weighted sums of squares, or else `gram` the Gram matrix.
+
+    A predictor's vectors are its rows' slopes, ones and targets, each times the weights. With
+    `gram`, they are the slopes, curvatures and third derivatives, and it is the negative Hessian.
+    """
+    totals, model = np.empty((_KERNEL_VECTORS, 1 + matrix.shape[1])), []
+    if isinstance(against, Predictor):
+        model = [(*against[:3], *map(_packed, against[3:]))]
+        against = np.zeros((0, len(matrix)))
+    shift = _packed(shift) if shift is not None and shift.any() else None
+    given = (matrix, shift, _packed(against), _packed(weights))
+    return Read(totals, *_kernel.products(LANES, *given, totals, diagonal, gram, *model))
 
 
 def _takes_kernel(matrix: Matrix, against: Array, weights: Array | None = None) -> bool:
-    fits = 0 < len(against) <= _KERNEL_VECTORS and suits_kernel(matrix)
+    fits = len(against) <= _KERNEL_VECTORS and suits_kernel(matrix)
     return fits and (weights is None or bool(weights.min() >= 0))
 
 
 def sums(matrix: Matrix, against: Array) -> Array:
     """`against @ matrix`."""
-    return _by_kernel(matrix, against) if _takes_kernel(matrix, against) else _dot(against, matrix)
+    if _takes_kernel(matrix, against):
+        return by_kernel(matrix, against).sums[: len(against), 1:]
+    return times(against, matrix)
 
 
-def sums_and_squares(matrix: Matrix, against: Array, weights: Array | None) -> tuple[Array, Array]:
+def sums_and_squares(
+    matrix: Matrix, against: Array, weights: Array | None, shift: Array | None = None
+) -> tuple[Array, Array]:
     """`against @ matrix`, and each column's weighted sum of squares."""
     if _takes_kernel(matrix, against, weights):
         squares = np.empty(matrix.shape[1])
-        return _by_kernel(matrix, against, weights, diagonal=squares), squares
+        totals = by_kernel(matrix, against, weights, shift, diagonal=squares).sums
+        return totals[: len(against), 1:], squares
+    matrix = shifted(matrix, shift)
     if weights is None and not sparse.issparse(matrix):
         return sums(matrix, against), np.einsum("ij,ij->j", matrix, matrix)
     repeats = np.ones(matrix.shape[0]) if weights is None else weights
-    return sums(matrix, against), _dot(repeats, matrix * matrix)
+    return sums(matrix, against), times(repeats, matrix * matrix)
 
 
 def sums_and_gram(
-    matrix: Matrix, against: Array, weights: Array | None, border: int = 0
+    matrix: Matrix,
+    against: Array,
+    weights: Array | None,
+    shift: Array | None = None,
+    border: int = 0,
 ) -> tuple[Array, Array]:
     """`against @ matrix`, and `matrix.T @ diag(weights) @ matrix`.
 
@@ -101,44 +146,22 @@ def sums_and_gram(
     """
     columns = matrix.shape[1]
     gram = np.empty((border + columns,) * 2)
+    inner = gram[border:, border:]
     if _takes_kernel(matrix, against, weights):
-        inner = np.empty((columns, columns))
-        totals = _by_kernel(matrix, against, weights, gram=inner)
-        gram[border:, border:] = inner
-        return totals, gram
+        return by_kernel(matrix, against, weights, shift, gram=inner).sums[: len(against), 1:], gram
+    matrix = shifted(matrix, shift)
     if sparse.issparse(matrix):
         left = (matrix if weights is None else scale_rows(matrix, weights)).T.tocsr()
         # A panel at a time, because a sparse product that fills up is larger than a dense one.
         for panel in slices(columns, _SPARSE_PANEL):
-            gram[border:, border:][panel] = (left[panel] @ matrix).toarray()
+            inner[panel] = (left[panel] @ matrix).toarray()
     else:
-        gram[border:, border:] = _dense_gram(matrix, weights)
+        inner[:] = _dense_gram(matrix, weights)
     return sums(matrix, against), gram
 
 
 def _dense_gram(matrix: Array, weights: Array | None) -> Array:
     if weights is not None and not weights.min(initial=0) >= 0:
-        return _dot(scale_rows(matrix, weights).T, matrix)
+        return times(scale_rows(matrix, weights).T, matrix)
     scaled = matrix if weights is None else scale_rows(matrix, np.sqrt(weights))
-    return _dot(scaled.T, scaled)  # one array twice: BLAS computes half
-
-
-def logistic_products(
-    matrix: Array,
-    intercept: float,
-    slopes: Array,
-    per_row: tuple[Array, Array | None, Array | None, Array | None],
-    against: Array,
-    diagonal: Array | None = None,
-    gram: Array | None = None,
-) -> tuple[float, Array]:
-    """The logistic log likelihood and `against @ matrix`, for a matrix that suits the kernel.
-
-    `per_row` is the successes, weights, offset and trials. The rows' weighted slopes are written
-    to the last of `against`. `diagonal` receives the columns' weighted sums of squares. Or `gram`
-    receives the negative Hessian, and the first of `against` the rows' weighted curvatures.
-    """
-    weights, offset, trials = map(_optional, per_row[1:])
-    model = (intercept, _packed(slopes), _packed(per_row[0]), weights, offset, trials)
-    totals = np.empty((len(against), matrix.shape[1]))
-    return _kernel.products(LANES, matrix, against, weights, totals, diagonal, gram, model), totals
+    return times(scaled.T, scaled)  # one array twice: BLAS computes half

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from credo.arrays import EPSILON, Array, Indices, floats
+from credo.arrays import EPSILON, Array, Indices, floats, slices
 from credo.threads import threaded_blas
 
 # The Gram route loses twice the digits of QR: 8 of 16 at this condition of the factor.
@@ -28,8 +28,8 @@ def gram_root(gram: Array) -> tuple[Array, Indices]:
     with threaded_blas(len(gram)):
         factor, order, rank, _ = lapack.dpstrf(unit.T, tol=8 * len(gram) * EPSILON, overwrite_a=1)
     root = np.zeros((rank, len(gram)))
-    for row in range(rank):
-        root[row, order[row:] - 1] = factor[row, row:]
+    for rows in slices(rank, 128):  # in parts, as a wide factor has no memory to spare
+        root[rows, order - 1] = np.triu(factor[rows], rows.start)
     root *= size
     return root, order[:rank] - 1
 

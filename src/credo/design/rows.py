@@ -1,7 +1,8 @@
 """Rows in memory, and the one way to visit rows wherever they are: a pass in blocks."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -19,7 +20,8 @@ Visit = Callable[["Rows", Any], tuple[Total, Any]]
 
 _PER_ROW = ("y", "weights", "offset", "trials", "noise_sd")
 _TASKS = 16
-_KERNEL_BLOCK_ROWS = 2**15
+_TAPER = 3
+_KERNEL_BLOCK_ROWS = 2**16
 _SPARSE_BLOCK_ENTRIES = 2**21
 
 
@@ -34,6 +36,15 @@ def add(left: Any, right: Any) -> Any:
     if isinstance(left, tuple):
         return tuple(add(a, b) for a, b in zip(left, right, strict=True))
     return left + right
+
+
+def _tapering(length: int, least: int, most: int) -> Iterator[slice]:
+    """Slices that grow shorter towards the end, so that the cores finish together."""
+    start = 0
+    while start < length:
+        step = min(max((length - start) // _TAPER, least), most)
+        yield slice(start, min(start + step, length))
+        start += step
 
 
 def accumulate(results: Iterable[tuple[Any, Any]]) -> tuple[Any, list[Any]]:
@@ -145,15 +156,7 @@ class Rows(Source):
         return int(max(2 * BLOCK_ELEMENTS // (columns + 6), min(2 * columns, 2048)))
 
     def sweep(self, visit: Visit[Total], states: Any = None) -> tuple[Total, Any]:
-        return self._sweep(visit, states, self._block_rows())
-
-    def reduce(self, visit: Callable[["Rows"], Total], in_place: bool = False) -> Total:
         step = self._block_rows()
-        if in_place and suits_kernel(self.X):  # it has its own tiles, and long blocks save calls
-            step = max(step, min(len(self) // _TASKS, _KERNEL_BLOCK_ROWS))
-        return self._sweep(lambda rows, _: (visit(rows), None), None, step)[0]
-
-    def _sweep(self, visit: Visit[Total], states: Any, step: int) -> tuple[Total, Any]:
         if len(self) <= step:
             return visit(self, states)
         pairs = -(-len(self) // (2 * step))  # an even number of like blocks keeps cores level
@@ -162,10 +165,23 @@ class Rows(Source):
         # The split ignores the number of threads, so that the result does too.
         runs = np.array_split(np.arange(len(blocks)), min(len(blocks), _TASKS))
         tasks = [blocks[run[0] : run[-1] + 1] for run in runs]
-        total, nested = accumulate(
-            in_order(lambda task: accumulate(visit(self[at], old) for at, old in task), tasks)
-        )
+
+        def work(task: list[tuple[slice, Any]]) -> tuple[Any, list[Any]]:
+            return accumulate(visit(self[at], old) for at, old in task)
+
+        total, nested = accumulate(in_order(work, tasks, small=False))
         return total, [state for run in nested for state in run]
+
+    def reduce(self, visit: Callable[["Rows"], Total], in_place: bool = False) -> Total:
+        if not in_place or not suits_kernel(self.X) or len(self) <= self._block_rows():
+            return super().reduce(visit)
+        # The kernel has its own tiles, so long blocks only save calls.
+        least = self._block_rows() // 2
+        parts = _tapering(
+            len(self), least, max(min(len(self) // _TASKS, _KERNEL_BLOCK_ROWS), least)
+        )
+        total: Total = functools.reduce(add, in_order(lambda at: visit(self[at]), list(parts)))
+        return total
 
     def peek(self, look: Callable[["Rows"], Total]) -> Total:
         return look(self)

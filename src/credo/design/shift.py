@@ -1,10 +1,8 @@
 """Provisional centres, so that a column far from zero costs no digits."""
 
 import numpy as np
-from scipy import sparse
 
-from credo.arrays import Array, Matrix, dense
-from credo.design.products import suits_kernel
+from credo.arrays import Array, dense
 from credo.design.rows import Rows
 
 _PROBE_ELEMENTS = 2**16
@@ -32,15 +30,3 @@ def choose_shift(rows: Rows) -> Array:
         variance = (relative * relative).sum(axis=0) / len(probe) - mean * mean
         centre = probe[0] + mean
         return np.where(centre * centre > _HARMLESS_SDS**2 * variance, centre, 0.0)
-
-
-def shifted(matrix: Matrix, shift: Array) -> Matrix:
-    """A float64 block minus the shift; the block itself where that changes nothing."""
-    if not shift.any():
-        if sparse.issparse(matrix) or matrix.flags.forc or suits_kernel(matrix):
-            return matrix.astype(np.float64, copy=False)
-        return np.array(matrix, dtype=np.float64)  # once, where each product would copy it again
-    if not sparse.issparse(matrix):
-        return matrix - shift
-    ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))
-    return (matrix - ones @ sparse.csr_array(shift[None, :])).tocsr()

@@ -10,7 +10,7 @@ from credo.arrays import Array, dense, slices
 from credo.design.products import sums_and_gram
 from credo.design.roots import gram_root, triangular, well_conditioned_root
 from credo.design.rows import NonFiniteError, Rows, Source
-from credo.design.shift import choose_shift, shifted
+from credo.design.shift import choose_shift
 from credo.limits import require_memory
 
 _CHEAP_QR_FLOPS = 2e6
@@ -78,17 +78,16 @@ def _by_qr(rows: Rows, shift: Array) -> Summary:
 def _gram_parts(rows: Rows, shift: Array) -> tuple[Array, Array, Array]:
     columns = rows.X.shape[1]
     with np.errstate(all="ignore"):
-        matrix = shifted(rows.X, shift[:columns])
         edges = np.ones((1 + len(shift) - columns, len(rows)))
         edges[1:] = (rows.targets - shift[columns:]).T
         precisions = rows.precisions
         weighted = edges if precisions is None else edges * precisions
-        cross, inner = sums_and_gram(matrix, weighted, precisions)
+        cross, inner = sums_and_gram(rows.X, weighted, precisions, shift[:columns])
         return inner, cross, np.vecdot(weighted[:, None], edges)
 
 
 def _gram(source: Source, shift: Array) -> Array:
-    in_place = isinstance(source, Rows) and source.outcome.ndim == 1 and not shift[:-1].any()
+    in_place = isinstance(source, Rows) and source.outcome.ndim == 1
     inner, cross, outer = source.reduce(lambda rows: _gram_parts(rows, shift), in_place)
     middle = np.arange(1, 1 + len(inner))
     edge = np.setdiff1d(np.arange(1 + len(shift)), middle)

@@ -62,6 +62,11 @@ def require_length(array: Array, name: str, count: int) -> None:
         )
 
 
+def _is_whole(values: Any) -> bool:
+    """A vector whose type spares it the checks for NaN and for fractions."""
+    return type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "iu"
+
+
 def per_row(values: Any, name: str, count: int, where: Callable[[int], str]) -> Array:
     """Finite numbers, one for each row. Only `y` may have columns, and it may not be a scalar."""
     try:
@@ -75,7 +80,7 @@ def per_row(values: Any, name: str, count: int, where: Callable[[int], str]) -> 
     if array.ndim == 0 and name != "y":
         array = np.full(count, array)
     require_length(array, name, count)
-    if not np.isfinite(array).all():
+    if not _is_whole(values) and not np.isfinite(array).all():
         refuse_rows(~np.isfinite(array), array, name, "Drop the row or fill in the value.", where)
     return array
 
@@ -102,7 +107,7 @@ def build_rows(
         if family != "gaussian" and outcome.ndim > 1:
             with as_credo_errors():
                 outcome = column_or_1d(outcome, warn=True)
-        check_outcome(family, outcome, trials, "y", where)
+        check_outcome(family, y if _is_whole(y) else outcome, trials, "y", where)
     return Rows(matrix, outcome, weights, given.get("offset"), trials, first_row=first_row)
 
 

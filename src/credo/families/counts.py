@@ -1,7 +1,7 @@
 """Counts without an upper limit."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from scipy import special
@@ -12,7 +12,10 @@ from credo.families.base import Trials
 from credo.families.binomial import beta_threshold, logistic_terms
 from credo.families.discrete import Discrete
 
+Level = TypeVar("Level", Array, float)
+
 _LARGEST_EXACT_RATE = 1e15
+_POISSON_CONSTANTS = -special.gammaln(np.arange(1.0, 1001))
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,8 @@ class Poisson(Discrete):
         return y * a - rate, y - rate, rate
 
     def constant(self, y: Array, trials: Trials) -> Array:
-        if len(y) > 1000 > y.max():  # looking up is ten times faster
-            return floats(-special.gammaln(np.arange(1, y.max() + 2))[y.astype(np.intp)])
+        if len(y) > len(_POISSON_CONSTANTS) > y.max():  # looking up is ten times faster
+            return floats(_POISSON_CONSTANTS.take(y.astype(np.intp), mode="wrap"))
         return floats(-special.gammaln(y + 1))
 
     def skew(self, a: Array, variance: Array, y: Array, trials: Trials) -> Array:
@@ -67,8 +70,13 @@ class NegativeBinomial(Poisson):
     name: ClassVar[str] = "negative_binomial"
     shape: float = 1.0
 
+    def as_binomial(self, a: Level, y: Array) -> tuple[Level, Array]:
+        """The log odds and the trials."""
+        return a - float(np.log(self.shape)), y + self.shape
+
     def derivatives(self, a: Array, y: Array, trials: Trials) -> tuple[Array, Array, Array]:
-        return logistic_terms(a - np.log(self.shape), y, y + self.shape)
+        odds, total = self.as_binomial(a, y)
+        return logistic_terms(odds, y, total)
 
     def constant(self, y: Array, trials: Trials) -> Array:
         return floats(-np.log(y + self.shape) - special.betaln(y + 1, self.shape))

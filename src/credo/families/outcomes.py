@@ -38,7 +38,8 @@ def check_outcome(
         rule = (
             "A count must be a whole number. For a rate, give the count, with an offset or trials."
         )
-        refuse_rows(y != np.floor(y), y, what, rule, where)
+        if y.dtype.kind == "f":
+            refuse_rows(y != np.floor(y), y, what, rule, where)
         if name == "binomial":
             rule = "That is more successes than trials. Give each row's total as trials."
             refuse_rows(y > (1 if trials is None else trials), y, what, rule, where)

@@ -4,80 +4,82 @@ import numpy as np
 
 from credo.arrays import Array
 from credo.design import products
-from credo.design.features import Features
 from credo.design.layout import Layout
-from credo.design.moments import BlockMoments, RawMoments
+from credo.design.moments import RawMoments, block_moments, raw_moments
 from credo.design.precision import Precision
 from credo.design.rows import Rows
 from credo.families.base import Family
+from credo.families.counts import NegativeBinomial
+
+Expanded = tuple[float, Array, Precision, Array | None]  # value, gradient, curvature, skew
 
 
 class AnyBlock:
     """The predictor in one read of the rows, and the sums in another."""
 
     def __init__(self, family: Family, layout: Layout, rows: Rows, point: Array) -> None:
-        self.design = layout.design(rows)
-        terms = family.derivatives(layout.predictor(rows, point), rows.outcome, rows.trials)
+        self.family, self.rows, self.design = family, rows, layout.design(rows)
+        self.a = layout.predictor(rows, point)
+        terms = family.derivatives(self.a, rows.outcome, rows.trials)
         self.value, self.slopes = float(rows.weigh(terms[0]).sum()), rows.weigh(terms[1])
-        self.rows, self.bends = rows, terms[2]
+        self.bends = terms[2]
 
     def slope(self) -> tuple[float, Array]:
         return self.value, self.design.transposed_times(self.slopes)
 
-    def expansion(self) -> tuple[float, Array, Precision]:
-        return self.value, *self.design.slope_and_gram(self.slopes, self.rows.weigh(self.bends))
+    def expansion(self, with_skew: bool) -> Expanded:
+        rows, skew = self.rows, None
+        if with_skew:
+            third = self.family.skew(self.a, np.ones(()), rows.outcome, rows.trials)
+            skew = self.design.transposed_times(rows.weigh(third))
+        return self.value, *self.design.slope_and_gram(self.slopes, rows.weigh(self.bends)), skew
 
     def slope_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
-        assert isinstance(self.design, Features)
-        moments = BlockMoments(self.rows, shift)
-        against = np.array([*moments.against, self.slopes])
-        sums, squares = products.sums_and_squares(self.design.matrix, against, self.rows.weights)
-        gradient = self.design.with_total(self.slopes, sums[-1])
-        return self.value, gradient, moments.given(sums[:-1], squares)
+        return *self.slope(), block_moments(self.rows, shift)
 
 
-class LogisticBlock:
+class FusedBlock:
     """The same in one read, by the kernel."""
 
-    def __init__(self, features: Features, rows: Rows, point: Array) -> None:
-        self.features, self.rows, self.point = features, rows, point
-
-    def _read(
-        self, against: Array, diagonal: Array | None = None, gram: Array | None = None
-    ) -> tuple[float, Array, Array]:
-        rows, matrix, first = self.rows, self.features.matrix, int(self.features.intercept)
-        intercept, slopes = self.point[0] if first else 0.0, self.point[first:]
-        per_row = (rows.outcome, rows.weights, rows.offset, rows.trials)
-        value, sums = products.logistic_products(
-            matrix, intercept, slopes, per_row, against, diagonal, gram
+    def __init__(self, family: Family, layout: Layout, rows: Rows, point: Array) -> None:
+        self.rows, self.shift = rows, layout.shift
+        self.kept = slice(0 if layout.intercept else 1, None)  # of sums with the column of ones
+        intercept, trials = point[0] if layout.intercept else 0.0, rows.trials
+        if isinstance(family, NegativeBinomial):
+            intercept, trials = family.as_binomial(intercept, rows.outcome)
+        poisson, slopes = family.name == "poisson", point[layout.intercept :]
+        self.model = products.Predictor(
+            poisson, intercept, 0.0, slopes, rows.outcome, rows.offset, trials
         )
-        return value, self.features.with_total(against[-1], sums[-1]), sums[:-1]
+
+    def _read(self, centre: float = 0.0, **wanted: Array) -> products.Read:
+        model = self.model._replace(centre=centre)
+        return products.by_kernel(self.rows.X, model, self.rows.weights, self.shift, **wanted)
 
     def slope(self) -> tuple[float, Array]:
-        return self._read(np.empty((1, len(self.rows))))[:2]
+        read = self._read()
+        return read.log_likelihood, read.sums[0, self.kept]
 
-    def expansion(self) -> tuple[float, Array, Precision]:
-        against, inner = np.empty((2, len(self.rows))), np.empty((self.rows.X.shape[1],) * 2)
-        value, gradient, sums = self._read(against, gram=inner)
-        edge = self.features.with_total(against[0], sums[0])
-        gram, first = np.empty((len(edge), len(edge))), int(self.features.intercept)
-        gram[first:, first:] = inner
-        return value, gradient, self.features.with_edge(gram, edge)
+    def expansion(self, with_skew: bool) -> Expanded:
+        gram, kept = np.empty((1 + len(self.shift),) * 2), self.kept
+        (gradient, edge, skew), value, _ = self._read(gram=gram[1:, 1:])
+        gram[0] = gram[:, 0] = edge
+        return value, gradient[kept], Precision(gram[kept, kept]), skew[kept] if with_skew else None
 
     def slope_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
-        moments = BlockMoments(self.rows, shift)
-        against, squares = np.empty((3, len(self.rows))), np.empty(self.rows.X.shape[1])
-        against[0], against[1] = moments.against
-        value, gradient, sums = self._read(against, diagonal=squares)
-        return value, gradient, moments.given(sums, squares)
+        moments = np.empty((3, len(shift)))
+        sums, value, target_squares = self._read(shift[-1], diagonal=moments[2, :-1])
+        moments[:2, :-1], moments[:, -1] = sums[1:, 1:], (sums[2, 0], *[target_squares] * 2)
+        return value, sums[0, self.kept], raw_moments(self.rows, moments)
 
 
-Block = AnyBlock | LogisticBlock
+Block = AnyBlock | FusedBlock
+
+
+def fuses(family: Family) -> bool:
+    return family.name in ("logistic", "binomial", "poisson", "negative_binomial")
 
 
 def block_at(family: Family, layout: Layout, rows: Rows, point: Array) -> Block:
-    design = layout.design(rows)
-    logistic = family.name in ("logistic", "binomial")
-    if logistic and isinstance(design, Features) and products.suits_kernel(design.matrix):
-        return LogisticBlock(design, rows, point)
-    return AnyBlock(family, layout, rows, point)
+    fused = fuses(family) and not rows.groups and products.suits_kernel(rows.X)
+    return (FusedBlock if fused else AnyBlock)(family, layout, rows, point)

@@ -1,18 +1,21 @@
 """How skewed the posterior is, and the shift from its mode to its mean."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
 from credo.design.features import Features, Repeated
+from credo.design.layout import Layout
+from credo.design.products import times
 from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows
-from credo.inference.likelihood import Likelihood
+from credo.families.base import Family
+from credo.inference.likelihood import Expansion, Likelihood
 from credo.threads import threaded_blas
 
 _SAMPLING_ERROR = 0.03  # in posterior sds
-_MANY_COLUMNS = 40
 
 
 @dataclass(frozen=True)
@@ -35,81 +38,77 @@ class Skew:
         return self.variance < 0.2 and self.size * self.variance < 0.06
 
 
-def _sums(likelihood: Likelihood, point: Array, mean: Array, covariance: Array) -> Array:
-    layout, family = likelihood.layout, likelihood.family
+class _Sums(NamedTuple):
+    """Over the rows. The last three weigh each row by its share in a coefficient's variance."""
 
-    def block_sums(rows: Rows) -> Array:
-        design = layout.design(rows)
-        a, moved = layout.predictor(rows, point), design.times(mean - point)
-        bend = rows.weigh(family.derivatives(a, rows.outcome, rows.trials)[2])
-        influence = design.times(covariance)  # of each row's predictor on each coefficient
-        if isinstance(design, Repeated):
-            parts = np.split(influence, layout.predictors, axis=2)
-            products = [
-                [design.features.row_products(part[:, at]) for part in parts]
-                for at in range(layout.predictors)
-            ]
-            variance = np.array(products).T
-            drift = moved[:, :, None] * moved[:, None, :]
-            shares = ((bend @ influence) * influence).sum(axis=1)
-            # A class that is out of the running in a row may vary freely there.
-            total = np.maximum(np.einsum("naa->n", bend), np.finfo(float).tiny)
-            sizes = [np.einsum("nab,nab->n", bend, v) / total for v in (variance, drift)]
-            weights = np.array([np.ones(len(rows)), *sizes])
-        else:
-            assert isinstance(design, Features)
-            variance, drift = design.row_products(influence), moved**2
-            shares = np.square(influence, out=influence)
-            weights = np.array([bend, bend * variance, bend * drift])
-        pulls = [
-            design.transposed_times(rows.weigh(family.skew(a, v, rows.outcome, rows.trials))) / 2
-            for v in (variance, drift)
+    pull: Array
+    drift_pull: Array
+    even_pull: Array  # the pull if each row's predictor had a variance of 1
+    shares: Array
+    variance: Array
+    drift: Array
+
+
+def _block_sums(
+    family: Family, layout: Layout, rows: Rows, point: Array, mean: Array, covariance: Array
+) -> Array:
+    design, y, trials = layout.design(rows), rows.outcome, rows.trials
+    a, moved = layout.predictor(rows, point), design.times(mean - point)
+    bend = rows.weigh(family.derivatives(a, y, trials)[2])
+    influence = design.times(covariance)  # of each row's predictor on each coefficient
+    if isinstance(design, Repeated):
+        parts = np.split(influence, layout.predictors, axis=2)
+        products = [
+            [design.features.row_products(part[:, at]) for part in parts]
+            for at in range(layout.predictors)
         ]
-        return np.vstack([*pulls, weights @ shares])
+        variance = np.array(products).T
+        drift = moved[:, :, None] * moved[:, None, :]
+        shares = ((bend @ influence) * influence).sum(axis=1)
+        # A class that is out of the running in a row may vary freely there.
+        total = np.maximum(np.einsum("naa->n", bend), np.finfo(float).tiny)
+        means = [np.einsum("nab,nab->n", bend, v) / total for v in (variance, drift)]
+        skews = [rows.weigh(family.skew(a, v, y, trials)) for v in (variance, drift)]
+        pulls = np.array([*map(design.transposed_times, skews), np.zeros(len(point))])
+        return np.vstack([pulls / 2, np.array([np.ones(len(rows)), *means]) @ shares])
+    assert isinstance(design, Features)
+    sizes = np.array([np.ones(len(rows)), design.row_products(influence), moved**2])
+    pulls = design.transposed_times((sizes * rows.weigh(family.skew(a, sizes[0], y, trials))).T).T
+    return np.vstack(
+        [pulls[[1, 2, 0]] / 2, times(sizes * bend, np.square(influence, out=influence))]
+    )
 
-    def sums(rows: Rows) -> Array:
-        step = max(BLOCK_ELEMENTS // (2 * len(point) * layout.predictors), 512)
-        if len(rows) <= step:
-            return block_sums(rows)
-        return floats(sum(block_sums(rows[part]) for part in slices(len(rows), step)))
 
-    return likelihood.source.reduce(sums)
+def _sums(likelihood: Likelihood, point: Array, mean: Array, covariance: Array) -> _Sums:
+    family, layout = likelihood.family, likelihood.layout
+    step = max(BLOCK_ELEMENTS // (2 * len(point) * layout.predictors), 512)
 
+    def visit(rows: Rows) -> Array:
+        parts = [rows] if len(rows) <= step else (rows[at] for at in slices(len(rows), step))
+        return floats(sum(_block_sums(family, layout, p, point, mean, covariance) for p in parts))
 
-def _even_pull(likelihood: Likelihood, point: Array, variance: float) -> Array:
-    """The pull if every row had the same variance, which needs no product with the covariance."""
-
-    layout, family = likelihood.layout, likelihood.family
-
-    def pull(rows: Rows) -> Array:
-        a = layout.predictor(rows, point)
-        skew = family.skew(a, np.array(variance), rows.outcome, rows.trials)
-        return layout.design(rows).transposed_times(rows.weigh(skew)) / 2
-
-    return likelihood.source.reduce(pull)
+    return _Sums(*likelihood.source.reduce(visit))
 
 
 def _sampled_sums(
     likelihood: Likelihood, factor: Quadratic, mean: Array, covariance: Array
-) -> Array | None:
+) -> _Sums | None:
     """From the smallest sample that has its share of the rows that inform each coefficient."""
     variances, corner = covariance.diagonal(), factor.precision.corner
     with threaded_blas(len(mean)):
         parts = (covariance[at] for at in slices(len(mean), 512))
         informed = np.concatenate([np.einsum("ij,ij->i", part @ corner, part) for part in parts])
-    samples = [likelihood.on_sample(sample) for sample in likelihood.samples]
-    # With many columns the rows' variances are alike, so a small sample need only tell how they
-    # differ, and the large one can tell the rest cheaply.
-    alike = likelihood.layout.predictors == 1 and len(mean) >= _MANY_COLUMNS
-    for sample in samples if alike else samples[-1:]:
-        sums, allowed = _sums(sample, factor.point, mean, covariance), _SAMPLING_ERROR
-        if sample is not samples[-1]:
-            usual = float(np.median(sums[3] / variances))
-            large, small = (_even_pull(s, factor.point, usual) for s in (samples[-1], sample))
-            sums[0], allowed = sums[0] + large - small, allowed / 10
-        missed = np.abs(sums[2] - informed) / variances
+    samples = likelihood.samples if isinstance(factor, Expansion) else likelihood.samples[-1:]
+    for sample in samples:
+        sums = _sums(likelihood.on_sample(sample), factor.point, mean, covariance)
+        if isinstance(factor, Expansion):
+            # Rows' variances are much alike, so the sample need only tell how they differ.
+            usual = float(np.median(sums.variance / variances))
+            sums = sums._replace(pull=sums.pull + usual * (factor.skew / 2 - sums.even_pull))
+        allowed = _SAMPLING_ERROR if sample is samples[-1] else _SAMPLING_ERROR / 10
+        missed = np.abs(sums.shares - informed) / variances
         # A coefficient's move is about half the root of its `variance`, or larger if it adds up.
-        move = np.maximum(np.sqrt(np.abs(sums[3])) / 2, np.abs(covariance @ sums[0]))
+        move = np.maximum(np.sqrt(np.abs(sums.variance)) / 2, np.abs(covariance @ sums.pull))
         if missed.max() < 0.5 and (missed * move / np.sqrt(variances)).max() < allowed:
             return sums
     return None
@@ -120,11 +119,6 @@ def measure_skew(likelihood: Likelihood, factor: Quadratic, mean: Array, covaria
     sums = _sampled_sums(likelihood, factor, mean, covariance) if likelihood.samples else None
     if sums is None:
         sums = _sums(likelihood, factor.point, mean, covariance)
-    size = np.abs(covariance @ sums[0]) / np.sqrt(variances)
-    return Skew(
-        sums[0],
-        sums[1],
-        float(size.max()),
-        float((sums[3] / variances).max()),
-        float((sums[4] / variances).max()),
-    )
+    size = np.abs(covariance @ sums.pull) / np.sqrt(variances)
+    worst = (float(of.max()) for of in (size, sums.variance / variances, sums.drift / variances))
+    return Skew(sums.pull, sums.drift_pull, *worst)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
@@ -13,10 +13,21 @@ from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows, Source, Total
 from credo.families.base import Family
 from credo.families.counts import NegativeBinomial
-from credo.inference.blocks import Block, block_at
-from credo.inference.sampling import draw_sample, first_part
+from credo.inference.blocks import Block, Expanded, block_at, fuses
+from credo.inference.sampling import draw_samples
 
 LARGE_ROWS = 40_000
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion(Quadratic):
+    """`skew` is the sum of the rows' features times their third derivatives."""
+
+    skew: Array
+
+
+def _constant(family: Family, rows: Rows) -> float:
+    return float(rows.weigh(family.constant(rows.outcome, rows.trials)).sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +44,11 @@ class Likelihood:
     retired: Quadratic | None = None
     retired_shape: Array = field(default_factory=lambda: np.zeros(1))
     samples: tuple[Rows, ...] = ()  # the smallest first
+    _known_constant: list[float] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        if self.family.name in ("logistic", "probit", "multinomial"):
+            self._known_constant.append(0.0)
 
     @property
     def large(self) -> bool:
@@ -46,23 +62,16 @@ class Likelihood:
         rows, width = self.source, self.layout.width
         if not isinstance(rows, Rows) or not self.large or rows.groups:
             return self
-        if (sample := draw_sample(rows, width)) is None:
-            return self
-        smaller = first_part(sample, width)
-        return replace(self, samples=(sample,) if smaller is None else (smaller, sample))
+        return replace(self, samples=draw_samples(rows, width))
 
     def on_sample(self, sample: Rows) -> "Likelihood":
         return replace(self, source=sample, row_count=0, samples=())
 
-    @cached_property
+    @property
     def row_constant(self) -> float:
-        family = self.family
-        if family.name in ("logistic", "probit", "multinomial"):
-            return 0.0
-        return self.source.reduce(
-            lambda rows: float(rows.weigh(family.constant(rows.outcome, rows.trials)).sum()),
-            in_place=True,
-        )
+        if not self._known_constant:
+            self._known_constant.append(self.source.reduce(partial(_constant, self.family)))
+        return self._known_constant[0]
 
     @property
     def constant(self) -> float:
@@ -73,14 +82,13 @@ class Likelihood:
 
     def _pass(self, point: Array, sums: Callable[[Block], Total]) -> Total:
         layout, family = self.layout, self.family  # a cluster must be sent these, not the rows
-        in_place = layout.predictors == 1 and not layout.shift.any()
 
         def visit(rows: Rows) -> Total:
             with np.errstate(over="ignore", invalid="ignore"):
                 return sums(block_at(family, layout, rows, point))
 
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.source.reduce(visit, in_place)
+            return self.source.reduce(visit, in_place=fuses(family))
 
     def slope(self, point: Array) -> tuple[float, Array]:
         value, gradient = self._pass(point, lambda block: block.slope())
@@ -95,8 +103,23 @@ class Likelihood:
         return value, gradient, centred_moments(raw, shift)
 
     def expand(self, point: Array) -> Quadratic:
-        factor = Quadratic(point, *self._pass(point, lambda block: block.expansion()))
-        return self.with_retired(factor)
+        """With a sample, an `Expansion` where that can be: its skew spares the mean a pass."""
+        with_skew = bool(self.samples) and self.layout.predictors == 1
+        # The constant shares the first pass, unless it depends on a shape that may yet change.
+        family, wanted = self.family, self.row_count and not self._known_constant
+        with_constant = wanted and not isinstance(family, NegativeBinomial)
+
+        def sums(block: Block) -> tuple[Expanded, float]:
+            constant = _constant(family, block.rows) if with_constant else 0.0
+            return block.expansion(with_skew), constant
+
+        (value, gradient, precision, skew), constant = self._pass(point, sums)
+        if with_constant:
+            self._known_constant.append(constant)
+        factor = self.with_retired(Quadratic(point, value, gradient, precision))
+        if skew is None:
+            return factor
+        return Expansion(point, factor.value, factor.gradient, factor.precision, skew)
 
     def with_retired(self, factor: Quadratic) -> Quadratic:
         return factor if self.retired is None else factor + self.retired

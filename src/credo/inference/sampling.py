@@ -10,8 +10,8 @@ from credo.design.rows import Rows
 from credo.threads import in_order
 
 _SAMPLE_ELEMENTS = 4_000_000
-_PARTS = 4
-_ROWS_A_COEFFICIENT = 50
+_RARE_SHARE = 4  # a rare outcome fills up to one part in this many
+_LEAST_ROWS, _ROWS_A_COEFFICIENT = 3000, 48
 
 
 def _gathered(rows: Rows, at: Indices) -> Rows:
@@ -21,19 +21,25 @@ def _gathered(rows: Rows, at: Indices) -> Rows:
     matrix = np.empty((len(at), rows.X.shape[1]), rows.X.dtype)
 
     def fill(part: slice) -> None:
-        matrix[part] = rows.X[at[part]]
+        if rows.X.flags.c_contiguous:  # else `take` would copy all of it
+            rows.X.take(at[part], axis=0, out=matrix[part], mode="wrap")  # the mode spares a buffer
+        else:
+            matrix[part] = rows.X[at[part]]
 
-    list(in_order(fill, list(slices(len(at), BLOCK_ELEMENTS // max(matrix.shape[1], 1)))))
+    list(in_order(fill, list(slices(len(at), BLOCK_ELEMENTS // 2 // max(matrix.shape[1], 1)))))
     return replace(replace(rows, X=rows.X[:, :0])[at], X=matrix)
 
 
-def draw_sample(rows: Rows, width: int) -> Rows | None:
-    """Rare events are kept in preference. None if no sample is both cheap and large enough."""
+def draw_samples(rows: Rows, width: int) -> tuple[Rows, ...]:
+    """The largest sample that is cheap, after the smallest that may be enough, if there are such.
+
+    Rare events are kept in preference.
+    """
     stored = rows.X.nnz / len(rows) + 4 if sparse.issparse(rows.X) else width
     wanted = max(min(max(500 * width, 15_000), _SAMPLE_ELEMENTS / stored), 8 * width)
     size = int(min(wanted, len(rows) // 5))
     if size < 5 * width:
-        return None
+        return ()
     random, y = np.random.default_rng(0), rows.outcome
     at = np.sort(random.integers(len(rows), size=size))
     factors = np.full(size, len(rows) / size)
@@ -41,16 +47,14 @@ def draw_sample(rows: Rows, width: int) -> Rows | None:
     if not 0.1 < nonzero < 0.9:
         rare = np.flatnonzero((y != 0) == (nonzero < 0.5))
         common = at[(y[at] != 0) != (nonzero < 0.5)]
-        picked = rare[:: max(-(-_PARTS * len(rare) // size), 1)]
+        picked = rare[:: max(-(-_RARE_SHARE * len(rare) // size), 1)]
         at = np.concatenate([common, picked])
         shares = [(len(rows) - len(rare)) / len(common), len(rare) / max(len(picked), 1)]
         factors = np.repeat(shares, [len(common), len(picked)])
-    # Dealt into parts, so that the first part is a fair sample too.
-    order = np.concatenate([np.arange(part, len(at), _PARTS) for part in range(_PARTS)])
-    return _gathered(rows, at[order]).reweighted(factors[order])
-
-
-def first_part(sample: Rows, width: int) -> Rows | None:
-    """A smaller sample still, without a copy, if that has enough rows."""
-    size = -(-len(sample) // _PARTS)
-    return sample[:size].reweighted(_PARTS) if size >= _ROWS_A_COEFFICIENT * width else None
+    parts = len(at) // max(_LEAST_ROWS, _ROWS_A_COEFFICIENT * width)
+    if parts < 2:
+        return (_gathered(rows, at).reweighted(factors),)
+    # Dealt into parts, so that the first part is a fair sample too, and needs no copy.
+    order = np.concatenate([np.arange(part, len(at), parts) for part in range(parts)])
+    sample = _gathered(rows, at[order]).reweighted(factors[order])
+    return sample[: -(-len(at) // parts)].reweighted(parts), sample

@@ -13,7 +13,7 @@
 #endif
 
 #include "tiles.h"
-#include "logistic.h"
+#include "families.h"
 
 #define LANES 8
 #define TARGET "avx512f,fma"
@@ -38,26 +38,28 @@ static void require(Arguments *held, int condition) {
     held->failed |= !condition;
 }
 
-static Py_buffer *doubles(Arguments *held, PyObject *object, int flags) {
+/* Doubles, or floats too where `smallest` is 4. */
+static Py_buffer *numbers(Arguments *held, PyObject *object, int flags, Size smallest) {
     Py_buffer *view = held->views + held->count;
     if (held->failed || (held->failed = PyObject_GetBuffer(object, view, flags | PyBUF_FORMAT)))
         return NULL;
     held->count++;
     const char *format = view->format + strspn(view->format, "@=<");  /* all this byte order */
-    require(held, !strcmp(format, "d") && (uintptr_t)view->buf % 8 == 0);
+    require(held, !strcmp(format, "d") || (smallest == 4 && !strcmp(format, "f")));
+    require(held, !held->failed && (uintptr_t)view->buf % view->itemsize == 0);
     return held->failed ? NULL : view;
 }
 
-static Matrix matrix(Arguments *held, PyObject *object, int flags) {
-    Py_buffer *view = doubles(held, object, flags);
+static Matrix matrix(Arguments *held, PyObject *object, int flags, Size smallest) {
+    Py_buffer *view = numbers(held, object, PyBUF_STRIDES | flags, smallest);
     require(held, view && view->ndim == 2);
     if (held->failed) return (Matrix){0};
-    return (Matrix){view->buf, view->shape[0], view->shape[1], view->strides[0] / 8,
-                    view->strides[1] / 8};
+    return (Matrix){view->buf,        view->shape[0],   view->shape[1],
+                    view->strides[0], view->strides[1], view->itemsize};
 }
 
 static double *flat(Arguments *held, PyObject *object, Size size, int flags) {
-    Py_buffer *view = doubles(held, object, PyBUF_C_CONTIGUOUS | flags);
+    Py_buffer *view = numbers(held, object, PyBUF_C_CONTIGUOUS | flags, 8);
     require(held, view && view->len == 8 * size);
     return held->failed ? NULL : view->buf;
 }
@@ -71,58 +73,46 @@ static int finish(Arguments *held) {
     return !held->failed;
 }
 
-static PyObject *times(PyObject *module, PyObject *arguments) {
-    int lanes;
-    PyObject *cells, *right, *result;
-    if (!PyArg_ParseTuple(arguments, "iOOO", &lanes, &cells, &right, &result)) return NULL;
-    Arguments held = {0};
-    Matrix x = matrix(&held, cells, PyBUF_STRIDES);
-    const double *vector = flat(&held, right, x.columns, 0);
-    double *out = flat(&held, result, x.rows, PyBUF_WRITABLE);
-    require(&held, (lanes == 4 || lanes == 8) && lanes <= widest());
-    if (!held.failed) {
-        Py_BEGIN_ALLOW_THREADS
-        (lanes == 8 ? times_8 : times_4)(x, vector, out);
-        Py_END_ALLOW_THREADS
-    }
-    return finish(&held) ? Py_NewRef(Py_None) : NULL;
-}
-
 static PyObject *products(PyObject *module, PyObject *arguments) {
     int lanes, done;
-    PyObject *cells, *vectors, *row_weights, *sums, *diagonal, *gram, *terms[5] = {NULL};
-    Logistic model = {0};
-    if (!PyArg_ParseTuple(arguments, "iOOOOOO|(dOOOOO)", &lanes, &cells, &vectors, &row_weights,
-                          &sums, &diagonal, &gram, &model.intercept, terms, terms + 1, terms + 2,
-                          terms + 3, terms + 4))
+    PyObject *cells, *shift, *vectors, *row_weights, *sums, *diagonal, *gram, *terms[4] = {NULL};
+    Model model = {0};
+    if (!PyArg_ParseTuple(arguments, "iOOOOOOO|(pddOOOO)", &lanes, &cells, &shift, &vectors,
+                          &row_weights, &sums, &diagonal, &gram, &model.poisson, &model.intercept,
+                          &model.centre, terms, terms + 1, terms + 2, terms + 3))
         return NULL;
     Arguments held = {0};
-    Matrix x = matrix(&held, cells, PyBUF_STRIDES);
-    Matrix against = matrix(&held, vectors, PyBUF_C_CONTIGUOUS | (terms[0] ? PyBUF_WRITABLE : 0));
-    const double *weights = optional(&held, row_weights, x.rows, 0);
-    Results out = {
-        flat(&held, sums, against.rows * x.columns, PyBUF_WRITABLE),
-        optional(&held, diagonal, x.columns, PyBUF_WRITABLE),
-        optional(&held, gram, x.columns * x.columns, PyBUF_WRITABLE),
-    };
+    Matrix x = matrix(&held, cells, 0, 4);
+    x.shift = optional(&held, shift, x.columns, 0);
+    Matrix against = matrix(&held, vectors, PyBUF_C_CONTIGUOUS, 8);
+    model.weights = optional(&held, row_weights, x.rows, 0);
+    Results out = {flat(&held, sums, AGAINST * (1 + x.columns), PyBUF_WRITABLE),
+                   optional(&held, diagonal, x.columns, PyBUF_WRITABLE)};
+    if (gram != Py_None) {
+        Matrix square = matrix(&held, gram, PyBUF_WRITABLE, 8);
+        require(&held, square.rows == x.columns && square.columns == x.columns);
+        require(&held, square.column_step == 8 && !out.diagonal);
+        out.gram = (double *)square.cells;
+        out.gram_step = square.row_step / 8;
+    }
     if (terms[0]) {
         model.slopes = flat(&held, terms[0], x.columns, 0);
-        model.successes = flat(&held, terms[1], x.rows, 0);
-        model.weights = optional(&held, terms[2], x.rows, 0);
-        model.offset = optional(&held, terms[3], x.rows, 0);
-        model.trials = optional(&held, terms[4], x.rows, 0);
+        model.outcomes = flat(&held, terms[1], x.rows, 0);
+        model.offset = optional(&held, terms[2], x.rows, 0);
+        model.trials = optional(&held, terms[3], x.rows, 0);
     }
     require(&held, (lanes == 4 || lanes == 8) && lanes <= widest() && x.columns > 0);
-    require(&held, !(out.diagonal && out.gram));
-    require(&held, against.columns == x.rows && 0 < against.rows && against.rows <= AGAINST);
+    require(&held, against.columns == x.rows && against.rows <= AGAINST);
     if (!held.failed) {
+        Vectors given = {(const double *)against.cells, against.rows};
         Py_BEGIN_ALLOW_THREADS
-        done = (lanes == 8 ? products_8 : products_4)(x, against, weights, terms[0] ? &model : NULL,
-                                                      out);
+        done = (lanes == 8 ? products_8 : products_4)(x, given, model.weights,
+                                                      terms[0] ? &model : NULL, out);
         Py_END_ALLOW_THREADS
         if ((held.failed = !done)) PyErr_NoMemory();
     }
-    return finish(&held) ? PyFloat_FromDouble(log_likelihood(&model)) : NULL;
+    if (!finish(&held)) return NULL;
+    return Py_BuildValue("dd", tile_sum(model.values), tile_sum(model.squares));
 }
 
 static PyObject *widest_lanes(PyObject *module, PyObject *unused) {
@@ -130,7 +120,6 @@ static PyObject *widest_lanes(PyObject *module, PyObject *unused) {
 }
 
 static PyMethodDef functions[] = {
-    {"times", times, METH_VARARGS, NULL},
     {"products", products, METH_VARARGS, NULL},
     {"widest_lanes", widest_lanes, METH_NOARGS, NULL},
     {NULL},
