@@ -33,7 +33,7 @@ def test_likelihood_and_derivatives(name):
     assert_allclose(value + family.constant(y, trials), LAWS[name](a, trials).logpmf(y), atol=1e-9)
     assert_allclose(family.kernel(a, y, trials), value)
     up, down = (np.array(family.derivatives(a + h, y, trials)) for h in (1e-5, -1e-5))
-    third = family.skew(a, np.ones(30), y, trials)
+    third = family.skew(a, slope, bend, np.ones(30))
     assert_allclose((up - down) / 2e-5, [slope, -bend, -third], rtol=1e-5, atol=1e-7)
 
 
@@ -46,7 +46,7 @@ def test_multinomial_derivatives(random):
         assert_allclose((up[0] - down[0]) / 2e-5, slope[:, axis], atol=1e-7)
         assert_allclose((down[1] - up[1]) / 2e-5, bend[:, axis], atol=1e-7)
         third = ((down[2] - up[2]) / 2e-5 * variance).sum(axis=(1, 2))
-        assert_allclose(third, family.skew(a, variance, y, None)[:, axis], atol=1e-7)
+        assert_allclose(third, family.skew(a, slope, bend, variance)[:, axis], atol=1e-7)
 
 
 @pytest.mark.parametrize("sd", [0.001, 0.1, 0.9, 3, 30, 1000])

@@ -63,7 +63,7 @@ def _discrete(posterior: Posterior, rows: Rows, family: Discrete) -> Parts:
         mean, variance = means[:, at], variances[:, at]
         _, slope, bend = each.derivatives(mean, y, trials)
         if posterior.method == "corrected_laplace":
-            slope = slope + each.skew(mean, variance, y, trials) / 2
+            slope = slope + each.skew(mean, slope, bend, variance) / 2
         if posterior.method == "ep":  # start from the marginal itself, and find EP's site again
             slope, bend = np.zeros((2, len(y)))
         for _ in range(60):

@@ -65,8 +65,8 @@ class Features(Design):
         return self._sums_and_gram(repeats[None], weights)[1]
 
     def slope_and_gram(self, per_row: Array, weights: Array) -> tuple[Array, Precision]:
-        sums, gram = self._sums_and_gram(np.array([per_row, weights]), weights)
-        return self.with_total(per_row, sums[0]), gram
+        sums, gram = self._sums_and_gram(np.vstack([per_row.T, weights]), weights)
+        return self.with_total(per_row, sums[0] if per_row.ndim == 1 else sums[:-1].T), gram
 
     def _sums_and_gram(self, against: Array, weights: Array | None) -> tuple[Array, Precision]:
         """The last of `against` is the weights, whose sums belong to the column of ones."""

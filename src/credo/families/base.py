@@ -33,8 +33,8 @@ class Family(ABC):
         return np.zeros(y.shape)
 
     @abstractmethod
-    def skew(self, a: Array, variance: Array, y: Array, trials: Trials) -> Array:
-        """The third derivative times the variance of `a`."""
+    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
+        """The third derivative times the variance of `a`, given the first two `derivatives`."""
 
     def start(self, mean_outcome: float, mean_trials: float, weight: float) -> float:
         """A first guess at the linear predictor."""

@@ -53,18 +53,24 @@ class Binomial(Discrete):
             return np.zeros(y.shape)
         return floats(-np.log1p(trials) - betaln(y + 1, trials - y + 1))
 
-    def skew(self, a: Array, variance: Array, y: Array, trials: Trials) -> Array:
-        return floats(self.derivatives(a, y, trials)[2] * np.tanh(a / 2) * variance)
+    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
+        return floats(bend * np.tanh(a / 2) * variance)
 
     def start(self, mean_outcome: float, mean_trials: float, weight: float) -> float:
         rate = (mean_outcome * weight + 0.5) / (mean_trials * weight + 1)
         return float(self.link.forward(np.array(rate)))
 
     def tilted(
-        self, mean: Array, variance: Array, y: Array, trials: Trials, power: Array | None = None
+        self,
+        mean: Array,
+        variance: Array,
+        y: Array,
+        trials: Trials,
+        power: Array | None = None,
+        near: Array | None = None,
     ) -> tuple[Array, Array, Array]:
         if (trials is not None and (trials != 1).any()) or power is not None:
-            return super().tilted(mean, variance, y, trials, power)
+            return super().tilted(mean, variance, y, trials, power, near)
         sign = 2 * y - 1
         value, slope, bend = self.link.log_average(sign * mean, variance)
         kept = 1 - bend * variance
@@ -105,12 +111,6 @@ class Logistic(Binomial):
     name: ClassVar[str] = "logistic"
 
 
-def _probit_terms(z: Array) -> tuple[Array, Array, Array]:
-    value = log_ndtr(z)
-    hazard = np.exp(links.log_normal_density(z) - value)
-    return value, hazard, hazard * np.maximum(z + hazard, 0.0)
-
-
 @dataclass(frozen=True)
 class Probit(Binomial):
     """One trial a row."""
@@ -120,13 +120,13 @@ class Probit(Binomial):
 
     def derivatives(self, a: Array, y: Array, trials: Trials) -> tuple[Array, Array, Array]:
         sign = 2 * y - 1
-        value, hazard, bend = _probit_terms(sign * a)
-        return value, sign * hazard, bend
+        z = sign * a
+        value = log_ndtr(z)
+        hazard = np.exp(links.log_normal_density(z) - value)
+        return value, sign * hazard, hazard * np.maximum(z + hazard, 0.0)
 
     def kernel(self, a: Array, y: Array, trials: Trials) -> Array:
         return floats(log_ndtr((2 * y - 1) * a))
 
-    def skew(self, a: Array, variance: Array, y: Array, trials: Trials) -> Array:
-        sign = 2 * y - 1
-        _, hazard, bend = _probit_terms(sign * a)
-        return floats(sign * (bend * (sign * a + 2 * hazard) - hazard) * variance)
+    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
+        return (bend * (a + 2 * slope) - slope) * variance

@@ -32,8 +32,8 @@ class Poisson(Discrete):
             return floats(_POISSON_CONSTANTS.take(y.astype(np.intp), mode="wrap"))
         return floats(-special.gammaln(y + 1))
 
-    def skew(self, a: Array, variance: Array, y: Array, trials: Trials) -> Array:
-        return -self.link.inverse(a) * variance
+    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
+        return -bend * variance
 
     def start(self, mean_outcome: float, mean_trials: float, weight: float) -> float:
         return float(np.log(max(mean_outcome, 0.0) + 0.5 / weight))
@@ -81,8 +81,7 @@ class NegativeBinomial(Poisson):
     def constant(self, y: Array, trials: Trials) -> Array:
         return floats(-np.log(y + self.shape) - special.betaln(y + 1, self.shape))
 
-    def skew(self, a: Array, variance: Array, y: Array, trials: Trials) -> Array:
-        bend = self.derivatives(a, y, trials)[2]
+    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
         return floats(bend * np.tanh((a - np.log(self.shape)) / 2) * variance)
 
     def draw(self, a: Array, trials: Trials, random: np.random.Generator) -> Array:

@@ -45,22 +45,42 @@ class Discrete(Family):
         """Roughly how wide that step is, in `a`."""
 
     def tilted(
-        self, mean: Array, variance: Array, y: Array, trials: Trials, power: Array | None = None
+        self,
+        mean: Array,
+        variance: Array,
+        y: Array,
+        trials: Trials,
+        power: Array | None = None,
+        near: Array | None = None,
     ) -> tuple[Array, Array, Array]:
-        """For a ~ N(mean, variance): the log mean of the likelihood, and the matching site."""
+        """For a ~ N(mean, variance): the log mean of the likelihood, and the matching site.
+
+        `near` is a guess at the mode of their product.
+        """
         result = np.empty((3, len(y)))
         # Rows of like variance go together, so that narrow ones get the cheap rule.
         order = np.argsort(variance) if len(y) > _ROWS_AT_ONCE else np.arange(len(y))
         for part in slices(len(y), _ROWS_AT_ONCE):
             at = order[part, None]
             result[:, order[part]] = self._tilted_columns(
-                mean[at], variance[at], y[at], _take(trials, at), _take(power, at)
+                mean[at],
+                variance[at],
+                y[at],
+                _take(trials, at),
+                _take(power, at),
+                (mean if near is None else near)[at],
             )
         constant = self.constant(y, trials)
         return result[0] + (constant if power is None else power * constant), result[1], result[2]
 
     def _tilted_columns(
-        self, mean: Array, variance: Array, y: Array, trials: Trials, power: Array | None
+        self,
+        mean: Array,
+        variance: Array,
+        y: Array,
+        trials: Trials,
+        power: Array | None,
+        near: Array,
     ) -> tuple[Array, Array, Array]:
         def terms(a: Array) -> tuple[Array, Array, Array]:
             value, slope, bend = self.derivatives(a, y, trials)
@@ -72,7 +92,7 @@ class Discrete(Family):
             value = self.kernel(a, y, trials)
             return value if power is None else power * value
 
-        return tilted_moments(terms, kernel, mean, variance)
+        return tilted_moments(terms, kernel, mean, variance, near)
 
     def average_tail(
         self, count: Array, mean: Array, variance: Array, trials: Trials, upper: bool

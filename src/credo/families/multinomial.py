@@ -45,7 +45,7 @@ class Multinomial(Family):
         rows = np.arange(len(y))
         return logs[rows, labels], centred[rows, labels], (centred.mT * chances[:, None]) @ centred
 
-    def skew(self, a: Array, variance: Array, y: Array, trials: Trials) -> Array:
+    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
         chances = np.exp(self.log_probabilities(a))
         centred = self._centred(chances)
         spread = ((centred @ variance) * centred).sum(axis=2)

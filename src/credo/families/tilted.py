@@ -19,9 +19,9 @@ _NEARLY_NORMAL_SD = 0.8
 _SMALLEST_VARIANCE = 1e-9
 
 
-def _peak(terms: Terms, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+def _peak(terms: Terms, mean: Array, variance: Array, near: Array) -> tuple[Array, Array, Array]:
     """The product's mode, log height and sd, by Newton steps held inside a bracket."""
-    mode, reach = mean, np.full(mean.shape, 2.0)
+    mode, reach = near, np.full(mean.shape, 2.0)
     low, high = np.full(mean.shape, -np.inf), np.full(mean.shape, np.inf)
     for _ in range(200):
         value, slope, bend = terms(mode)
@@ -53,11 +53,12 @@ def _edge(log_product: Callable[[Array], Array], floor: Array, furthest: Array) 
 
 
 def tilted_moments(
-    terms: Terms, kernel: Callable[[Array], Array], mean: Array, variance: Array
+    terms: Terms, kernel: Callable[[Array], Array], mean: Array, variance: Array, near: Array
 ) -> tuple[Array, Array, Array]:
     """The log integral, and the Gaussian site with the same effect: slope at `mean`, precision.
 
-    `mean` and `variance` are columns; the callables broadcast along their rows.
+    `mean`, `variance` and `near`, a guess at the mode, are columns; the callables broadcast along
+    their rows.
     """
     variance = np.maximum(variance, _SMALLEST_VARIANCE)
 
@@ -65,7 +66,7 @@ def tilted_moments(
         return kernel(mode + away) - 0.5 * (mode - mean + away) ** 2 / variance
 
     with np.errstate(over="ignore", invalid="ignore"):
-        mode, height, sd = _peak(terms, mean, variance)
+        mode, height, sd = _peak(terms, mean, variance, near)
         if (widest := sd.max(initial=0)) < _NEARLY_NORMAL_SD:
             points, weights = hermite(7 if widest < 0.05 else 16 if widest < 0.3 else 32)
             away = sd * points

@@ -20,19 +20,19 @@ class AnyBlock:
     def __init__(self, family: Family, layout: Layout, rows: Rows, point: Array) -> None:
         self.family, self.rows, self.design = family, rows, layout.design(rows)
         self.a = layout.predictor(rows, point)
-        terms = family.derivatives(self.a, rows.outcome, rows.trials)
-        self.value, self.slopes = float(rows.weigh(terms[0]).sum()), rows.weigh(terms[1])
-        self.bends = terms[2]
+        values, *self.terms = family.derivatives(self.a, rows.outcome, rows.trials)
+        self.value = float(rows.weigh(values).sum())
 
     def slope(self) -> tuple[float, Array]:
-        return self.value, self.design.transposed_times(self.slopes)
+        return self.value, self.design.transposed_times(self.rows.weigh(self.terms[0]))
 
     def expansion(self, with_skew: bool) -> Expanded:
-        rows, skew = self.rows, None
-        if with_skew:
-            third = self.family.skew(self.a, np.ones(()), rows.outcome, rows.trials)
-            skew = self.design.transposed_times(rows.weigh(third))
-        return self.value, *self.design.slope_and_gram(self.slopes, rows.weigh(self.bends)), skew
+        slope, bend = self.terms
+        if not with_skew:
+            return self.value, *self.design.slope_and_gram(*map(self.rows.weigh, self.terms)), None
+        both = np.array([slope, self.family.skew(self.a, slope, bend, np.ones(()))]).T
+        sums, precision = self.design.slope_and_gram(*map(self.rows.weigh, (both, bend)))
+        return self.value, sums[:, 0], precision, sums[:, 1]
 
     def slope_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
         return *self.slope(), block_moments(self.rows, shift)

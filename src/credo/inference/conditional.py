@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from credo.priors.prior import Kind, Prior
 
 _WARM_START_BYTES = 2**27
 _ALTERNATIONS = 40
+_LIGHT = 3.0  # a fall in log density, beyond which a node has little say in the moments
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class DataFactor:
     depends_on_prior: bool = False
 
 
-FindFactor = Callable[[Array, Quadratic, DataFactor | None], DataFactor]
+# From the scales, the prior there, a factor nearby, and whether only its evidence must be close.
+FindFactor = Callable[[Array, Quadratic, DataFactor | None, bool], DataFactor]
 Adjust = Callable[[Array, Quadratic, Gaussian], Array]
 
 
@@ -45,34 +48,57 @@ def _node_bytes(prior: Prior) -> int:
     return 16 * tail.start**2 + 8 * tail.levels * tail.effects * (coupled + tail.effects + 2)
 
 
+def _density(prior: Prior, shift: Array, *scales: float) -> Quadratic:
+    return prior.at(np.array(scales), shift)
+
+
+class _Fit(NamedTuple):
+    scales: Array
+    data: DataFactor | None
+    sites: Array | None  # of ARD
+    log_joint: float
+
+
 class _Fits:
     """Fits at given scales, each started from the nearest of the recent ones."""
 
     def __init__(self, find: FindFactor, prior: Prior, layout: Layout, warm_bytes: int) -> None:
         self.find, self.prior, self.layout = find, prior, layout
         kept = np.clip(_WARM_START_BYTES // (warm_bytes + _node_bytes(prior)), 1, 200)
-        self.recent: deque[tuple[Array, DataFactor, Array | None]] = deque(maxlen=int(kept))
+        self.recent: deque[_Fit] = deque(maxlen=int(kept))
+        self.best = -np.inf
+        # On a lattice, many points differ only in the noise or the shape.
+        self.held = prior.start[: prior.unused_scales].tolist()
+        self.density = lru_cache(int(kept) * len(self.held))(
+            partial(_density, prior, layout.shift, *self.held)
+        )
         self.warm = warm_bytes > 0 or Kind.RELEVANCE in prior.kinds
 
-    def _nearest(self, scales: Array) -> tuple[DataFactor | None, Array | None]:
+    def _nearest(self, scales: Array) -> _Fit:
         if not self.recent:
-            return None, None
-        gaps = np.array([entry[0] for entry in self.recent]) - scales
-        return self.recent[int((gaps**2).sum(axis=1).argmin())][1:]
+            return _Fit(scales, None, None, np.inf)
+        gaps = np.array([fit.scales for fit in self.recent]) - scales
+        return self.recent[int((gaps**2).sum(axis=1).argmin())]
 
-    def at(self, scales: Array) -> tuple[Quadratic, Gaussian]:
-        data, sites = self._nearest(scales)
-        shift = self.layout.shift
-        if Kind.RELEVANCE not in self.prior.kinds:
-            density = self.prior.at(scales, shift)
-            data = self.find(scales, density, data)
+    def at(self, scales: Array, searching: bool) -> tuple[Quadratic, Gaussian, float]:
+        """The data's factor, the posterior, and the log joint density of data and scales."""
+        _, data, sites, nearby = self._nearest(scales)
+        density = self.density(*scales[len(self.held) :].tolist())
+        relevance, light = Kind.RELEVANCE in self.prior.kinds, self.best - _LIGHT
+        if not relevance:
+            data = self.find(scales, density, data, searching or nearby < light)
         else:
             if data is None or not data.depends_on_prior:
-                data = self.find(scales, self.prior.at(scales, shift), data)
+                data = self.find(scales, density, data, False)
             density, data, sites = self._alternate(scales, data, sites)
+        gaussian = (data.factor + density).gaussian
+        log_joint = gaussian.log_mass + float(self.prior.log_scale_density(scales))
         if self.warm:
-            self.recent.append((scales, data, sites))
-        return data.factor, (data.factor + density).gaussian
+            self.recent.appendleft(_Fit(scales, data, sites, log_joint))
+            self.best = max(self.best, log_joint)
+            if nearby < light <= log_joint and not (searching or relevance):
+                return self.at(scales, searching)  # heavier than it looked
+        return data.factor, gaussian, log_joint
 
     def _alternate(
         self, scales: Array, data: DataFactor, sites: Array | None
@@ -85,7 +111,7 @@ class _Fits:
             if not data.depends_on_prior:
                 break
             before = (data.factor + density).gaussian
-            data = self.find(scales, density, data)
+            data = self.find(scales, density, data, False)
             moved = (data.factor + density).gaussian.mean - before.mean
             change = max(change, float(np.abs(moved / np.sqrt(before.factor.variances)).max()))
             if change < 30 * TOLERANCE:
@@ -121,14 +147,13 @@ def integrate(
         nonlocal fitted
         with collecting_warnings() as messages:
             try:
-                factor, gaussian = fits.at(scales)
+                factor, gaussian, log_joint = fits.at(scales, searching)
             except (SingularError, np.linalg.LinAlgError):
                 if not fitted:
                     raise
                 return -np.inf, None  # far out in a tail, where the prior is as good as flat
         fitted = True
         mean = gaussian.mean if adjust is None or searching else adjust(scales, factor, gaussian)
-        log_joint = gaussian.log_mass + float(prior.log_scale_density(scales))
         return log_joint, (mean, gaussian.factor, messages)
 
     budget = int(np.clip(limits.MIXTURE_BYTES // 6 // _node_bytes(prior), 30, 3000))

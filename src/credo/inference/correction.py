@@ -52,9 +52,10 @@ class _Sums(NamedTuple):
 def _block_sums(
     family: Family, layout: Layout, rows: Rows, point: Array, mean: Array, covariance: Array
 ) -> Array:
-    design, y, trials = layout.design(rows), rows.outcome, rows.trials
+    design = layout.design(rows)
     a, moved = layout.predictor(rows, point), design.times(mean - point)
-    bend = rows.weigh(family.derivatives(a, y, trials)[2])
+    terms = family.derivatives(a, rows.outcome, rows.trials)[1:]
+    bend = rows.weigh(terms[1])
     influence = design.times(covariance)  # of each row's predictor on each coefficient
     if isinstance(design, Repeated):
         parts = np.split(influence, layout.predictors, axis=2)
@@ -68,12 +69,12 @@ def _block_sums(
         # A class that is out of the running in a row may vary freely there.
         total = np.maximum(np.einsum("naa->n", bend), np.finfo(float).tiny)
         means = [np.einsum("nab,nab->n", bend, v) / total for v in (variance, drift)]
-        skews = [rows.weigh(family.skew(a, v, y, trials)) for v in (variance, drift)]
+        skews = [rows.weigh(family.skew(a, *terms, v)) for v in (variance, drift)]
         pulls = np.array([*map(design.transposed_times, skews), np.zeros(len(point))])
         return np.vstack([pulls / 2, np.array([np.ones(len(rows)), *means]) @ shares])
     assert isinstance(design, Features)
     sizes = np.array([np.ones(len(rows)), design.row_products(influence), moved**2])
-    pulls = design.transposed_times((sizes * rows.weigh(family.skew(a, sizes[0], y, trials))).T).T
+    pulls = design.transposed_times((sizes * rows.weigh(family.skew(a, *terms, sizes[0]))).T).T
     return np.vstack(
         [pulls[[1, 2, 0]] / 2, times(sizes * bend, np.square(influence, out=influence))]
     )

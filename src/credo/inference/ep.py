@@ -25,6 +25,7 @@ from credo.inference.likelihood import Likelihood
 
 SWEEPS = 150
 _TOLERANCE = 3e-4  # in posterior sds, and in log sds
+_EVIDENCE_TOLERANCE = 1e-3
 _DAMPING = 0.9
 _REMEMBERED, _REMEMBERED_ELEMENTS = 5, 2**22
 
@@ -69,7 +70,7 @@ def _sweep(
         present = power if rows.weights is None else power * (rows.weights > 0)
         bend, pull = present * site[0], present * (site[1] - site[0] * mean)
         centre, spread = cavity(mean, variance, pull, bend)
-        log_tilted, slope, precision = family.tilted(centre, spread, y, rows.trials, light)
+        log_tilted, slope, precision = family.tilted(centre, spread, y, rows.trials, light, mean)
         gap = centre - mean
         slope, precision = (slope + precision * gap) / power, precision / power
         # Scale each site so that it has the likelihood's integral against the cavity.
@@ -125,10 +126,18 @@ def _step(
 
 
 def propagate(
-    likelihood: Likelihood, prior: Quadratic, factor: Quadratic, states: Any = None
+    likelihood: Likelihood,
+    prior: Quadratic,
+    factor: Quadratic,
+    states: Any = None,
+    rough: bool = False,
 ) -> tuple[Quadratic, Any]:
-    """The data's factor and its sites, starting from Laplace's factor or from earlier sites."""
+    """The data's factor and its sites, starting from Laplace's factor or from earlier sites.
+
+    A `rough` fit settles only the evidence, whose error is the square of the moments'.
+    """
     origin, current = factor.point, (factor + prior).gaussian
+    tolerance = max(_TOLERANCE, rough * (_EVIDENCE_TOLERANCE / len(origin)) ** 0.5)
     size = max(2 * likelihood.row_count, factor.precision.corner.size)
     remembered = int(np.clip(_REMEMBERED_ELEMENTS // size, 2, _REMEMBERED))
     history: list[Quadratic] = []
@@ -139,7 +148,7 @@ def propagate(
         pull = updated.gradient - factor.gradient
         squares = abs(pull @ current.factor.solve(pull)) + resized**2 / 4
         change = float(np.sqrt(squares / len(origin)))
-        if change < _TOLERANCE:
+        if change < tolerance:
             return factor, states
         # Far from the answer, older sweeps say little about this one.
         useful = history[2 - 2 * remembered :] if change < 2 * last else []

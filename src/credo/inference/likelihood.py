@@ -82,13 +82,14 @@ class Likelihood:
 
     def _pass(self, point: Array, sums: Callable[[Block], Total]) -> Total:
         layout, family = self.layout, self.family  # a cluster must be sent these, not the rows
+        in_place = fuses(family) or (layout.predictors == 1 and not layout.shift.any())
 
         def visit(rows: Rows) -> Total:
             with np.errstate(over="ignore", invalid="ignore"):
                 return sums(block_at(family, layout, rows, point))
 
         with np.errstate(over="ignore", invalid="ignore"):
-            return self.source.reduce(visit, in_place=fuses(family))
+            return self.source.reduce(visit, in_place)
 
     def slope(self, point: Array) -> tuple[float, Array]:
         value, gradient = self._pass(point, lambda block: block.slope())

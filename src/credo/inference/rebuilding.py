@@ -23,12 +23,13 @@ class Rebuilding:
         self.by_shape: dict[float, DataFactor] = {}
         self.best: tuple[float, Quadratic] | None = None
 
-    def _find(self, scales: Array, density: Quadratic, near: DataFactor) -> DataFactor:
+    def _find(self, scales: Array, density: Quadratic, near: DataFactor, rough: bool) -> DataFactor:
         if self.by_shape_only and scales[0] in self.by_shape:
             return self.by_shape[scales[0]]
         likelihood, sites = self.problem.likelihood_at(scales), None
         if self.method == "ep":
-            factor, sites = propagate(likelihood, density, near.factor, near.state)
+            rough = rough and not self.by_shape_only  # a shared factor may yet serve a heavy node
+            factor, sites = propagate(likelihood, density, near.factor, near.state, rough)
         else:
             factor = laplace.newton(likelihood, density, near.factor.point, self.tolerance)
         found = DataFactor(factor.plus(likelihood.constant), sites, not self.by_shape_only)
@@ -52,7 +53,7 @@ class Rebuilding:
         """The posterior, and the data's factor at the most probable scales."""
         likelihood = self.problem.likelihood
         posterior = conditional.integrate(
-            lambda at, density, near: self._find(at, density, near or first),
+            lambda at, density, near, rough: self._find(at, density, near or first, rough),
             self.problem.prior,
             likelihood.layout,
             scales,

@@ -6,7 +6,7 @@ The trapezoid rule converges exponentially on smooth densities, so steps near on
 import heapq
 from collections.abc import Callable
 from itertools import combinations
-from math import log, prod
+from math import cosh, log, prod, sinh
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -76,7 +76,7 @@ def scan(
 
 class _Cell(NamedTuple, Generic[Payload]):
     point: Array
-    widths: Array
+    widths: tuple[float, ...]
     log_density: float
     log_mass: float
     payload: Payload
@@ -141,8 +141,13 @@ class Integral(Generic[Payload]):
         self, step: float, drop: float, budget: int
     ) -> tuple[Nodes, float, list[Payload]] | None:
         """Fill outward from the mode, the heaviest cell first. Cells widen toward the tails."""
-        sd = np.minimum(self.bend.diagonal() ** -0.5, _WIDEST_SD)
+        sd = np.minimum(self.bend.diagonal() ** -0.5, _WIDEST_SD).tolist()
         stretch = _STRETCH if drop < _FINE[1] else _STRETCH / 4
+
+        def place(unit: float, count: int) -> tuple[float, float]:
+            z = stretch * step * count
+            return unit * sinh(z) / stretch, unit * step * cosh(z)
+
         origin = (0,) * len(sd)
         queue, seen, best = [(0.0, origin)], {origin}, -np.inf
         cells: list[_Cell[Payload]] = []
@@ -150,12 +155,12 @@ class Integral(Generic[Payload]):
             if len(cells) > budget:
                 return None
             index = heapq.heappop(queue)[1]
-            z = stretch * step * np.array(index)
-            point, widths = self.mode + sd * np.sinh(z) / stretch, sd * step * np.cosh(z)
-            if np.abs(point - self.mode).max() > 200:
+            away, widths = zip(*map(place, sd, index), strict=True)
+            if max(map(abs, away)) > 200:
                 raise CredoError(_IMPROPER)
+            point = self.mode + away
             value, payload = self.evaluate(point)
-            mass = value + log(prod(widths.tolist()))
+            mass = value + log(prod(widths))
             cells.append(_Cell(point, widths, value, mass, payload))
             best = max(best, mass)
             for axis in range(len(sd)):

@@ -108,13 +108,14 @@ def _retire(rows: Rows, posterior: Posterior, family: Family) -> Retired:
 
     def sums(block: Rows) -> tuple[Array, float]:
         a = layout.predictor(block, posterior.mean)
-        bend = block.weigh(family.derivatives(a, block.outcome, block.trials)[2])
+        terms = family.derivatives(a, block.outcome, block.trials)[1:]
+        bend = block.weigh(terms[1])
         total = float(bend.sum() if isinstance(family, Discrete) else bend[:, 0, 0].sum())
         if posterior.method == "laplace":
             return np.zeros(len(posterior.mean)), total
         variance = component_moments(posterior.pooled or posterior, block)[1]
         variance = variance @ (posterior.pooled or posterior).weights
-        skew = family.skew(a, np.clip(variance, -1, 1), block.outcome, block.trials)
+        skew = family.skew(a, *terms, np.clip(variance, -1, 1))
         return layout.design(block).transposed_times(block.weigh(skew)) / 2, total
 
     pull, curvature = rows.reduce(sums)

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import log
+from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -18,6 +19,8 @@ NOISE, SHAPE, SHRINKAGE, RELEVANCE = "sigma", "shape", "scale(Shrinkage)", "scal
 
 _SLAB = 2.5
 _LOCAL_SCALES = 64
+
+_log_density_at = lru_cache(256)(log_density)  # a lattice meets few values of each scale
 
 
 class Kind(IntEnum):
@@ -116,14 +119,22 @@ class Prior:
         return floats(np.exp(scales[..., self.position[NOISE]]))
 
     def log_scale_density(self, scales: Array) -> Array:
-        # One point's coordinates are scalars, which are much faster than arrays without axes.
-        total = np.zeros(scales.shape[:-1])[()]
+        one_point = scales.ndim == 1
+        density = _log_density_at if one_point else log_density
+        total: Any = 0.0 if one_point else np.zeros(scales.shape[:-1])
         for scale, values in zip(self.scales, scales.T, strict=True):
             # Shrinkage's prior is on its ratio to the noise. The integral runs over the scale
             # itself, which the data pin down apart from the noise.
             unit = np.log(self.noise_at(scales)) if scale.name == SHRINKAGE else 0.0
-            total = total + log_density(scale.prior, values - unit)
+            total = total + density(scale.prior, values - unit)
         return floats(total)
+
+    @property
+    def unused_scales(self) -> int:
+        """How many scales, from the first on, leave the coefficients' prior as it is."""
+        return SHAPE in self.position or (
+            NOISE in self.position and Kind.RELATIVE not in self.kinds
+        )
 
     def sd_at(self, scales: Array) -> Array:
         """Each coefficient's sd; for ARD, the widest that its own scale can make it."""
