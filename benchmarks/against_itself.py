@@ -1,5 +1,6 @@
 """What the second core and the kernel are worth, and how near the hardware's limits a fit is."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest.mock import patch
 
@@ -9,6 +10,7 @@ from benchmarks.problems import MILLION, estimator, posterior_sds, simulate
 from benchmarks.tables import ratio_row
 from benchmarks.timing import race
 from credo.design import products
+from credo.threads import using_cores
 
 LARGE = (("gaussian", MILLION, 100), ("logistic", MILLION, 100), ("poisson", MILLION, 50))
 
@@ -22,13 +24,28 @@ def _fit_into(sds, name, model, X, y, lanes=products.LANES):
         sds[name] = posterior_sds(model, X, y)
 
 
+def _bare_passes(X, threads):
+    """A read and a Gram matrix of each half of X, with no Python between them."""
+
+    def passes(half):
+        nothing = np.zeros((0, len(half)))
+        return products.sums(half, nothing), products.sums_and_gram(half, nothing, None)
+
+    with using_cores(), ThreadPoolExecutor(threads) as pool:
+        list(pool.map(passes, np.split(X, 2)))
+
+
 def cores():
     for family, rows, columns in (*LARGE, ("gaussian", 50_000, 1000)):
         (X, y), sds = simulate(family, rows, columns), {}
         models = {jobs: estimator(family, n_jobs=jobs) for jobs in (1, 2)}
         calls = {jobs: partial(_fit_into, sds, jobs, m, X, y) for jobs, m in models.items()}
-        runs = race(calls, _same(sds), budget=10)
+        if family == "poisson":  # the shortest fit, beside the most that the second core can give
+            calls |= {-jobs: partial(_bare_passes, X, jobs) for jobs in (1, 2)}
+        runs = race(calls, _same(sds), budget=30)
         ratio_row(f"{family} {rows:,} x {columns:,}", "1 core", runs[2], runs[1], 1.7)
+        if family == "poisson":
+            ratio_row("two bare passes over those rows", "1 core", runs[-2], runs[-1])
 
 
 def kernel():
