@@ -22,7 +22,7 @@ def test_each_task_runs_once_on_no_more_threads_than_allowed(cores, small, rando
         assert list(in_order(work, range(40), small)) == [-task for task in range(40)]
     tasks, used = zip(*ran, strict=True)
     assert sorted(tasks) == list(range(40))
-    assert len({*used, threading.get_ident()}) <= cores
+    assert len(set(used)) <= cores
 
 
 def test_large_results_do_not_pile_up():

@@ -124,19 +124,34 @@ def _alone(work: Callable[[Task], Result], task: Task) -> Result:
     return work(task)
 
 
-def _oldest(queue: deque[tuple[Future[Result], Callable[[], Result]]]) -> Result:
-    """Rather than wait for it, do tasks that no helper has begun: a thread is slow to wake."""
-    for place in range(len(queue)):
-        if queue[0][0].done():
-            break
-        future, call = queue[place]
-        if future.cancel():
-            queue[place] = future, _ = Future(), call
-            try:
-                future.set_result(call())
-            except Exception as error:  # an earlier task's error comes first
-                future.set_exception(error)
-    return queue.popleft()[0].result()
+def _beside_helpers(
+    pool: ThreadPoolExecutor, calls: list[Callable[[], Result]]
+) -> Iterator[Result]:
+    """The caller does tasks that no helper has begun, as a waiting thread is slow to wake."""
+    futures = deque(pool.submit(call) for call in calls)
+    for first in range(len(calls)):
+        for place in range(len(futures)):
+            if futures[0].done():
+                break
+            if futures[place].cancel():
+                futures[place] = Future()
+                try:
+                    futures[place].set_result(calls[first + place]())
+                except Exception as error:  # an earlier task's error comes first
+                    futures[place].set_exception(error)
+        yield futures.popleft().result()
+
+
+def _few_at_once(
+    pool: ThreadPoolExecutor, calls: list[Callable[[], Result]], count: int
+) -> Iterator[Result]:
+    running: deque[Future[Result]] = deque()
+    for call in calls:
+        running.append(pool.submit(call))
+        if len(running) > count:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 def in_order(
@@ -147,15 +162,12 @@ def in_order(
         yield work(tasks[0])
         return
     with using_cores() as cores:
-        workers = _workers()
-        if workers == 1:
+        if (workers := _workers()) == 1:
             yield from map(work, tasks)
             return
-        queue: deque[tuple[Future[Result], Callable[[], Result]]] = deque()
-        for task in tasks:
-            call = partial(Context().run, _alone, work, task)
-            queue.append((cores.pool(workers - 1).submit(call), call))
-            if len(queue) > workers and not small:
-                yield _oldest(queue)
-        while queue:
-            yield _oldest(queue)
+        calls: list[Callable[[], Result]]
+        calls = [partial(Context().run, _alone, work, task) for task in tasks]
+        if small:
+            yield from _beside_helpers(cores.pool(workers - 1), calls)
+        else:
+            yield from _few_at_once(cores.pool(workers), calls, workers)

@@ -13,7 +13,7 @@ from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, slices
 from credo.design.groups import Grouping
 from credo.design.products import suits_kernel
 from credo.errors import CredoError
-from credo.threads import in_order
+from credo.threads import LARGE_MATRIX, in_order
 
 Total = TypeVar("Total")
 Visit = Callable[["Rows", Any], tuple[Total, Any]]
@@ -169,7 +169,8 @@ class Rows(Source):
         def work(task: list[tuple[slice, Any]]) -> tuple[Any, list[Any]]:
             return accumulate(visit(self[at], old) for at, old in task)
 
-        total, nested = accumulate(in_order(work, tasks, small=False))
+        small = self.X.shape[1] < LARGE_MATRIX and not self.groups
+        total, nested = accumulate(in_order(work, tasks, small))
         return total, [state for run in nested for state in run]
 
     def reduce(self, visit: Callable[["Rows"], Total], in_place: bool = False) -> Total:

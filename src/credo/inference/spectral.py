@@ -19,7 +19,6 @@ from credo.inference.diagonalising import diagonalise
 from credo.inference.scales import Integral, scan
 from credo.priors.prior import NOISE, SHRINKAGE, Kind, Prior
 from credo.priors.scales import Conjugate, log_density
-from credo.threads import threaded_blas
 
 _DEPENDENT = 1e-12
 
@@ -61,10 +60,9 @@ class _Spectrum:
         strength = np.array([0.0, prior.noise_sd or 1.0, 1.0])[prior.kind[self.fixed]]
         self.top, rest = self._absorb(system, strength)
         del system
-        with threaded_blas(len(self.varying)):
-            self.singular, self.vectors, self.projected, remainder = diagonalise(
-                rest[:, :-1], rest[:, -1]
-            )
+        self.singular, self.vectors, self.projected, remainder = diagonalise(
+            rest[:, :-1], rest[:, -1]
+        )
         self.remainder = remainder + data.weight * data.rounding**2
         self.count = data.weight - int((strength == 0).sum())
         pivots = np.abs(self.top.diagonal()) / np.where(strength > 0, strength, 1.0)
