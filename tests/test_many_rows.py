@@ -70,3 +70,18 @@ def test_nan_is_named_whether_or_not_the_sample_holds_it(row):
     X[row, 9] = np.nan
     with pytest.raises(credo.CredoError, match=f"NaN in row {row}, column 'x9'"):
         credo.BayesianLogisticRegression().fit(X, y)
+
+
+@pytest.mark.parametrize("family", ["probit", "poisson", "negative_binomial"])
+@pytest.mark.parametrize("method", ["auto", "laplace"])
+def test_other_families_match_and_can_be_saved(family, method, tmp_path, monkeypatch):
+    X, y, _ = problem(family, 50_000, 4)
+
+    def fit():
+        return estimator(family, method=method).fit(X, y)
+
+    quick, plain = fit(), without_a_sample(monkeypatch, fit)
+    assert max(distance(quick, plain)) < 2e-3
+    assert quick.log_evidence_ == pytest.approx(plain.log_evidence_, abs=0.01)
+    quick.save(tmp_path / "model.credo")
+    assert max(distance(credo.load(tmp_path / "model.credo"), quick)) < 1e-12

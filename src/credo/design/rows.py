@@ -38,11 +38,11 @@ def add(left: Any, right: Any) -> Any:
     return left + right
 
 
-def _tapering(length: int, least: int, most: int) -> Iterator[slice]:
-    """Slices that grow shorter towards the end, so that the cores finish together."""
+def _tapering(length: int, least: int) -> Iterator[slice]:
+    """Long slices that grow shorter towards the end, so that the cores finish together."""
     start = 0
     while start < length:
-        step = min(max((length - start) // _TAPER, least), most)
+        step = max(min((length - start) // _TAPER, length // _TASKS, _KERNEL_BLOCK_ROWS), least)
         yield slice(start, min(start + step, length))
         start += step
 
@@ -177,11 +177,8 @@ class Rows(Source):
         if not in_place or not suits_kernel(self.X) or len(self) <= self._block_rows():
             return super().reduce(visit)
         # The kernel has its own tiles, so long blocks only save calls.
-        least = self._block_rows() // 2
-        parts = _tapering(
-            len(self), least, max(min(len(self) // _TASKS, _KERNEL_BLOCK_ROWS), least)
-        )
-        total: Total = functools.reduce(add, in_order(lambda at: visit(self[at]), list(parts)))
+        parts = list(_tapering(len(self), self._block_rows() // 2))
+        total: Total = functools.reduce(add, in_order(lambda at: visit(self[at]), parts))
         return total
 
     def peek(self, look: Callable[["Rows"], Total]) -> Total:

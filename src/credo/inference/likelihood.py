@@ -25,6 +25,9 @@ class Expansion(Quadratic):
 
     skew: Array
 
+    def plus(self, constant: float) -> "Expansion":
+        return replace(self, value=self.value + constant)
+
 
 def _constant(family: Family, rows: Rows) -> float:
     return float(rows.weigh(family.constant(rows.outcome, rows.trials)).sum())

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from credo.arrays import Array
 from credo.design.quadratic import Gaussian, Quadratic
 from credo.distributions.posterior import Posterior
@@ -38,15 +40,15 @@ class Rebuilding:
         return found
 
     def _mean(self, scales: Array, factor: Quadratic, gaussian: Gaussian) -> Array:
-        mean = gaussian.mean
+        mean, pull = gaussian.mean, np.zeros(len(gaussian.mean))
         if self.method == "corrected_laplace":
             covariance = gaussian.factor.root @ gaussian.factor.root.T
             skew = measure_skew(self.problem.likelihood_at(scales), factor, mean, covariance)
             pull = skew.pull + skew.drift_pull
-            factor, mean = factor.pulled(pull), mean + covariance @ pull
+            mean = mean + covariance @ pull
         mass = gaussian.log_mass + float(self.problem.prior.log_scale_density(scales))
         if self.best is None or mass > self.best[0]:
-            self.best = mass, factor
+            self.best = mass, factor.pulled(pull)
         return mean
 
     def integrate(self, first: DataFactor, scales: Array) -> tuple[Posterior, Quadratic]:
