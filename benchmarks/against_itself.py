@@ -24,15 +24,11 @@ def _fit_into(sds, name, model, X, y, lanes=products.LANES):
         sds[name] = posterior_sds(model, X, y)
 
 
-def _bare_passes(X, threads):
-    """A read and a Gram matrix of each half of X, with no Python between them."""
-
-    def passes(half):
-        nothing = np.zeros((0, len(half)))
-        return products.sums(half, nothing), products.sums_and_gram(half, nothing, None)
-
+def _bare_gram(X, threads):
+    """The Gram matrix of each half of X, in one call: work with no serial part."""
     with using_cores(), ThreadPoolExecutor(threads) as pool:
-        list(pool.map(passes, np.split(X, 2)))
+        halves = np.split(X, 2)
+        list(pool.map(lambda X: products.sums_and_gram(X, np.ones((1, len(X))), None), halves))
 
 
 def cores():
@@ -40,12 +36,10 @@ def cores():
         (X, y), sds = simulate(family, rows, columns), {}
         models = {jobs: estimator(family, n_jobs=jobs) for jobs in (1, 2)}
         calls = {jobs: partial(_fit_into, sds, jobs, m, X, y) for jobs, m in models.items()}
-        if family == "poisson":  # the shortest fit, beside the most that the second core can give
-            calls |= {-jobs: partial(_bare_passes, X, jobs) for jobs in (1, 2)}
+        calls |= {("bare", jobs): partial(_bare_gram, X, jobs) for jobs in models}
         runs = race(calls, _same(sds), budget=30)
         ratio_row(f"{family} {rows:,} x {columns:,}", "1 core", runs[2], runs[1], 1.7)
-        if family == "poisson":
-            ratio_row("two bare passes over those rows", "1 core", runs[-2], runs[-1])
+        ratio_row("its Gram matrix alone", "1 core", runs["bare", 2], runs["bare", 1])
 
 
 def kernel():

@@ -164,8 +164,12 @@ class Cholesky:
         return np.concatenate([top, bottom])
 
     @cached_property
+    def corner_variances(self) -> Array:
+        return floats((self.root**2).sum(axis=1))
+
+    @cached_property
     def variances(self) -> Array:
-        top = floats((self.root**2).sum(axis=1))
+        top = self.corner_variances
         if self.block_roots is None:
             return top
         own = (self.block_roots**2).sum(axis=2).ravel()

@@ -7,6 +7,7 @@ import numpy as np
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats
 from credo.design.features import Features
 from credo.distributions.base import Table
+from credo.distributions.covariances import Separate
 from credo.distributions.mixture import Mixture
 from credo.distributions.posterior import Posterior
 from credo.families.multinomial import Multinomial
@@ -77,7 +78,12 @@ class Coefficients(PosteriorMixture):
             alone = np.eye(len(self._weights))
             products = (posterior.covariances.times(weights, features) for weights in alone)
             return np.stack([(features * product).sum(axis=0) for product in products], axis=1)
-        variances = posterior.diagonals.T[self._chosen]
+        covariances = posterior.covariances
+        if isinstance(covariances, Separate) and (self._chosen < posterior.prior.corner).all():
+            diagonals = np.array([factor.corner_variances for factor in covariances.factors])
+        else:
+            diagonals = posterior.diagonals  # with every level's effects
+        variances = diagonals.T[self._chosen]
         moves = posterior.layout.intercept and posterior.layout.shift.any()
         if moves and len(self._chosen) and self._chosen[0] == 0:
             intercept = Coefficients(posterior, [""], self._chosen[:1], np.eye(1))
