@@ -174,7 +174,8 @@ class Rows(Source):
         return total, [state for run in nested for state in run]
 
     def reduce(self, visit: Callable[["Rows"], Total], in_place: bool = False) -> Total:
-        if not in_place or not suits_kernel(self.X) or len(self) <= self._block_rows():
+        by_kernel = in_place and suits_kernel(self.X) and not self.groups
+        if not by_kernel or len(self) <= self._block_rows():
             return super().reduce(visit)
         # The kernel has its own tiles, so long blocks only save calls.
         parts = list(_tapering(len(self), self._block_rows() // 2))

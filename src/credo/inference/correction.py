@@ -41,9 +41,9 @@ class Skew:
 class _Sums(NamedTuple):
     """Over the rows. The last three weigh each row by its share in a coefficient's variance."""
 
+    even_pull: Array  # the pull if each row's predictor had a variance of 1
     pull: Array
     drift_pull: Array
-    even_pull: Array  # the pull if each row's predictor had a variance of 1
     shares: Array
     variance: Array
     drift: Array
@@ -70,14 +70,12 @@ def _block_sums(
         total = np.maximum(np.einsum("naa->n", bend), np.finfo(float).tiny)
         means = [np.einsum("nab,nab->n", bend, v) / total for v in (variance, drift)]
         skews = [rows.weigh(family.skew(a, *terms, v)) for v in (variance, drift)]
-        pulls = np.array([*map(design.transposed_times, skews), np.zeros(len(point))])
+        pulls = np.array([np.zeros(len(point)), *map(design.transposed_times, skews)])
         return np.vstack([pulls / 2, np.array([np.ones(len(rows)), *means]) @ shares])
     assert isinstance(design, Features)
     sizes = np.array([np.ones(len(rows)), design.row_products(influence), moved**2])
     pulls = design.transposed_times((sizes * rows.weigh(family.skew(a, *terms, sizes[0]))).T).T
-    return np.vstack(
-        [pulls[[1, 2, 0]] / 2, times(sizes * bend, np.square(influence, out=influence))]
-    )
+    return np.vstack([pulls / 2, times(sizes * bend, np.square(influence, out=influence))])
 
 
 def _sums(likelihood: Likelihood, point: Array, mean: Array, covariance: Array) -> _Sums:

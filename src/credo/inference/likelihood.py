@@ -85,7 +85,8 @@ class Likelihood:
 
     def _pass(self, point: Array, sums: Callable[[Block], Total]) -> Total:
         layout, family = self.layout, self.family  # a cluster must be sent these, not the rows
-        in_place = fuses(family) or (layout.predictors == 1 and not layout.shift.any())
+        doubles = isinstance(self.source, Rows) and self.source.X.dtype == np.float64
+        in_place = fuses(family) or (layout.predictors == 1 and doubles and not layout.shift.any())
 
         def visit(rows: Rows) -> Total:
             with np.errstate(over="ignore", invalid="ignore"):

@@ -48,7 +48,7 @@ class Rebuilding:
             mean = mean + covariance @ pull
         mass = gaussian.log_mass + float(self.problem.prior.log_scale_density(scales))
         if self.best is None or mass > self.best[0]:
-            self.best = mass, factor.pulled(pull)
+            self.best = mass, factor.pulled(pull)  # a plain factor, which a model file can hold
         return mean
 
     def integrate(self, first: DataFactor, scales: Array) -> tuple[Posterior, Quadratic]:

@@ -51,10 +51,10 @@ def draw_samples(rows: Rows, width: int) -> tuple[Rows, ...]:
         at = np.concatenate([common, picked])
         shares = [(len(rows) - len(rare)) / len(common), len(rare) / max(len(picked), 1)]
         factors = np.repeat(shares, [len(common), len(picked)])
-    parts = len(at) // max(_LEAST_ROWS, _ROWS_A_COEFFICIENT * width)
-    if parts < 2:
-        return (_gathered(rows, at).reweighted(factors),)
+    parts = max(len(at) // max(_LEAST_ROWS, _ROWS_A_COEFFICIENT * width), 1)
     # Dealt into parts, so that the first part is a fair sample too, and needs no copy.
     order = np.concatenate([np.arange(part, len(at), parts) for part in range(parts)])
     sample = _gathered(rows, at[order]).reweighted(factors[order])
+    if parts == 1:
+        return (sample,)
     return sample[: -(-len(at) // parts)].reweighted(parts), sample
