@@ -1,5 +1,7 @@
 """The compiled kernel. Where it cannot be built, credo installs without it."""
 
+import sysconfig
+
 from setuptools import Extension, setup
 
 kernel = Extension(
@@ -11,4 +13,7 @@ kernel = Extension(
     py_limited_api=True,
     optional=True,
 )
-setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})
+if sysconfig.get_config_var("Py_GIL_DISABLED"):  # free-threaded Python has no limited API
+    setup()
+else:
+    setup(ext_modules=[kernel], options={"bdist_wheel": {"py_limited_api": "cp311"}})

@@ -270,7 +270,7 @@ def streams():
             name,
             errors[0],
             f"{errors[1]:.1%}",
-            "yes" if any("sorted" in str(w.message) for w in raised) else "no",
+            "yes" if credo.ApproximationWarning in (w.category for w in raised) else "no",
         )
 
 

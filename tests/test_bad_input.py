@@ -11,7 +11,7 @@ import credo
 from credo import BayesianGLM as GLM
 from credo import BayesianLinearRegression as Linear
 from credo import BayesianLogisticRegression as Classifier
-from credo import CredoError, CredoWarning, Flat, Normal
+from credo import CredoError, Flat, Normal
 
 X, y, _ = problem("logistic", 60)
 FRAME = pd.DataFrame(X, columns=["age", "dose", "size"])
@@ -86,10 +86,10 @@ def test_redundant_columns(kind):
         kind(Flat()).fit(twice, y)
     with pytest.raises(CredoError, match="'unit' is constant"):
         kind(Flat()).fit(constant, y)
-    with pytest.warns(CredoWarning, match="'dose', 'again' are collinear"):
+    with pytest.warns(credo.CollinearityWarning):
         table = kind().fit(twice, y).summary()
     assert table.loc["dose", "mean"] == pytest.approx(2 * table.loc["again", "mean"])
-    with pytest.warns(CredoWarning, match="constant column.*'unit'"):
+    with pytest.warns(credo.CollinearityWarning):
         table = kind().fit(constant, y).summary()
     assert table.loc["unit", "p_positive"] == pytest.approx(0.5)
     assert np.isfinite(table).all(axis=None)
@@ -98,7 +98,7 @@ def test_redundant_columns(kind):
 @pytest.mark.parametrize("prior", ["auto", credo.Weak(), Flat()])
 @pytest.mark.parametrize("outcome", [X @ [1, 2, 3] + 4, np.full(60, 0.3), np.zeros(60)])
 def test_perfect_fit_and_constant_outcome(prior, outcome):
-    with pytest.warns(CredoWarning, match="rounding of y"):
+    with pytest.warns(credo.ModelFitWarning):
         model = Linear(prior).fit(X, outcome)
     assert_allclose(model.predictive(X).interval(), [outcome, outcome], atol=1e-12)
     assert np.isfinite(model.summary()).all(axis=None)
@@ -106,7 +106,7 @@ def test_perfect_fit_and_constant_outcome(prior, outcome):
 
 @pytest.mark.parametrize("prior", ["auto", credo.Weak()])
 def test_separated_classes_under_a_default_prior(prior):
-    with pytest.warns(CredoWarning, match="'dose'.*separate"):
+    with pytest.warns(credo.SeparationWarning):
         model = Classifier(prior).fit(FRAME, X[:, 1] > 0)
     assert model.summary().loc["dose", "lower"] > 1
     assert np.isfinite(model.summary()).all(axis=None)

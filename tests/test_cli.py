@@ -81,8 +81,8 @@ def test_compare_and_report():
 
 @pytest.mark.filterwarnings("default::credo.CredoWarning")
 def test_warnings_go_to_stderr():
-    result = run("fit", "y ~ x + I(2 * x)", "data.csv", "--json")
-    assert result.stderr.startswith("warning: Columns 'x', 'I(2 * x)' are collinear")
+    result = run("fit", "y ~ x + I(2 * x)", "data.csv", "--json", "-o", "m.credo")
+    assert result.stderr == f"warning: {credo.load('m.credo').warnings[0]}\n"
     assert json.loads(result.stdout)["rows"] == 240
 
 
@@ -149,3 +149,26 @@ def test_demo():
     assert "Held-out coverage" in printed
     assert "Held-out log loss" in printed
     assert len(list(Path("shown").glob("*.png"))) == 3
+
+
+@pytest.mark.parametrize(
+    "command", [("fit", "y ~ x"), ("predict", "m.credo"), ("report", "m.credo")]
+)
+@pytest.mark.parametrize("data", ["dat*.csv", "."])
+def test_no_command_overwrites_a_file_that_it_reads(command, data):
+    before = Path("data.csv").read_bytes()
+    assert "also an input" in run(*command, data, "-o", "data.csv", status=2).stderr
+    assert Path("data.csv").read_bytes() == before
+
+
+def test_predict_writes_cells_as_they_were_typed():
+    typed = ["x,g,a,b,c,d,e", "1.50,a,1.10,+4917012345,1E5,NA,TRUE", '2,b,2,3,4,"5,5",false']
+    lines = run("predict", "m.credo", "-", stdin="\n".join(typed)).stdout.splitlines()
+    assert [line[: len(start)] for line, start in zip(lines, typed, strict=True)] == typed
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_report_with_letters_that_matplotlib_lacks():
+    TABLE.assign(g=TABLE["g"].map({"a": "東京", "b": "大阪", "c": "京都"})).to_csv("data.csv")
+    run("fit", "y ~ g", "data.csv", "-o", "m.credo")
+    assert not run("report", "m.credo", "data.csv", "-o", "page.html").stderr

@@ -6,7 +6,7 @@ from scipy.special import logsumexp, softmax
 from simulate import TABLE, problem
 
 import credo
-from credo import CredoError, CredoWarning
+from credo import CredoError
 from credo.assessment.psis import smoothed_weights
 
 FITS = {formula: credo.fit(formula, TABLE) for formula in ("y ~ g", "y ~ x", "y ~ 1 + h")}
@@ -28,12 +28,13 @@ def test_compare():
     ("prior", "words"), [(credo.Flat(), "flat slopes"), (credo.Shrinkage(), "improper")]
 )
 def test_evidence_that_is_not_comparable_is_left_out(prior, words):
-    with pytest.warns(CredoWarning, match=f"'odd'.*{words}"):
+    with pytest.warns(credo.PriorWarning):
         table = credo.compare(FITS | {"odd": credo.fit("y ~ x", TABLE, prior=prior)}, TABLE)
     assert list(table.index[table["probability"].isna()]) == ["odd"]
+    assert words in table.attrs["notes"][0]
 
 
-@pytest.mark.filterwarnings("ignore:.*missing values")
+@pytest.mark.filterwarnings("ignore::credo.DataWarning")
 def test_other_rows_or_outcomes_are_refused():
     holes = TABLE.assign(x=TABLE["x"].mask(TABLE.index == 3))
     with pytest.raises(CredoError, match="different outcomes"):

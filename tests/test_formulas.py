@@ -114,15 +114,15 @@ def test_contrasts_effects_ratios_and_draws():
 
 def test_missing_rows_are_counted_and_keep_their_place():
     holes = DATA.assign(x=DATA["x"].mask(DATA.index < 3), g=DATA["g"].mask(DATA.index == 9))
-    with pytest.warns(CredoWarning, match=r"4 of 240.*'x' 3, 'g' 1"):
+    with pytest.warns(credo.DataWarning):
         fit = credo.fit("y ~ scale(x) + g", holes)
     assert_allclose(fit.summary(), credo.fit("y ~ scale(x) + g", holes.dropna()).summary())
-    with pytest.warns(CredoWarning, match="without a prediction"):
+    with pytest.warns(credo.DataWarning):
         table = fit.predict(holes[::-1])
     assert list(table.index[table["mean"].isna()]) == [9, 2, 1, 0]
     assert len(fit.loo(holes).pointwise) == 236
-    with pytest.raises(CredoError, match=r"'x' 3.*row 0"):
-        credo.fit("y ~ x", holes, missing="error")
+    with pytest.raises(CredoError, match=r"4 of 240.*'x' 3, 'g' 1.*row 0"):
+        credo.fit("y ~ x + g", holes, missing="error")
 
 
 def test_new_rows_are_coded_as_the_old_were():
@@ -192,20 +192,25 @@ def test_text_that_should_not_become_categories(column, words):
 
 
 @pytest.mark.parametrize(
-    ("formula", "data", "options", "words"),
+    ("formula", "data", "options", "kind"),
     [
-        ("won ~ x + z", DATA.assign(z=DATA["won"] * DATA["flag"]), {}, "'z' separates"),
-        ("won ~ x + z + (1 | g)", DATA.assign(z=DATA["won"] * DATA["flag"]), {}, "'z' separates"),
-        ("y ~ x + z", DATA.assign(z=2 * DATA["x"]), {}, "'x', 'z' are collinear"),
-        ("y ~ x + z", DATA.assign(z=DATA["x"] + DATA["my z"] / 100), {}, "'x', 'z' are nearly"),
-        ("y ~ x", DATA, {"prior": Normal(0.5, 0.01)}, "dominates the data for 'x'"),
-        ("y ~ x", DATA, {"prior": Normal(-2, 0.3)}, "contradicts the data for 'x'"),
-        ("y ~ x + g + `my z`", DATA[:10], {}, r"Shrinkage\(\)"),
-        ("n ~ x", DATA.assign(n=DATA["k"] ** 4), {"family": "poisson"}, "negative_binomial"),
+        ("won ~ x + z", DATA.assign(z=DATA["won"] * DATA["flag"]), {}, credo.SeparationWarning),
+        (
+            "won ~ x + z + (1 | g)",
+            DATA.assign(z=DATA["won"] * DATA["flag"]),
+            {},
+            credo.SeparationWarning,
+        ),
+        ("y ~ x + z", DATA.assign(z=2 * DATA["x"]), {}, credo.CollinearityWarning),
+        ("y ~ x + z", DATA.assign(z=DATA["x"] + DATA["my z"] / 100), {}, credo.CollinearityWarning),
+        ("y ~ x", DATA, {"prior": Normal(0.5, 0.01)}, credo.PriorWarning),
+        ("y ~ x", DATA, {"prior": Normal(-2, 0.3)}, credo.PriorWarning),
+        ("y ~ x + g + `my z`", DATA[:10], {}, credo.ModelFitWarning),
+        ("n ~ x", DATA.assign(n=DATA["k"] ** 4), {"family": "poisson"}, credo.ModelFitWarning),
     ],
 )
-def test_warnings(formula, data, options, words):
-    with pytest.warns(CredoWarning, match=words):
+def test_warnings(formula, data, options, kind):
+    with pytest.warns(kind):
         fit = credo.fit(formula, data, **options)
     assert "Warning" in str(fit)
 
@@ -231,4 +236,4 @@ def test_a_column_name_in_one_warning_does_not_silence_another():
     data = DATA.assign(separator=(DATA["x"] + DATA["my z"] / 100).mask(DATA.index == 0))
     with pytest.warns(CredoWarning) as raised:
         credo.fit("y ~ x + separator", data)
-    assert ["nearly collinear" in str(each.message) for each in raised] == [False, True]
+    assert [each.category for each in raised] == [credo.DataWarning, credo.CollinearityWarning]

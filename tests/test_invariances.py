@@ -11,7 +11,7 @@ import credo
 
 seeds, families = st.integers(0, 1000), st.sampled_from(FAMILIES)
 priors = st.sampled_from(["auto", credo.Weak()])
-pytestmark = pytest.mark.filterwarnings("ignore:The posterior is far from Gaussian")
+pytestmark = pytest.mark.filterwarnings("ignore::credo.ApproximationWarning")
 
 
 @given(families, priors, seeds)

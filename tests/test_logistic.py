@@ -123,10 +123,9 @@ def test_ard_shrinks_idle_columns(random):
 
 
 @pytest.mark.parametrize(
-    ("limit", "method", "words"),
-    [("ep.SWEEPS", "ep", "EP did not converge"), ("laplace._NEWTON_STEPS", "laplace", "Newton")],
+    ("limit", "method"), [("ep.SWEEPS", "ep"), ("laplace._NEWTON_STEPS", "laplace")]
 )
-def test_failure_to_converge_is_never_silent(monkeypatch, limit, method, words):
+def test_failure_to_converge_is_never_silent(monkeypatch, limit, method):
     monkeypatch.setattr(f"credo.inference.{limit}", 1)
-    with pytest.warns(credo.CredoWarning, match=words):
+    with pytest.warns(credo.ApproximationWarning):
         Classifier(method=method, **FIXED).fit(*problem("logistic", 30)[:2])

@@ -7,7 +7,7 @@ from simulate import FAMILIES, TABLE, distance, estimator, problem, take
 
 import credo
 from credo import BayesianLinearRegression as Linear
-from credo import CredoError, CredoWarning, Normal
+from credo import CredoError, Normal
 
 FIXED = {"prior": Normal(0, 2), "intercept_prior": Normal(0, 2)}
 
@@ -41,11 +41,11 @@ def test_state_is_bounded_and_the_posterior_stays_near_the_batch_fit(family, mon
         assert_allclose(other.summary()["mean"], whole.summary()["mean"], rtol=0.02, atol=0.005)
 
 
-@pytest.mark.filterwarnings("ignore:Every row has the same outcome")
+@pytest.mark.filterwarnings("ignore::credo.SeparationWarning")
 def test_rows_sorted_by_label_get_a_warning():
     X, y, _ = problem("logistic", 30_000)
     order = np.argsort(y)
-    with pytest.warns(CredoWarning, match="sorted"):
+    with pytest.warns(credo.ApproximationWarning):
         streamed(estimator("logistic"), X[order], y[order], {}, 500)
 
 
@@ -145,6 +145,6 @@ def test_unlike_models_are_not_merged(formula, rows, options, words):
 
 def test_a_merge_keeps_what_either_fit_found_in_its_rows():
     sound = credo.fit("k ~ x", TABLE, family="poisson")
-    with pytest.warns(credo.CredoWarning, match="overdispersed"):
+    with pytest.warns(credo.ModelFitWarning):
         wild = credo.fit("k ~ x", TABLE.assign(k=TABLE["k"] ** 4), family="poisson")
     assert sound.merge(wild).warnings == wild.merge(sound).warnings == wild.warnings

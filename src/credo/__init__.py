@@ -10,7 +10,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from credo.assessment.averaging import average
     from credo.assessment.comparison import compare
-    from credo.errors import CredoError, CredoWarning
+    from credo.errors import (
+        ApproximationWarning,
+        CollinearityWarning,
+        CredoError,
+        CredoWarning,
+        DataWarning,
+        ModelFitWarning,
+        PriorWarning,
+        SeparationWarning,
+    )
     from credo.estimators.classifier import BayesianLogisticRegression
     from credo.estimators.regressors import BayesianGLM, BayesianLinearRegression
     from credo.estimators.scorers import coverage_scorer, log_density_scorer
@@ -23,17 +32,23 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ARD",
+    "ApproximationWarning",
     "BayesianGLM",
     "BayesianLinearRegression",
     "BayesianLogisticRegression",
+    "CollinearityWarning",
     "CredoError",
     "CredoWarning",
+    "DataWarning",
     "Fit",
     "Flat",
     "HalfCauchy",
     "HalfNormal",
     "InverseGamma",
+    "ModelFitWarning",
     "Normal",
+    "PriorWarning",
+    "SeparationWarning",
     "Shrinkage",
     "Weak",
     "average",
@@ -47,7 +62,16 @@ __all__ = [
 _MODULES = {
     "assessment.averaging": ("average",),
     "assessment.comparison": ("compare",),
-    "errors": ("CredoError", "CredoWarning"),
+    "errors": (
+        "ApproximationWarning",
+        "CollinearityWarning",
+        "CredoError",
+        "CredoWarning",
+        "DataWarning",
+        "ModelFitWarning",
+        "PriorWarning",
+        "SeparationWarning",
+    ),
     "estimators.classifier": ("BayesianLogisticRegression",),
     "estimators.regressors": ("BayesianGLM", "BayesianLinearRegression"),
     "estimators.scorers": ("coverage_scorer", "log_density_scorer"),

@@ -2,12 +2,11 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from copy import copy
 from difflib import get_close_matches
-
-_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class CredoError(ValueError):
@@ -17,27 +16,71 @@ class CredoError(ValueError):
 class CredoWarning(UserWarning):
     """The result stands, but its reader should know something about it."""
 
+    def __init__(self, *message: object, lasting: bool = False) -> None:
+        super().__init__(*message)
+        self.lasting = lasting  # about rows that are gone, so an update cannot clear it
 
-def warn(message: str) -> None:
+
+class ApproximationWarning(CredoWarning):
+    """A number may be further from the exact posterior's than credo aims for."""
+
+
+class SeparationWarning(CredoWarning):
+    """Some columns predict the outcome perfectly, so only the prior limits their effect."""
+
+
+class CollinearityWarning(CredoWarning):
+    """The data cannot tell some coefficients apart."""
+
+
+class PriorWarning(CredoWarning):
+    """A prior decides more of the result than its user may expect."""
+
+
+class DataWarning(CredoWarning):
+    """Rows were dropped, or the table may not hold what was meant."""
+
+
+class ModelFitWarning(CredoWarning):
+    """The model does not suit the data."""
+
+
+_collected: ContextVar[list[CredoWarning] | None] = ContextVar("collected", default=None)
+
+
+def warn(kind: type[CredoWarning], message: str, lasting: bool = False) -> None:
+    issue(kind(message, lasting=lasting))
+
+
+def issue(warning: CredoWarning) -> None:
     """Warn at the first line of the call stack that is not credo's own."""
     collected = _collected.get()
     if collected is not None:
-        if message not in collected:
-            collected.append(message)
+        if warning.args not in (other.args for other in collected):
+            collected.append(warning)
         return
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("credo.", "contextlib")):
+    own = ("credo.", "contextlib", "functools")
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(own):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, CredoWarning, stacklevel=level)
+    warnings.warn(copy(warning), stacklevel=level)  # if raised, it would hold the call stack
+
+
+def issue_news(found: Iterable[CredoWarning], told: Collection[str]) -> None:
+    """Warn after an update, but not again of columns and priors. `told` names earlier classes."""
+    for warning in found:
+        lasts = isinstance(warning, SeparationWarning | CollinearityWarning | PriorWarning)
+        if not (lasts and type(warning).__name__ in told) or _collected.get() is not None:
+            issue(warning)
 
 
 @contextmanager
-def collecting_warnings() -> Iterator[list[str]]:
+def collecting_warnings() -> Iterator[list[CredoWarning]]:
     """Gather this thread's warnings in a list, each once, in place of raising them."""
-    messages: list[str] = []
-    token = _collected.set(messages)
+    found: list[CredoWarning] = []
+    token = _collected.set(found)
     try:
-        yield messages
+        yield found
     finally:
         _collected.reset(token)
 

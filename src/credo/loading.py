@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from credo.atomic import FilePath
 from credo.model.predict import coefficients
-from credo.storage import model_file
-from credo.storage.atomic import FilePath
+from credo.model_file import archive
 
 
 def _build(kind: str, content: dict[str, Any]) -> Any:
@@ -23,4 +23,4 @@ def _build(kind: str, content: dict[str, Any]) -> Any:
 
 def load(path: FilePath) -> Any:
     """The estimator or `Fit` in a model file. Loading runs no code from the file."""
-    return model_file.read(path, _build)
+    return archive.read(path, _build)

@@ -1,17 +1,14 @@
-"""Share the cores between credo's row blocks and BLAS, and leave BLAS as it was found."""
+"""Share the cores between credo's row blocks and BLAS."""
 
-import os
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import Context, ContextVar
-from functools import cache, partial
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
-import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
-from threadpoolctl import ThreadpoolController
+from credo import blas
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -22,13 +19,13 @@ LARGE_MATRIX = 400
 class _Cores:
     """The threads that one call may use. Its passes share them, as starting one is slow."""
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, count: int, hold: blas.Hold | None = None) -> None:
+        self.count, self.hold = count, hold
         self.pools: dict[int, ThreadPoolExecutor] = {}
 
     def pool(self, workers: int) -> ThreadPoolExecutor:
         if workers not in self.pools:
-            self.pools[workers] = ThreadPoolExecutor(workers)
+            self.pools[workers] = ThreadPoolExecutor(workers, initializer=blas.limit_helper)
         return self.pools[workers]
 
     def close(self) -> None:
@@ -39,42 +36,6 @@ class _Cores:
 _cores: ContextVar[_Cores | None] = ContextVar("cores", default=None)
 
 
-@cache
-def _libraries() -> list[Any]:
-    # Finding the libraries takes milliseconds; setting them takes microseconds.
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
-class _BlasHold:
-    """BLAS's thread count belongs to the process: the first in saves it, the last out resets it."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.holders = 0
-        self.found: list[int] = []
-
-    def acquire(self) -> None:
-        with self.lock:
-            if not self.holders:
-                self.found = [library.get_num_threads() for library in _libraries()]
-            self.holders += 1
-            self.limit(1)
-
-    def release(self) -> None:
-        with self.lock:
-            self.holders -= 1
-            if not self.holders:
-                self.limit(max(self.found, default=1))
-
-    def limit(self, threads: int) -> None:
-        for library, found in zip(_libraries(), self.found, strict=True):
-            if found > 1:
-                library.set_num_threads(min(threads, found))
-
-
-_hold = _BlasHold()
-
-
 @contextmanager
 def using_cores(n_jobs: int | None = None) -> Iterator[_Cores]:
     """Hold BLAS to one thread, and let passes over rows use `n_jobs` threads.
@@ -83,24 +44,25 @@ def using_cores(n_jobs: int | None = None) -> Iterator[_Cores]:
     """
     # Dask's threads inherit their caller's context, and must still be able to ask for one core.
     if (cores := _cores.get()) is not None and (n_jobs != 1 or cores.count == 1):
+        if cores.hold:
+            cores.hold.renew()
         yield cores
         return
-    _hold.acquire()
-    available = min(_hold.found) if _hold.found else os.cpu_count() or 1
-    wanted = available if n_jobs is None else n_jobs if n_jobs > 0 else available + 1 + n_jobs
-    token = _cores.set(cores := _Cores(max(wanted, 1)))
+    hold = blas.Hold()
+    wanted = hold.available if n_jobs is None else n_jobs + (n_jobs < 0) * (hold.available + 1)
+    token = _cores.set(cores := _Cores(max(wanted, 1), hold))
     try:
         yield cores
     finally:
         _cores.reset(token)
-        _hold.release()
+        hold.release()
         cores.close()
 
 
 def _workers() -> int:
     """Fits that run at once in this process share the cores."""
     cores = _cores.get()
-    return 1 if cores is None else max(cores.count // max(_hold.holders, 1), 1)
+    return 1 if cores is None else max(cores.count // max(len(blas.Hold.running), 1), 1)
 
 
 def threaded_blas(size: int) -> AbstractContextManager[None]:
@@ -110,13 +72,14 @@ def threaded_blas(size: int) -> AbstractContextManager[None]:
 
 @contextmanager
 def _released_to_blas() -> Iterator[None]:
-    with _hold.lock:
-        _hold.limit(_workers())
+    cores = _cores.get()
+    assert cores
+    assert cores.hold
+    cores.hold.allow(_workers())
     try:
         yield
     finally:
-        with _hold.lock:
-            _hold.limit(1)
+        cores.hold.allow(1)
 
 
 def _alone(work: Callable[[Task], Result], task: Task) -> Result:

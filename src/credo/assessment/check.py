@@ -17,7 +17,7 @@ from credo.distributions.posterior import Posterior
 from credo.errors import CredoError
 from credo.frames import summary_frame
 from credo.model.fitted import Model
-from credo.model.predict import summary_table
+from credo.model.predict import as_written, summary_table
 from credo.priors.prior import Kind
 from credo.priors.specification import Specification
 from credo.threads import using_cores
@@ -53,7 +53,7 @@ def _corrected_rows(
 ) -> tuple[Array, Array]:
     """Summary rows of the coefficients, and of the scales."""
     chosen = np.arange(len(spec.coefficient_names))
-    draws = Coefficients(posterior, [], chosen)._report(sample.coefficients)
+    draws = Coefficients(posterior, [], chosen, as_written(spec))._report(sample.coefficients)
     effective, old = effective_size(sample.weights), posterior.weights
     drawn = np.bincount(sample.components, sample.weights, len(old))
     new = old * (drawn * effective + 1) / (old * effective + 1)  # a rare node keeps its weight

@@ -11,7 +11,8 @@ from scipy.optimize import minimize
 from credo.arrays import Array, floats, log_sum_exp
 from credo.assessment.comparable import require_comparable
 from credo.assessment.loo import pointwise_loo, total_and_error
-from credo.errors import CredoError, listing, warn
+from credo.design.partitioned import is_shuffled
+from credo.errors import CredoError, PriorWarning, listing, warn
 from credo.model.fitted import Model
 from credo.priors.prior import Kind
 from credo.priors.scales import Conjugate
@@ -71,6 +72,12 @@ def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.D
     if not isinstance(models, Mapping):
         raise CredoError("models must be a dict of fitted models, by name.")
     require_comparable(models)
+    if any(map(is_shuffled, data)):
+        from dask.base import persist
+
+        # The models must meet the rows in one order.
+        *tables, row_arguments = persist(*data, row_arguments)
+        data = tuple(tables)
     columns, first = [], None
     for name, fitted in models.items():
         try:
@@ -112,5 +119,5 @@ def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.D
     ).sort_values("elpd", ascending=False, kind="stable")
     table.attrs["notes"] = notes
     for note in notes:
-        warn(note)
+        warn(PriorWarning, note)
     return table

@@ -4,37 +4,89 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from credo.arrays import Array
+from credo.arrays import Array, floats
 from credo.design.rows import Rows, Source
-from credo.errors import listing, warn
+from credo.distributions.coefficients import Coefficients
+from credo.errors import (
+    CollinearityWarning,
+    CredoWarning,
+    DataWarning,
+    ModelFitWarning,
+    PriorWarning,
+    SeparationWarning,
+    listing,
+    warn,
+)
+from credo.families.counts import Poisson
 from credo.families.discrete import Discrete
-from credo.model.explain import COLLINEAR, DRIFTED, SEPARATED
 from credo.model.fitted import Model
-from credo.model.predict import coefficients
+from credo.priors.assignment import assign
+from credo.priors.coefficients import Weak
 from credo.priors.prior import Kind
 
 _ROWS_A_COEFFICIENT = 3
 _DOMINATED, _CONTRADICTED = 0.7, 3.5
 _INFLATION, _MOST_COLUMNS = 200.0, 500
 _DISPERSION = 1.5
-_OVERDISPERSED = "The counts are overdispersed"
+_WELL_DETERMINED, _MOVED = 3.0, 0.5  # in the standard errors that the data alone give
 
 
 def _few_rows(model: Model) -> bool:
     spec, moments, prior = model.spec, model.moments, model.posteriors[0].prior
     unshrunk = int((prior.having(Kind.FIXED) | prior.having(Kind.FLAT)).sum())
     rows, what = moments.weight, "rows"
-    if spec.family in ("logistic", "probit"):
-        rate = moments.mean[-1] + moments.mean_offset
-        rows, what = rows * min(rate, 1 - rate), "rows of the rarer class"
+    events = moments.weight * (moments.mean[-1] + moments.mean_offset)
+    if spec.family in ("logistic", "probit", "binomial"):
+        rows = min(events, moments.observations - events)
+        what = f"{'trials' if 'trials' in spec.per_row else 'rows'} of the rarer class"
+    elif spec.family == "poisson":  # a table of counts is worth its events
+        rows = max(rows, events)
     if unshrunk < 4 or rows >= _ROWS_A_COEFFICIENT * unshrunk:
         return False
     warn(
+        ModelFitWarning,
         f"There are only {rows:,.0f} {what} for {unshrunk:,} coefficients "
         f"({listing(spec.columns, 3)}): too few rows to estimate each on its own. "
-        "prior=Shrinkage() will predict better."
+        "prior=Shrinkage() will predict better.",
     )
     return True
+
+
+def _fitted_coefficients(model: Model) -> Coefficients:
+    """Of the centred columns, which are those that the priors are on."""
+    names = list(model.spec.coefficient_names)
+    return Coefficients(model.posteriors[0], names, np.arange(len(names)))
+
+
+def _default_prior_moves(model: Model) -> bool:
+    """Divide the default priors out of the posterior, and see where the data alone would put it."""
+    spec, posterior = model.spec, model.posteriors[0]
+    prior, width = posterior.prior, posterior.layout.width
+    own = [
+        at for _, columns, given in assign(spec).slopes if isinstance(given, Weak) for at in columns
+    ]
+    starts = spec.intercept + width * np.arange(spec.predictors)
+    at = np.add.outer(starts, np.array(own, np.intp)).ravel()
+    if not 0 < len(at) <= _MOST_COLUMNS:
+        return False
+    likeliest, white = int(posterior.weights.argmax()), np.zeros((prior.size, len(at)))
+    white[at, np.arange(len(at))] = 1 / prior.sd[at]
+    alone = floats(np.arange(len(posterior.weights)) == likeliest)
+    kept, vectors = np.linalg.eigh(white.T @ posterior.covariances.times(alone, white))
+    mean = (posterior.means[likeliest, at] - prior.mean[at]) / prior.sd[at]
+    kept = np.clip(kept, 1e-300, 1 - 1e-9)
+    move = vectors @ (mean @ vectors * kept / (1 - kept))
+    error = np.sqrt(vectors**2 @ (kept / (1 - kept)))
+    moved = (np.abs(mean + move) > _WELL_DETERMINED * error) & (np.abs(move) > _MOVED * error)
+    if moved.any():
+        warn(
+            PriorWarning,
+            f"The default prior moves {listing(dict.fromkeys(map(spec.name_of, at[moved])))} by up "
+            f"to {np.abs(move / error)[moved].max():.1f} of the data's own standard errors. "
+            "Centre the columns, keep the lower terms of each interaction or power, or "
+            "widen it: prior=Weak(25).",
+        )
+    return bool(moved.any())
 
 
 def _prior_against_data(model: Model, explained: bool) -> None:
@@ -46,7 +98,7 @@ def _prior_against_data(model: Model, explained: bool) -> None:
     judged = (prior.having(Kind.FIXED) | prior.having(Kind.RELATIVE))[named]
     judged[: int(spec.intercept and prior.layout.shift.any())] = False  # that prior is not at zero
     judged[int(spec.intercept) :] &= np.logical_not(model.moments.constant[: len(spec.columns)])
-    after = coefficients(spec, [posterior])
+    after = _fitted_coefficients(model)
     sd = prior.sd_at(posterior.weights @ posterior.nodes.points)[named]
     kept = np.where(judged, after.std() / sd, 0.0)
     # Given the prior, the posterior mean has the variance that the data took away.
@@ -55,14 +107,16 @@ def _prior_against_data(model: Model, explained: bool) -> None:
     )
     if (conflict := judged & (surprise > _CONTRADICTED)).any():
         warn(
+            PriorWarning,
             f"The prior contradicts the data for {listing(names[conflict])}: they are up to "
             f"{surprise[conflict].max():.0f} sds apart, and the posterior is a compromise that "
-            "fits neither. Check the prior's units, or widen it."
+            "fits neither. Check the prior's units, or widen it.",
         )
     if (dominated := kept > _DOMINATED).any() and not explained:
         warn(
+            PriorWarning,
             f"The prior dominates the data for {listing(names[dominated])}: the posterior is "
-            "nearly as wide as the prior, so the result mostly repeats what was assumed."
+            "nearly as wide as the prior, so the result mostly repeats what was assumed.",
         )
 
 
@@ -75,15 +129,15 @@ def _near_collinearity(model: Model) -> bool:
     ):
         return False
     first = int(spec.intercept)
-    covariance = coefficients(spec, model.posteriors).cov()[first:, first:]
+    covariance = _fitted_coefficients(model).cov()[first:, first:]
     sd = np.sqrt(covariance.diagonal())
     values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
     inflation = vectors**2 @ (1 / np.maximum(values, 1e-15))
     if (tangled := inflation > _INFLATION).any():
         warn(
+            CollinearityWarning,
             f"Columns {listing(np.array(spec.columns)[tangled])} are nearly collinear, so their "
-            "separate coefficients are poorly determined. Predictions are sound; centre the "
-            "columns or drop one."
+            "separate coefficients are poorly determined, though their joint effect is not.",
         )
     return bool(tangled.any())
 
@@ -106,25 +160,59 @@ def _overdispersion(model: Model, source: Source) -> None:
             "family='negative_binomial'" if family.name == "poisson" else "a group term, (1 | row)"
         )
         warn(
-            f"{_OVERDISPERSED}: they vary {squares / freedom:.1f} times as much as the "
-            f"{family.name} family allows, so the intervals are too narrow. Use {remedy}"
-            f"{' (the negative binomial)' * (family.name == 'poisson')}."
+            ModelFitWarning,
+            f"The counts are overdispersed: they vary {squares / freedom:.1f} times as much as the "
+            f"{family.name} family allows, so the intervals are too narrow. Use {remedy}.",
+            lasting=True,
         )
 
 
-def diagnose(model: Model, source: Source | None, earlier: list[str]) -> None:
+def _unlogged_offset(model: Model, source: Source) -> None:
+    """Whether counts follow the log of a positive offset far better than the offset itself."""
+    family, posterior = model.family, model.posteriors[0]
+    if not isinstance(family, Poisson):
+        return
+    layout, mean = posterior.layout, posterior.mean
+
+    def sums(rows: Rows) -> Array:
+        """Of the counts, against each kind of offset, and the rows where it has no log."""
+        offset = floats(rows.offset)
+        counts, logged = rows.weigh(rows.outcome), np.log(np.where(offset > 0, offset, 1.0))
+        rest = layout.predictor(rows, mean) - offset
+        rates = [rows.repeats @ family.link.inverse(rest + each) for each in (offset, logged)]
+        return np.array([counts.sum(), counts @ (logged - offset), *rates, (offset <= 0).sum()])
+
+    total, gain, as_given, logged, negative = source.reduce(sums)
+    if not negative and gain + total * np.log(as_given / logged) > max(10, 0.05 * total):
+        warn(
+            DataWarning,
+            "The offset looks unlogged: the counts follow its logarithm far better. The offset is "
+            "added to the log of the mean, so give log(exposure).",
+            lasting=True,
+        )
+
+
+def diagnose(
+    model: Model, source: Source | None, earlier: list[CredoWarning], logged_offset: bool
+) -> None:
     """`earlier` are the fit's own warnings: a cause that they name is not told again."""
-    explained = _few_rows(model) or any(text.endswith((COLLINEAR, SEPARATED)) for text in earlier)
-    explained = explained or _near_collinearity(model)
-    _prior_against_data(model, explained)
-    if source is not None and (model.spec.family == "poisson" or "trials" in model.spec.per_row):
+    causes = CollinearityWarning | SeparationWarning
+    explained = _few_rows(model) or any(isinstance(warning, causes) for warning in earlier)
+    separated = any(isinstance(warning, SeparationWarning) for warning in earlier)
+    if separated or not _default_prior_moves(model):
+        _prior_against_data(model, explained or _near_collinearity(model))
+    if source is None:
+        return
+    if "offset" in model.spec.per_row and not logged_offset:
+        _unlogged_offset(model, source)
+    if model.spec.family == "poisson" or "trials" in model.spec.per_row:
         _overdispersion(model, source)
 
 
-def still_standing(earlier: Sequence[str], later: Sequence[str]) -> list[str]:
+def still_standing(
+    earlier: Sequence[CredoWarning], later: Sequence[CredoWarning]
+) -> list[CredoWarning]:
     """The warnings about rows that an updated model no longer holds, unless `later` repeats one."""
-    kept = []
-    for opening in (_OVERDISPERSED, DRIFTED):
-        if not any(text.startswith(opening) for text in later):
-            kept += [text for text in earlier if text.startswith(opening)][:1]
-    return kept
+    kept = {type(warning): warning for warning in reversed(earlier) if warning.lasting}
+    repeated = {type(warning) for warning in later if warning.lasting}
+    return [warning for kind, warning in kept.items() if kind not in repeated]

@@ -10,7 +10,7 @@ from credo.design.rows import Rows, Source
 from credo.design.summary import summarise
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import rows_at_once
-from credo.errors import CredoError, collecting_warnings, warn
+from credo.errors import ApproximationWarning, CredoError, PriorWarning, collecting_warnings, warn
 from credo.model.explain import naming_causes
 from credo.model.fitted import Model
 from credo.model.predict import log_densities
@@ -55,8 +55,9 @@ def _refit(model: Model, rows: Rows, row: int) -> float:
                 posteriors = solve_linear(spec, moments, summarise(others))
     except CredoError:
         warn(
+            PriorWarning,
             f"Without row {row} the model has no posterior, so that row's left-out log density is "
-            "minus infinity. Use a proper prior, such as prior=Weak()."
+            "minus infinity. Use a proper prior, such as prior=Weak().",
         )
         return -np.inf
     if posteriors[0].method == "exact" and rows.noise_sd is None and rows.repeats[row] >= 1:
@@ -92,8 +93,9 @@ def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
             pointwise[row] = _refit(model, source, row)
     if left := sorted(worst_first[allowed:]):
         warn(
+            ApproximationWarning,
             f"{len(left):,} rows (the first is row {left[0]}) each move the posterior so much that "
-            "their left-out densities are rough. Confirm a close comparison by cross-validation."
+            "their left-out densities are rough. Confirm a close comparison by cross-validation.",
         )
     return pointwise, weights
 

@@ -29,7 +29,7 @@ def compare(
     """Rank formulas by leave-one-out prediction, best first."""
     from credo.cli.inputs import opened
     from credo.report.text import comparison_text
-    from credo.storage.readers import Options
+    from credo.tables.readers import Options
 
     if len(set(formulas)) < 2:
         raise credo.CredoError("Give two or more different formulas after DATA.")

@@ -50,18 +50,19 @@ def fit(
     """Fit a formula to a table, and print its posterior."""
     from credo.cli.inputs import opened, refuse_overwriting
     from credo.distributions.base import check_level
-    from credo.storage.cluster import ClusterTable
-    from credo.storage.readers import Options
+    from credo.tables.readers import Options
 
     priors, level = read_priors(prior), check_level(level)
     refuse_overwriting(output, data)
     with ExitStack() as stack:
-        table = stack.enter_context(opened(data, Options(encoding, sheet, decimal)))
+        table = stack.enter_context(
+            opened(data, Options(encoding, sheet, decimal), on_cluster=bool(scheduler))
+        )
         if scheduler:
             stack.enter_context(_cluster(scheduler))
         result = credo.fit(
             formula,
-            ClusterTable(table) if scheduler else table,
+            table,
             family=family,
             prior=priors,
             method=method,

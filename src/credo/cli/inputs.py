@@ -1,9 +1,10 @@
 """The DATA and MODEL arguments, opened."""
 
+import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,12 +13,15 @@ from credo.cli.terminal import progress_bar
 from credo.errors import CredoError
 from credo.formula.fit import Fit
 from credo.loading import load
-from credo.storage.files import FileTable
-from credo.storage.readers import Options
+from credo.tables.files import Files
+from credo.tables.paths import matching
+from credo.tables.readers import Options
 
 
 @contextmanager
-def opened(data: str, given: Options, usual: Options | None = None) -> Iterator[FileTable]:
+def opened(
+    data: str, given: Options, usual: Options | None = None, on_cluster: bool = False
+) -> Iterator[Files]:
     """Options that are not given fall back on `usual`: those that the model was fitted with."""
     options = Options(**asdict(usual or Options()) | {k: v for k, v in asdict(given).items() if v})
     with ExitStack() as stack:
@@ -30,7 +34,7 @@ def opened(data: str, given: Options, usual: Options | None = None) -> Iterator[
                 shutil.copyfileobj(pipe, file)
             data = str(copy)
         stack.enter_context(progress_bar())
-        yield FileTable(data, options)
+        yield Files(data, options, on_cluster)
 
 
 def load_fit(path: Path) -> Fit:
@@ -44,7 +48,10 @@ def load_fit(path: Path) -> Fit:
 
 
 def refuse_overwriting(output: Path | None, *inputs: str | Path) -> None:
-    if output and any(
-        Path(other).exists() and output.exists() and output.samefile(other) for other in inputs
-    ):
+    if not (output and output.is_file()):
+        return
+    read = [path.stat() for pattern in inputs for path in matching(str(pattern))]
+    with suppress(OSError):  # standard input need not be a file
+        read += [os.fstat(sys.stdin.fileno())] if "-" in inputs else []
+    if any(os.path.samestat(output.stat(), other) for other in read):
         raise CredoError(f"The output {str(output)!r} is also an input. Choose another name.")

@@ -28,4 +28,5 @@ for command in (
 
 
 def main() -> None:
-    app(prog_name="credo")
+    # On Windows, Typer would expand the * of a glob, and of a formula.
+    app(prog_name="credo", windows_expand_args=False)

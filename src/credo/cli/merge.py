@@ -16,11 +16,13 @@ def merge(
     keep_rows: o.KeepRows = False,
 ) -> None:
     """Combine models of different rows into one."""
+    from credo.atomic import exclusive
     from credo.cli.inputs import load_fit
     from credo.distributions.base import check_level
-    from credo.storage.atomic import exclusive
+    from credo.tables.paths import matching
 
     check_level(level)
+    models = [path for pattern in models for path in matching(str(pattern)) or [pattern]]
     if len(models) < 2:
         raise CredoError("Give two or more model files.")
     with exclusive(output):

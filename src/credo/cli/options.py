@@ -9,7 +9,8 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="A model file, from `cred
 Data = Annotated[
     str,
     Argument(
-        metavar="DATA", help="A CSV, TSV, Parquet or Excel file, a quoted glob, or - for stdin."
+        metavar="DATA",
+        help="A CSV, TSV, Parquet or Excel file, a folder, a quoted glob, or - for stdin.",
     ),
 ]
 Level = Annotated[float, Option(help="The probability that each interval holds.")]
@@ -20,7 +21,7 @@ KeepRows = Annotated[
 Encoding = Annotated[
     str | None, Option(help="The text encoding of DATA, such as cp1252. Default: utf-8.")
 ]
-Sheet = Annotated[str | None, Option(help="The Excel sheet. Default: the first.")]
+Sheet = Annotated[str | None, Option(help="The Excel sheet. Default: the first that is shown.")]
 Decimal = Annotated[
     str | None, Option(help="The decimal mark, . or , for where 1,234 is ambiguous.")
 ]

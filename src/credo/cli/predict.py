@@ -23,24 +23,25 @@ def predict(
     decimal: o.Decimal = None,
 ) -> None:
     """Write CSV: each row of DATA, then its prediction."""
+    from credo.atomic import replacing
     from credo.cli.inputs import load_fit, opened, refuse_overwriting
     from credo.formula.missing import report_unpredicted
-    from credo.storage.atomic import replacing
-    from credo.storage.csv_output import write_csv
-    from credo.storage.readers import Options
+    from credo.tables.csv_output import write_csv
+    from credo.tables.files import FileTable
+    from credo.tables.readers import Options
 
     fit = load_fit(model)
     refuse_overwriting(output, model, data)
     if above is not None and fit.family == "multinomial":
         raise CredoError("--above needs an outcome with an order, and classes have none.")
-    names = fit._encoding.needed_columns(training=False, noise=kind == "outcome")
-    as_text = fit._encoding.text_columns
+    wanted = fit._encoding.wanted(training=False, noise=kind == "outcome")
     with (
-        opened(data, Options(encoding, sheet, decimal), fit._options) as table,
+        opened(data, Options(encoding, sheet, decimal), fit._options) as files,
         replacing(output) if output else nullcontext(sys.stdout.buffer) as file,
     ):
-        report_unpredicted(table.select(names, as_text), fit._missing)
-        for at, (chunk, original) in enumerate(table.with_originals(names, as_text)):
+        table = FileTable(files, wanted.names)
+        report_unpredicted(table.select(wanted), fit._missing)
+        for at, (chunk, original) in enumerate(table.with_originals(wanted)):
             predictions = fit._chunk_predictions(chunk, kind, level)
             if above is not None:
                 predictions["p_above"] = fit._chunk_predictive(chunk, kind).sf(above)

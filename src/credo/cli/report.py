@@ -16,10 +16,10 @@ def report(
     decimal: o.Decimal = None,
 ) -> None:
     """Write one HTML page about a model, from its training rows."""
+    from credo.atomic import replacing
     from credo.cli.inputs import load_fit, opened, refuse_overwriting
     from credo.formula.report_page import report_page
-    from credo.storage.atomic import replacing
-    from credo.storage.readers import Options
+    from credo.tables.readers import Options
 
     fit = load_fit(model)
     refuse_overwriting(output, model, data)

@@ -45,7 +45,7 @@ def progress_bar() -> Iterator[None]:
     from rich.console import Console
     from rich.progress import Progress
 
-    from credo.storage.files import progress
+    from credo.tables.files import progress
 
     bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
     task, passes = bar.add_task("", total=None, visible=False), 0

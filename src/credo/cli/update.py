@@ -13,10 +13,10 @@ def update(
     decimal: o.Decimal = None,
 ) -> None:
     """Add rows to a saved model, in place. Updates that run at once take turns."""
+    from credo.atomic import exclusive
     from credo.cli.inputs import load_fit, opened
     from credo.distributions.base import check_level
-    from credo.storage.atomic import exclusive
-    from credo.storage.readers import Options
+    from credo.tables.readers import Options
 
     check_level(level)
     with exclusive(model):

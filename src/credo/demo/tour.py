@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 import credo
 from credo.demo import figures
 from credo.formula.report_page import report_page
-from credo.report.text import table_lines
+from credo.report.text import for_print, table_lines
 
 
 def _from_a_csv(out: Path) -> None:
@@ -32,7 +32,7 @@ def _linear() -> None:
     X, X_new, y, y_new = train_test_split(X, y, train_size=0.5, random_state=0)
     model = credo.BayesianLinearRegression().fit(X, y)
     print(f"\nDiabetes (Efron et al., 2004): BayesianLinearRegression on {len(y)} rows")
-    print("\n".join(table_lines(model.summary())))
+    print("\n".join(table_lines(for_print(model.summary(), ["sigma"]))))
     lower, upper = model.predictive(X_new).interval(0.95)
     mean, sd = (
         make_pipeline(StandardScaler(), BayesianRidge()).fit(X, y).predict(X_new, return_std=True)

@@ -36,3 +36,23 @@ class Joined(Source):
 
     def peek(self, look: Callable[[Rows], Total]) -> Total:
         return self.second.peek(look)
+
+
+@dataclass(frozen=True)
+class Mapped(Source):
+    """Another source's rows, changed block by block."""
+
+    source: Source
+    change: Callable[[Rows], Rows]
+
+    def sweep(self, visit: Visit[Total], states: Any = None) -> tuple[Total, Any]:
+        change = self.change  # a cluster must be sent this, not the rows
+        return self.source.sweep(lambda rows, state: visit(change(rows), state), states)
+
+    def reduce(self, visit: Callable[[Rows], Total], in_place: bool = False) -> Total:
+        change = self.change
+        return self.source.reduce(lambda rows: visit(change(rows)))
+
+    def peek(self, look: Callable[[Rows], Total]) -> Total:
+        change = self.change
+        return self.source.peek(lambda rows: look(change(rows)))

@@ -43,6 +43,10 @@ class Moments:
         """Which columns vary by no more than their rounding."""
         return np.asarray(self.squares <= self.weight * (2 * EPSILON * self.mean) ** 2)
 
+    def idle(self, intercept: bool) -> Mask:
+        """Which columns say nothing: those of zeros, and beside an intercept every constant."""
+        return np.asarray(self.constant & (intercept | (self.mean == 0)))
+
     @property
     def spread(self) -> Array:
         """Each column's sd. A constant takes its absolute value, or 1 if it is zero."""
@@ -52,6 +56,11 @@ class Moments:
     @property
     def mean_offset(self) -> float:
         return float(self.extras[0] / self.weight)
+
+    @property
+    def observations(self) -> float:
+        """The rows, each counted by its weight and its trials."""
+        return float(self.extras[1])
 
     @property
     def mean_trials(self) -> float:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from credo.arrays import slices
 from credo.design.rows import Rows, Source, Total, Visit, add
 from credo.threads import using_cores
@@ -14,6 +16,12 @@ _FAN_IN = 8
 
 def is_dask(value: object) -> bool:
     return hasattr(value, "__dask_graph__")
+
+
+def is_shuffled(value: Any) -> bool:
+    """Whether this is a Dask frame whose rows may come in another order at every computation."""
+    steps = value.optimize(fuse=False).expr.walk() if hasattr(value, "to_dask_array") else ()
+    return any(word in type(step).__name__ for step in steps for word in ("Shuffle", "P2P"))
 
 
 def _add_all(*totals: Any) -> Any:
@@ -27,6 +35,14 @@ def tree_sum(totals: list[Any]) -> Any:
     while len(totals) > 1:
         totals = [delayed(_add_all)(*totals[run]) for run in slices(len(totals), _FAN_IN)]
     return totals[0]
+
+
+def _in_fixed_order(rows: Rows) -> Rows:
+    """A partition that comes from a shuffle has its rows in another order at every pass."""
+    per_row = (rows.y, rows.weights, rows.offset, rows.trials)
+    keys: list[Any] = [values for values in per_row if values is not None]
+    keys += [values for group in rows.groups for values in (group.codes, *group.values.T)]
+    return rows[np.lexsort([rows.X @ np.cos(np.arange(rows.X.shape[1])), *keys])]
 
 
 def _sweep_partition(rows: Rows, visit: Visit[Total], state: Any) -> tuple[Total, Any]:
@@ -47,8 +63,10 @@ class Partitioned(Source):
 
     def sweep(self, visit: Visit[Total], states: Any = None) -> tuple[Total, Any]:
         from dask.base import persist
+        from dask.delayed import delayed
 
-        visits = self._visits(visit, states)
+        ordered = Partitioned([delayed(_in_fixed_order)(rows) for rows in self.partitions])
+        visits = ordered._visits(visit, states)  # a row's state must meet that row again
         total, *kept = persist(tree_sum([v[0] for v in visits]), *(v[1] for v in visits))
         return total.compute(), kept
 

@@ -21,9 +21,14 @@ class PosteriorMixture(Mixture):
         self._weights, self._freedom = posterior.weights, posterior.freedom
         self._block_rows = max(BLOCK_ELEMENTS // len(self._weights), 1)
 
-    @cached_property
-    def _inflation(self) -> float:  # type: ignore[override]
-        return self._posterior.inflation if self._posterior.has_variance else np.inf
+    def _inflated(self, squared_scales: Array) -> Array:
+        """The components' variances. A value whose far tail carries its variance has none."""
+        posterior = self._posterior
+        if posterior.has_variance:
+            return posterior.inflation * squared_scales
+        lacking = posterior.diverges(squared_scales) | (posterior.freedom <= 2)
+        factors = np.where(lacking, np.inf, posterior.inflation)[:, None]
+        return floats(np.where(squared_scales > 0, factors, 0.0) * squared_scales)
 
     def _between(self, centres: Array) -> Array:
         """The covariance that comes from the components' different centres."""
@@ -31,7 +36,9 @@ class PosteriorMixture(Mixture):
         return floats(gaps @ gaps.T)
 
     def _inflated_covariance(self, scale_matrix: Array) -> Array:
-        return np.where(scale_matrix != 0, self._inflation, 0.0) * scale_matrix
+        lacking = np.isinf(self.var())
+        factors = np.where(np.outer(lacking, lacking), np.inf, self._posterior.inflation)
+        return floats(np.where(scale_matrix != 0, factors, 0.0) * scale_matrix)
 
 
 class Coefficients(PosteriorMixture):

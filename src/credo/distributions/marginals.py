@@ -8,8 +8,9 @@ from scipy.special import gammaincc, gammainccinv, poch
 from credo.arrays import Array, floats
 from credo.distributions.base import Distribution, check_level
 from credo.distributions.posterior import Posterior
-from credo.priors.prior import NOISE, RELEVANCE, SHRINKAGE
+from credo.priors.prior import NOISE, RELEVANCE, SHRINKAGE, Prior
 from credo.priors.specification import Specification
+from credo.quadrature import even_cube
 
 _REFINEMENT = 64
 
@@ -62,27 +63,26 @@ def _conjugate_noise(posterior: Posterior, level: float) -> Array:
     return np.array([mean, sd, *np.exp(high / 2), 1.0])
 
 
-def scale_values(spec: Specification, posterior: Posterior) -> dict[str, Array]:
-    """Each reported scale's value in each component."""
-    prior, points = posterior.prior, posterior.nodes.points
-    correlations = {}
+def scale_values(spec: Specification, prior: Prior, points: Array) -> dict[str, Array]:
+    """Each reported scale's value at each point."""
+    shown = (name for name in prior.position if name not in (SHRINKAGE, RELEVANCE))
+    values = {name: floats(np.exp(points[:, prior.position[name]])) for name in shown}
     for term, block in zip(spec.groups, prior.groups, strict=True):
         if block.effects > 1:
             roots = block.root(points)
-            roots /= np.linalg.norm(roots, axis=2, keepdims=True)
+            roots = roots if term.as_written is None else term.as_written @ roots
+            sds = np.linalg.norm(roots, axis=2)
+            values |= zip(term.sd_names, sds.T, strict=True)
+            roots /= sds[:, :, None]
             for name, (row, column) in term.correlation_names.items():
-                correlations[name] = (roots[:, row] * roots[:, column]).sum(axis=1)
-    return {
-        name: correlations[name] if name in correlations else floats(np.exp(points[:, at]))
-        for name, at in prior.position.items()
-        if name not in (SHRINKAGE, RELEVANCE)
-    }
+                values[name] = (roots[:, row] * roots[:, column]).sum(axis=1)
+    return values
 
 
 def scale_summaries(spec: Specification, posterior: Posterior, level: float) -> dict[str, Array]:
     """Summary rows for sigma, shape, and the sds and correlations."""
     nodes, rows = posterior.nodes, {}
-    for name, values in scale_values(spec, posterior).items():
+    for name, values in scale_values(spec, posterior.prior, nodes.points).items():
         if name == NOISE and np.isfinite(posterior.freedom):
             rows[name] = _conjugate_noise(posterior, level)
             continue
@@ -92,9 +92,14 @@ def scale_summaries(spec: Specification, posterior: Posterior, level: float) -> 
         at = posterior.prior.position[name]
         points = nodes.points[:, at]
         transform: Callable[[Array], Array] = np.tanh if name.startswith("cor(") else np.exp
-        on_an_axis = np.allclose(transform(points), values) and len(np.unique(points)) > 2
+        on_an_axis = np.allclose(transform(points), values, 1e-9, 0) and len(np.unique(points)) > 2
         if nodes.widths is not None and on_an_axis:
             grid, cdf = _lattice_cdf(points, nodes.weights, nodes.widths[:, at])
             row[2:4] = transform(np.interp(_tails(level), cdf, grid))
             row[4] = 1 - np.interp(0.0, transform(grid), cdf, left=0.0)
+        elif nodes.widths is not None:  # a function of several scales
+            cells = np.repeat(np.arange(len(points)), _REFINEMENT)
+            inside = nodes.spread(cells, even_cube(len(cells), nodes.points.shape[1]))
+            fine = scale_values(spec, posterior.prior, inside)[name]
+            row[2:] = weighted_row(fine, nodes.weights[cells] / _REFINEMENT, level)[2:]
     return rows

@@ -41,15 +41,12 @@ def mixture_moments(weights: Array, means: Array, variances: Array) -> tuple[Arr
 class Mixture(Tabulated):
     _weights: Array
     _freedom: float = np.inf
-    _inflation: float = 1.0  # a variance over a squared scale; infinite if there is no variance
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
         return mixture_moments(self._weights, table[0], self._inflated(table[1]))
 
     def _inflated(self, squared_scales: Array) -> Array:
-        if self._inflation < np.inf:
-            return self._inflation * squared_scales
-        return np.where(squared_scales > 0, self._inflation, 0.0) * squared_scales
+        return squared_scales
 
     def _tail(self, table: Table, x: Array, upper: bool) -> Array:
         with np.errstate(divide="ignore", invalid="ignore"):

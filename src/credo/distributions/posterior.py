@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
-from credo.arrays import Array, Indices, floats
+from credo.arrays import Array, Indices, Mask, floats
 from credo.design.layout import Layout
 from credo.design.roots import triangular
 from credo.distributions.covariances import Covariances, Shared
@@ -27,6 +28,19 @@ class Nodes:
     @staticmethod
     def single(point: Array) -> "Nodes":
         return Nodes(point[None, :], np.ones(1), np.zeros(1))
+
+    def spread(self, components: Indices, uniform: Array) -> Array:
+        """Points at these places in their nodes' cells, with the nodes' mean and covariance."""
+        if self.widths is None:
+            return self.points[components]
+        centre = self.weights @ self.points
+        gaps = self.points - centre
+        exact = (gaps.T * self.weights) @ gaps
+        blurred = exact + np.diag(self.weights @ self.widths**2 / 12)
+        inside = gaps[components] + self.widths[components] * (uniform - 0.5)
+        values, vectors = linalg.eigh(exact, blurred)
+        back = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T @ blurred
+        return floats(centre + inside @ back)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,18 +89,23 @@ class Posterior:
         """A component's variance over its squared scale."""
         return 1 / (1 - 2 / self.freedom) if self.freedom > 2 else np.inf
 
-    def diverges(self, per_component: Array) -> bool:
-        """Whether a mean over the scales rests on their far upper tail, and so is infinite."""
+    def diverges(self, per_component: Array) -> Mask:
+        """Whether each mean over the scales rests on their far upper tail, and so is infinite.
+
+        The components run along the last axis.
+        """
         points = self.nodes.points
         if self.freedom < np.inf:  # the noise comes first, and is integrated out
             points = points[:, 1:] - points[:, :1]
         tail = (self.weights < 1e-8) & (points > self.weights @ points).any(axis=1)
-        in_tail = self.weights[tail] @ per_component[tail]
-        return bool(np.any(in_tail > 0.02 * (self.weights @ per_component)))
+        in_tail = per_component[..., tail] @ self.weights[tail]
+        return np.asarray(in_tail > 0.02 * (per_component @ self.weights))
 
     @cached_property
     def has_variance(self) -> bool:
-        return self.freedom > 2 and (len(self.weights) == 1 or not self.diverges(self.diagonals))
+        """Whether every coefficient has."""
+        single = len(self.weights) == 1
+        return self.freedom > 2 and (single or not self.diverges(self.diagonals.T).any())
 
     @cached_property
     def pooled(self) -> "Posterior | None":

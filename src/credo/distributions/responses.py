@@ -8,11 +8,13 @@ from scipy.special import gammaincinv, ndtri
 
 from credo.arrays import Array, floats, log_sum_exp
 from credo.distributions.base import Table, Tabulated
+from credo.distributions.far_tail import exponential_moments, warn_of_cap
 from credo.distributions.mixture import mixture_moments
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import Predictor
 from credo.families.counts import NegativeBinomial
 from credo.families.discrete import Discrete
+from credo.families.links import Log
 
 _LARGEST_COUNT = 2.0**53
 
@@ -34,24 +36,48 @@ class Expected(Tabulated):
         trials = predictor._rows.trials
         self._has_trials = trials is not None
         self._trials = np.ones(self._shape) if trials is None else trials
+        self._capped: set[int] = set()  # 0 for a mean, 1 for a variance
+        self._warned = False
         predictor._prepare()
 
     def _table(self, rows: slice) -> Table:
         return (*self._predictor._table(rows), self._trials[rows])
 
+    def _link_moments(self, table: Table) -> tuple[Array, Array]:
+        """Each component's mean and variance of the inverse link."""
+        if not isinstance(self._link, Log):
+            return self._link.average(*table[:2]), self._link.variance(*table[:2])
+        means, variances, capped = exponential_moments(self._predictor, table)
+        self._capped.update(np.flatnonzero(capped.any(axis=1)).tolist())
+        return means, variances
+
     @cached_property
     def _mean(self) -> Array:
         def average(rows: slice) -> Array:
-            means, variances, trials = self._table(rows)
-            return floats(self._link.average(means, variances) @ self._weights * trials)
+            table = self._table(rows)
+            wide = isinstance(self._link, Log) and table[1].max(initial=0) > 1
+            means = self._link_moments(table)[0] if wide else self._link.average(*table[:2])
+            return floats(means @ self._weights * table[2])
 
         return floats(np.concatenate(self._blocks(average)))
 
+    def _warn_if_capped(self, moment: int) -> None:
+        if moment in self._capped and not self._warned:
+            self._warned = True
+            warn_of_cap("expected count in some rows")
+
     def mean(self) -> Array:
-        return self._mean.copy()
+        mean = self._mean.copy()
+        self._warn_if_capped(0)
+        return mean
+
+    def var(self) -> Array:
+        variance = super().var()
+        self._warn_if_capped(1)
+        return variance
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
-        means, variances = self._link.average(*table[:2]), self._link.variance(*table[:2])
+        means, variances = self._link_moments(table)
         trials = table[2][:, None]
         spread = variances * trials**2 + self._noise(means, variances, table[2])
         return mixture_moments(self._weights, means * trials, spread)

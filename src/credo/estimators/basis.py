@@ -49,7 +49,16 @@ def feature_names(basis: Any, features: Any, count: int) -> list[str]:
 def same_basis(left: Any, right: Any) -> bool:
     if not hasattr(left, "transform"):
         return left is right
+    if type(left) is type(right) is _STORABLE.get(type(left).__name__):
+        # A hash would tell a loaded basis from its twin, by types and identities that files lose.
+        return _equal(basis_as_data(left), basis_as_data(right))
     return bool(joblib.hash(left) == joblib.hash(right))
+
+
+def _equal(left: Any, right: Any) -> bool:
+    if isinstance(left, dict):
+        return left.keys() == right.keys() and all(_equal(left[key], right[key]) for key in left)
+    return bool(np.array_equal(left, right)) or bool(joblib.hash(left) == joblib.hash(right))
 
 
 def basis_as_data(fitted: Any) -> dict[str, Any] | None:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 from credo.arrays import Array, Matrix, floats
 from credo.design.rows import Rows
 from credo.errors import CredoError, listing
-from credo.families.outcomes import check_outcome, check_trials, refuse_rows
+from credo.families.outcomes import check_offset, check_outcome, check_trials, refuse_rows
 
 
 @contextmanager
@@ -101,6 +101,8 @@ def build_rows(
         refuse_rows(weights < 0, weights, "sample_weight", rule, where)
     if trials is not None:
         check_trials(trials, where)
+    if "offset" in given:
+        check_offset(family, given["offset"], "offset", where)
     outcome = None
     if y is not None:
         outcome = per_row(y, "y", count, where)

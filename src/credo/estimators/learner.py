@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
+from credo.atomic import FilePath
 from credo.design.partitioned import is_dask
 from credo.design.rows import Rows, Source
 from credo.errors import CredoError
@@ -18,10 +19,9 @@ from credo.estimators import inputs
 from credo.estimators.intake import Intake
 from credo.model.fitted import Model
 from credo.model.running import Running
+from credo.model_file import archive
 from credo.priors.coefficients import Shrinkage
 from credo.priors.specification import Specification
-from credo.storage import model_file
-from credo.storage.atomic import FilePath
 from credo.threads import using_cores
 
 _STORED = ("n_features_in_", "feature_names_in_", "classes_")
@@ -162,7 +162,7 @@ class Learner(Intake):
             "attributes": {name: vars(self)[name] for name in _STORED if name in vars(self)},
             "model": model.for_saving(keep_rows),
         }
-        model_file.write(path, "estimator", content)
+        archive.write(path, "estimator", content)
 
     @classmethod
     def _restore(cls, content: dict[str, Any]) -> Self:

@@ -84,10 +84,12 @@ class BayesianLinearRegression(Regressor):
 
     def _settings(self, y: Any) -> dict[str, Any]:
         shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
-        outcomes = [f"y{at}" for at in range(shape[1])] if len(shape) == 2 else []
+        names = (
+            getattr(y, "columns", [f"y{at}" for at in range(shape[1])]) if len(shape) == 2 else []
+        )
         return {
             "family": "gaussian",
-            "outcomes": tuple(str(name) for name in getattr(y, "columns", outcomes)),
+            "outcomes": tuple(str(name) for name in names),
             "noise_sd": self.noise_sd,
             "noise_prior": self.noise_prior,
         }

@@ -9,6 +9,8 @@ from credo.errors import CredoError
 from credo.families.base import Trials
 from credo.families.catalogue import DISCRETE_NAMES
 
+_LARGEST_OFFSET = 60.0  # the log of an exposure of 1e26
+
 
 def refuse_rows(
     bad: Mask, values: Array, what: str, rule: str, where: Callable[[int], str]
@@ -43,3 +45,12 @@ def check_outcome(
         if name == "binomial":
             rule = "That is more successes than trials. Give each row's total as trials."
             refuse_rows(y > (1 if trials is None else trials), y, what, rule, where)
+
+
+def check_offset(name: str, offset: Array, what: str, where: Callable[[int], str]) -> None:
+    if name in DISCRETE_NAMES:
+        rule = (
+            "That looks like an exposure whose logarithm was not taken. The offset is added to "
+            "the linear predictor: give log(exposure)."
+        )
+        refuse_rows(offset > _LARGEST_OFFSET, offset, what, rule, where)

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from credo import limits
 from credo.arrays import Indices
 from credo.errors import CredoError, listing, nearest
 from credo.formula.expressions import Expression
-from credo.storage.columns import Chunk, Labels, label_of
+from credo.tables.columns import Chunk, Labels, label_of, require_few_levels
 
 
 @dataclass
@@ -29,10 +28,7 @@ class Tally:
     def __add__(self, other: "Tally") -> "Tally":
         counts = self.counts.copy()
         counts.update(other.counts)
-        if len(counts) > limits.LEVELS:
-            raise CredoError(
-                f"A column has over {limits.LEVELS:,} levels. Drop it, or merge levels."
-            )
+        require_few_levels(len(counts), "")
         return Tally(counts, self.order if self.counts else other.order)
 
     @property
@@ -104,4 +100,7 @@ def codes(
 
 
 def _loose(label: str) -> str:
+    """Also as today's labels, for those that older models and other files spell differently."""
+    long = re.fullmatch(r"-?\d+\.(?=.{3})\d*[1-9](e-\d+)?", label)
+    label = label_of(float(label) if long else label)
     return re.sub(r"^(-?\d+)[.,]0*$", r"\1", label.casefold())

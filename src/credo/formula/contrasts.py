@@ -11,15 +11,41 @@ from credo.arrays import Array, floats
 from credo.errors import CredoError, listing, nearest
 
 
-def linear_combination(text: str, names: Sequence[str]) -> tuple[Array, float]:
-    """The weight of each name, and the constant."""
+def _spelling(name: str) -> str:
+    """A pattern for a name, with any spaces and either kind of quote in its function's brackets."""
+    call, bracket, level = name.partition(")[") if ")[" in name else (name, "", "")
+    if "(" not in call:
+        return re.escape(name)
+    parts = re.findall(r"[\w.]+|\S", call)
+    return r"\s*".join("['\"]" if p in "'\"" else re.escape(p) for p in parts) + re.escape(
+        bracket + level
+    )
+
+
+def _marked(text: str, names: Sequence[str]) -> str:
+    """The text with `_[place]` for each name, the longest first."""
+    words = set(re.findall(r"\w+", text))
+    places = [at for at, name in enumerate(names) if set(re.findall(r"\w+", name)) <= words]
+    places.sort(key=lambda at: -len(names[at]))
+    known = "|".join(f"({_spelling(names[at])})" for at in places) or "(?!)"
+    pattern = rf"`?(?<![\w.])(?:{known})(?![\w.\[])`?"
+    return re.sub(pattern, lambda found: f" _[{places[(found.lastindex or 1) - 1]}] ", text)
+
+
+def linear_combination(
+    text: str, names: Sequence[str], references: Sequence[str]
+) -> tuple[Array, float]:
+    """The weight of each name, and the constant. `references` name levels without a coefficient."""
     if len(text) > limits.FORMULA_CHARACTERS:
         raise CredoError(f"The contrast is over {limits.FORMULA_CHARACTERS:,} characters long.")
-    places = {name: at for at, name in enumerate(names) if name in text}
-    known = "|".join(re.escape(name) for name in sorted(places, key=len, reverse=True)) or "(?!)"
-    source = re.sub(
-        rf"`?(?<![\w.])({known})(?![\w.\[])`?", lambda found: f" _[{places[found[1]]}] ", text
-    )
+    source = _marked(text, names)
+    for reference in references:
+        if re.search(rf"(?<![\w.]){_spelling(reference)}", source):
+            value = "minus the sum of the others" if "[S." in reference else "0, so leave it out"
+            raise CredoError(
+                f"{reference!r} is the reference level, which has no coefficient. Its value is "
+                f"{value}."
+            )
 
     def weights(node: ast.expr) -> Array:
         """With the constant last."""
@@ -41,7 +67,20 @@ def linear_combination(text: str, names: Sequence[str]) -> tuple[Array, float]:
                 raise CredoError(
                     f"The contrast {text!r} is not linear: add, subtract and scale by numbers."
                 )
-        unknown = ast.unparse(node)
+            case ast.Compare():
+                raise CredoError(
+                    f"The contrast {text!r} is a comparison. For the chance that a > b, write "
+                    "'a - b' and read its p_positive."
+                )
+        unknown = re.sub(
+            r"_\[(\d+)\]", lambda found: names[int(found[1]) % len(names)], ast.unparse(node)
+        )
+        if not isinstance(node, ast.Name | ast.Subscript | ast.Attribute) and "_[" in ast.unparse(
+            node
+        ):
+            raise CredoError(
+                f"{unknown!r} is no coefficient, nor a sum of them: {listing(names, 20)}."
+            )
         raise CredoError(
             f"{unknown!r} is not a coefficient.{nearest(unknown, names)} They are "
             f"{listing(names, 20)}."

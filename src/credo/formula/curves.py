@@ -57,8 +57,8 @@ def _poly(x: Variable, degree: Any = 1, raw: Any = False) -> State:
     centres: list[float] = []
     norms: list[float] = []
 
-    def sums(values: Array) -> tuple[float, float]:
-        squares = _orthogonal(values, centres, norms)[-1] ** 2
+    def sums(values: Array, weights: Array) -> tuple[float, float]:
+        squares = weights * _orthogonal(values, centres, norms)[-1] ** 2
         return float(squares.sum()), float(squares @ values)
 
     for _ in range(degree + 1):

@@ -6,8 +6,9 @@ from credo.errors import listing
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
 from credo.model.fitted import Model
+from credo.priors.scales import PartialCorrelation
 from credo.priors.words import describe_priors
-from credo.report.text import Description
+from credo.report.text import Description, for_print
 
 _LINKS = {
     "gaussian": "The mean of {}",
@@ -66,4 +67,7 @@ def description(
     facts |= {"Noise sd": f"{spec.noise_sd:g}"} if spec.noise_sd else {}
     facts["Log evidence"] = "none, under flat slopes" if evidence is None else f"{evidence:,.2f}"
     priors = describe_priors(spec, model.posteriors[0].prior)
+    scales = model.posteriors[0].prior.scales
+    positive = [s.name for s in scales if not isinstance(s.prior, PartialCorrelation)]
+    table = for_print(table, positive)
     return Description(encoding.formula, _in_words(encoding), facts, priors, table, level, warnings)

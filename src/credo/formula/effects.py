@@ -14,7 +14,7 @@ from credo.model import derived
 from credo.model.fitted import Model
 from credo.model.predict import predictive
 from credo.report.plots import Curve
-from credo.storage.columns import Chunk, Labels, as_labels, label_of
+from credo.tables.columns import Chunk, Labels, as_labels, label_of
 
 _CURVE_POINTS, _MOST_LEVELS_DRAWN = 80, 25
 
@@ -46,7 +46,7 @@ def _levels_of(encoding: Encoding, chunk: Chunk, name: str) -> list[str] | None:
 def effect_rows(
     model: Model, encoding: Encoding, chunk: Chunk, name: str, low: Any, high: Any, level: float
 ) -> tuple[list[str], Array]:
-    known = encoding.needed_columns(training=False, noise=False)
+    known = encoding.wanted(training=False, noise=False).names
     if name not in known:
         raise CredoError(
             f"The model does not use a column {name!r}.{nearest(name, known)} It uses "

@@ -1,5 +1,6 @@
 """A formula with all that it learned from the table: chunks in, rows of features out."""
 
+import re
 from dataclasses import dataclass, fields
 from functools import cached_property, reduce
 from itertools import product
@@ -12,12 +13,14 @@ from credo.arrays import Array, Matrix, floats
 from credo.design.groups import Grouping
 from credo.design.rows import Rows
 from credo.errors import CredoError
-from credo.families.outcomes import check_outcome, check_trials, refuse_rows
+from credo.families.outcomes import check_offset, check_outcome, check_trials, refuse_rows
 from credo.formula import categories, curves
 from credo.formula.entries import Entries, assemble
 from credo.formula.expressions import Expression, expression
-from credo.formula.syntax import check_syntax
-from credo.storage.columns import Chunk, Column, Labels, as_labels
+from credo.formula.monomials import Monomial, monomial
+from credo.formula.syntax import mentioned_columns
+from credo.tables.base import Wanted
+from credo.tables.columns import Chunk, Column, Labels, as_labels, require_few_levels
 
 Block = list[tuple[str, bool]]  # factors, each with whether it drops a level
 
@@ -40,11 +43,12 @@ class Encoding:
     intercept: bool
     terms: dict[str, list[Block]]
     smooths: list[str]
-    groups: list[dict[str, Any]]  # factors, levels, intercept, blocks; the largest last
+    groups: list[dict[str, Any]]  # factors, levels, intercept, blocks, centres; the largest last
+    centres: dict[str, float]  # from which the terms' variables are measured
 
     def __post_init__(self) -> None:
         # Refuse other Python now, also when this comes from a model file.
-        check_syntax(self.formula)
+        mentioned_columns(self.formula)
         for source in (self.outcome, *self.extras.values(), *self.factors.values()):
             expression(*source)
 
@@ -54,11 +58,34 @@ class Encoding:
     def factor(self, name: str) -> Expression:
         return expression(*self.factors[name])
 
-    def needed_columns(self, training: bool, noise: bool = True) -> list[str]:
+    def wanted(self, training: bool, noise: bool = True) -> Wanted:
+        """The columns that fitting or predicting needs."""
         unused = () if training else ("weights",) if noise else ("weights", "noise_sd")
         sources = [*[self.outcome] * training, *self.factors.values()]
         sources += [source for name, source in self.extras.items() if name not in unused]
-        return list(dict.fromkeys(name for s in sources for name in expression(*s).columns))
+        used = [expression(*source) for source in sources]
+        names = list(dict.fromkeys(name for each in used for name in each.columns))
+        return Wanted(names, self.text_columns, observations=training)
+
+    @property
+    def logs_offset(self) -> bool:
+        return re.search(r"\blog\w*\(", self.extras.get("offset", ("",))[0]) is not None
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [block for term in self.terms.values() for block in term]
+
+    def effect_names(self, group: dict[str, Any]) -> list[str]:
+        slopes = [name for block in group["blocks"] for name in self.block_names(block)]
+        return ["1"] * group["intercept"] + slopes
+
+    def monomials(self, name: str) -> list[Monomial] | None:
+        """A factor's columns as products of variables; None for levels and splines."""
+        state, factor = self.states.get(name, {}), self.factor(name)
+        if state and factor.expansion != "s" and (factor.expansion != "poly" or "norms" in state):
+            return None
+        degree = state["width"] if factor.expansion == "poly" else 1
+        return [monomial(factor.tree, self.scalings).power(at + 1) for at in range(degree)]
 
     def factor_names(self, name: str, reduced: bool) -> list[str]:
         state = self.states.get(name, {})
@@ -77,6 +104,11 @@ class Encoding:
             if not reduced or level != state["base"]
         ]
 
+    def reference_names(self) -> list[str]:
+        """The names that the levels left out of the coding would have."""
+        coded = ((name, state) for name, state in self.states.items() if "levels" in state)
+        return [f"{name}[{state['contrast']}.{state['base']}]" for name, state in coded]
+
     def block_names(self, block: Block) -> list[str]:
         """The first factor varies fastest, as in formulaic."""
         parts = [self.factor_names(*factor) for factor in reversed(block)]
@@ -93,9 +125,7 @@ class Encoding:
     @cached_property
     def shape(self) -> tuple[int, int]:
         """The columns of X, and how many numbers are stored for each row."""
-        blocks = [
-            [self._sizes(*f) for f in block] for term in self.terms.values() for block in term
-        ]
+        blocks = [[self._sizes(*factor) for factor in block] for block in self.blocks]
         smooth = sum(self.states[name]["width"] for name in self.smooths)
         width, filled = (
             smooth + sum(prod(size[at] for size in b) for b in blocks) for at in (0, 1)
@@ -123,13 +153,18 @@ class Encoding:
             refuse_rows(~np.isfinite(values), values, repr(name), rule, chunk.where)
         return values
 
-    def _factor_entries(self, name: str, reduced: bool, chunk: Chunk) -> Entries:
+    def _factor_entries(
+        self, name: str, reduced: bool, chunk: Chunk, centres: dict[str, float]
+    ) -> Entries:
         state, factor = self.states.get(name, {}), self.factor(name)
         if "levels" not in state:
             x = self.numbers(self.factors[name], chunk)
+            if centres and (monomials := self.monomials(name)):
+                columns = [each.about(centres).evaluate(chunk, self.scalings) for each in monomials]
+                return Entries.full(np.column_stack(columns))
             plain = not state or name in self.smooths
             return Entries.full(x[:, None] if plain else curves.expand(factor.expansion, state, x))
-        labels, known = as_labels(self._values(self.factors[name], chunk)), self._places[name]
+        labels, known = self._labels(name, chunk), self._places[name]
         column = factor.columns[0] if len(factor.columns) == 1 else name
         codes = categories.codes(labels, known, chunk, column)[:, None]
         if not reduced:
@@ -141,34 +176,39 @@ class Encoding:
         places = np.maximum(codes - (codes >= base), 0)
         return Entries(1.0 * (codes != base), len(known) - 1, places)
 
-    def _block_entries(self, block: Block, chunk: Chunk, seen: dict[Any, Entries]) -> Entries:
-        for key in block:
-            if key not in seen:
-                seen[key] = self._factor_entries(*key, chunk)
-        return reduce(Entries.crossed, (seen[key] for key in block))
+    def _labels(self, name: str, chunk: Chunk) -> Labels:
+        return as_labels(self._values(self.factors[name], chunk), name)
 
-    def _features(self, chunk: Chunk, seen: dict[Any, Entries]) -> Matrix:
-        parts = [self._block_entries(b, chunk, seen) for term in self.terms.values() for b in term]
+    def _entries(
+        self, blocks: list[Block], chunk: Chunk, centres: dict[str, float]
+    ) -> list[Entries]:
+        factors = dict.fromkeys(factor for block in blocks for factor in block)
+        found = {factor: self._factor_entries(*factor, chunk, centres) for factor in factors}
+        return [reduce(Entries.crossed, (found[factor] for factor in block)) for block in blocks]
+
+    def _features(self, chunk: Chunk) -> Matrix:
+        parts = self._entries(self.blocks, chunk, self.centres)
         for name in self.smooths:
             x = self.numbers(self.factors[name], chunk)
             parts.append(Entries.full(curves.expand("s", self.states[name], x)))
         return assemble(parts, chunk.length, self.shape[1] < self.shape[0])
 
     def group_labels(self, factors: list[str], chunk: Chunk) -> Labels:
-        labels = as_labels(self._values(self.factors[factors[0]], chunk))
+        labels = self._labels(factors[0], chunk)
         for name in factors[1:]:
-            inner = as_labels(self._values(self.factors[name], chunk))
+            inner = self._labels(name, chunk)
             pairs, codes = np.unique(
                 labels.codes * len(inner.names) + inner.codes, return_inverse=True
             )
+            require_few_levels(len(pairs), ":".join(factors))
             places = zip(*np.divmod(pairs, max(len(inner.names), 1)), strict=True)
             escaped = [label.replace(":", r"\:") for label in inner.names]
             labels = Labels(codes, tuple(f"{labels.names[a]}:{escaped[b]}" for a, b in places))
         return labels
 
-    def group_values(self, group: dict[str, Any], chunk: Chunk, seen: dict[Any, Entries]) -> Array:
+    def group_values(self, group: dict[str, Any], chunk: Chunk) -> Array:
         ones = [Entries.full(np.ones((chunk.length, 1)))] if group["intercept"] else []
-        slopes = [self._block_entries(block, chunk, seen) for block in group["blocks"]]
+        slopes = self._entries(group["blocks"], chunk, group["centres"])
         return np.ascontiguousarray(assemble(ones + slopes, chunk.length, as_sparse=False))
 
     def _outcome(self, chunk: Chunk, trials: Array | None) -> Array:
@@ -192,23 +232,22 @@ class Encoding:
             check_trials(values, chunk.where)
         elif name == "weights":
             refuse_rows(values < 0, values, what, "A weight cannot be negative.", chunk.where)
+        elif name == "offset":
+            check_offset(self.family, values, what, chunk.where)
         elif name == "noise_sd":
             refuse_rows(values <= 0, values, what, "A noise sd must be positive.", chunk.where)
         return values
 
     def rows(self, chunk: Chunk, training: bool) -> Rows:
         """For a chunk without missing values."""
-        seen: dict[Any, Entries] = {}
         groups = []
         for at, group in enumerate(self.groups):
             labels, name = self.group_labels(group["factors"], chunk), ":".join(group["factors"])
             codes = categories.codes(labels, self._places[at], chunk, name, allow_new=not training)
-            groups.append(
-                Grouping(codes, self.group_values(group, chunk, seen), len(group["levels"]))
-            )
+            groups.append(Grouping(codes, self.group_values(group, chunk), len(group["levels"])))
         trials = self.extra("trials", chunk)
         return Rows(
-            self._features(chunk, seen),
+            self._features(chunk),
             self._outcome(chunk, trials) if training else None,
             self.extra("weights", chunk) if training else None,
             self.extra("offset", chunk),
@@ -224,7 +263,7 @@ class Encoding:
                 continue
             if name in ("text_columns", "factors", "terms") and self.states != other.states:
                 continue
-            if ours == theirs[name]:
+            if name == "centres" or ours == theirs[name]:
                 continue
             what, pair = name, (ours, theirs[name])
             if name in ("states", "scalings"):

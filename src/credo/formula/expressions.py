@@ -12,7 +12,7 @@ import numpy as np
 
 from credo import limits
 from credo.errors import CredoError, listing, nearest
-from credo.storage.columns import Chunk, Column, Labels, as_labels, is_missing, label_of
+from credo.tables.columns import Chunk, Column, Labels, as_labels, is_missing, label_of
 
 _UNARY_NAMES = (
     "log log2 log10 log1p exp exp2 expm1 sqrt square abs sign sin cos tan tanh arcsinh floor ceil "
@@ -24,9 +24,20 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     "clip": (np.clip, 3),
     "where": (np.where, 3),
 }
-_SCALINGS = ("center", "scale", "standardize")
+SCALINGS = ("center", "scale", "standardize")
 _EXPANSIONS = ("C", "poly", "bs", "cr", "s")
 _CONTRASTS = {"Treatment": "T", "contr.treatment": "T", "Sum": "S", "contr.sum": "S"}
+_FROM_R = {
+    **dict.fromkeys(("factor", "as.factor", "as.character"), "For categories, write C(x)."),
+    **dict.fromkeys(("as.numeric", "as.integer"), "Numbers need no conversion: write I(x)."),
+    **dict.fromkeys(("pmin", "pmax"), "Write minimum(a, b) or maximum(a, b)."),
+    "relevel": "For another reference level, write C(x, Treatment('level')).",
+    "interaction": "Cross columns with a colon: a:b.",
+    "cbind": "Write the successes left of ~, and give trials='successes + failures' (--trials).",
+    "offset": "Leave it out of the formula, and give offset='log(exposure)' (--offset).",
+    "ifelse": "Write where(condition, a, b).",
+    "ns": "For a natural spline, write cr(x, df=4).",
+}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -47,7 +58,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`""")
+_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|(\^)""")
 _DEEPEST = 10 * limits.FORMULA_NESTING  # a sum of k columns is k deep
 
 
@@ -56,7 +67,7 @@ def quoted(name: str) -> str:
     return name if name.isidentifier() else f"`{name}`"
 
 
-def _dotted(node: ast.AST) -> str:
+def called_name(node: ast.AST) -> str:
     """`log`, `np.log` or `contr.sum` as text. The dot is spelling: no attribute is looked up."""
     if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
         return (
@@ -67,10 +78,13 @@ def _dotted(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
-def _column_name(node: ast.AST) -> str | None:
+def column_name(node: ast.AST) -> str | None:
     match node:
         case ast.Name(name) | ast.Call(ast.Name("Q" | "_quoted_"), [ast.Constant(str(name))], []):
             return name
+        case ast.Attribute(inner, last) if not last.startswith("_"):  # as R spells names: Solar.R
+            first = column_name(inner) if isinstance(inner, ast.Name | ast.Attribute) else None
+            return first and f"{first}.{last}"
     return None
 
 
@@ -83,7 +97,7 @@ def _operands(node: ast.AST, text: str) -> list[ast.expr]:
     match node:
         case ast.Constant(bool() | int() | float() | str()):
             return []
-        case _ if _column_name(node) is not None:
+        case _ if column_name(node) is not None:
             return []
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
             type(op) in _OPERATORS
@@ -92,8 +106,8 @@ def _operands(node: ast.AST, text: str) -> list[ast.expr]:
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
             return [operand]
         case ast.Call(function, arguments, keywords):
-            name = _dotted(function)
-            count = 1 if name in ("I", *_SCALINGS) else FUNCTIONS.get(name, (None, 0))[1]
+            name = called_name(function)
+            count = 1 if name in ("I", *SCALINGS) else FUNCTIONS.get(name, (None, 0))[1]
             if count and len(arguments) == count and not keywords:
                 return arguments
             if count:
@@ -102,7 +116,9 @@ def _operands(node: ast.AST, text: str) -> list[ast.expr]:
                 raise CredoError(
                     f"In {text!r}, {name}(column, ...) must stand as a term of its own."
                 )
-            known = ["I", *_EXPANSIONS, *_SCALINGS, *FUNCTIONS]
+            if name in _FROM_R:
+                raise CredoError(f"{text!r} is R's spelling. {_FROM_R[name]}")
+            known = ["I", *_EXPANSIONS, *SCALINGS, *FUNCTIONS]
             raise CredoError(
                 f"{text!r} calls {ast.unparse(function)!r}, which is not allowed in a formula."
                 f"{nearest(name, known)} Compute the column first, or use {listing(known, 40)}."
@@ -116,7 +132,7 @@ def _operands(node: ast.AST, text: str) -> list[ast.expr]:
 def _setting(node: ast.expr, text: str) -> Any:
     """A literal option of C(), poly() or a spline. A contrast becomes (its letter, its base)."""
     call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
-    if (letter := _CONTRASTS.get(_dotted(call.func))) is not None:
+    if (letter := _CONTRASTS.get(called_name(call.func))) is not None:
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
         return letter, label_of(_setting(given[0], text)) if given else None
     try:
@@ -149,16 +165,16 @@ class Expression:
 
     @cached_property
     def columns(self) -> list[str]:
-        names = map(_column_name, self._walk(self.tree))
+        names = map(column_name, self._walk(self.tree))
         return list(dict.fromkeys(name for name in names if name is not None))
 
     @cached_property
     def scalings(self) -> list[tuple[str, str, "Expression"]]:
         """Each scaling's key, its function and what it scales: the innermost first."""
         return [
-            (ast.unparse(node), _dotted(node.func), Expression(self.name, node.args[0]))
+            (ast.unparse(node), called_name(node.func), Expression(self.name, node.args[0]))
             for node in self._walk(self.tree)
-            if isinstance(node, ast.Call) and _dotted(node.func) in _SCALINGS
+            if isinstance(node, ast.Call) and called_name(node.func) in SCALINGS
         ]
 
     def evaluate(self, chunk: Chunk, scalings: Mapping[str, Any]) -> Column:
@@ -183,10 +199,10 @@ class _Evaluation:
         found = self.value(node)
         if isinstance(found, str):
             raise CredoError(f"In {self.name!r}, the text {found!r} is used as a number.")
-        return self.chunk.numbers(found, _column_name(node) or self.name)
+        return self.chunk.numbers(found, column_name(node) or self.name)
 
     def value(self, node: ast.expr) -> Any:
-        if (name := _column_name(node)) is not None:
+        if (name := column_name(node)) is not None:
             return self.chunk.columns[name]
         match node:
             case ast.Constant(str(label)):
@@ -195,9 +211,9 @@ class _Evaluation:
                 return np.float64(repr(number + 0))  # through text, a huge integer is infinity
             case ast.Compare(left, [op], [right]) if _is_text(left) or _is_text(right):
                 return _compare_labels(self.value(left), self.value(right), op, self.name)
-            case ast.Call(function, arguments) if (called := _dotted(function)) in FUNCTIONS:
+            case ast.Call(function, arguments) if (called := called_name(function)) in FUNCTIONS:
                 return FUNCTIONS[called][0](*map(self.numbers, arguments))
-            case ast.Call(function, [argument]) if _dotted(function) in _SCALINGS:
+            case ast.Call(function, [argument]) if called_name(function) in SCALINGS:
                 centre, spread = self.scalings[ast.unparse(node)]
                 return (self.numbers(argument) - centre) / spread
             case ast.Call(_, [argument]):
@@ -225,7 +241,11 @@ def expression(text: str, is_column: bool = False) -> Expression:
         return Expression(text, ast.Name(text))
     if len(text) > limits.FORMULA_CHARACTERS:
         raise CredoError(f"An expression is over {limits.FORMULA_CHARACTERS:,} characters long.")
-    source = _QUOTED.sub(lambda found: found[1] or f"_quoted_({found[2]!r})", text.strip())
+
+    def as_python(found: re.Match[str]) -> str:
+        return found[1] or ("**" if found[3] else f"_quoted_({found[2]!r})")  # ^ is R's power
+
+    source = _QUOTED.sub(as_python, text.strip())
     try:
         tree = ast.parse(source, mode="eval").body
         name = ast.unparse(tree)
@@ -237,9 +257,9 @@ def expression(text: str, is_column: bool = False) -> Expression:
         if found[2] is not None:
             name = name.replace(f"_quoted_({found[2]!r})", found[0])
     parsed = Expression(name, tree)
-    if isinstance(tree, ast.Call) and _dotted(tree.func) in _EXPANSIONS and tree.args:
+    if isinstance(tree, ast.Call) and called_name(tree.func) in _EXPANSIONS and tree.args:
         arguments = tuple(_setting(argument, name) for argument in tree.args[1:])
         keywords = tuple((str(k.arg), _setting(k.value, name)) for k in tree.keywords)
-        parsed = Expression(name, tree.args[0], _dotted(tree.func), arguments, keywords)
+        parsed = Expression(name, tree.args[0], called_name(tree.func), arguments, keywords)
     parsed.columns  # noqa: B018  (walks the tree, which checks it)
     return parsed

@@ -14,7 +14,7 @@ from credo.formula.expressions import expression
 from credo.model.fitted import Model
 from credo.priors.specification import INTERCEPT
 from credo.report import plots
-from credo.storage.tables import Selection
+from credo.tables.base import Selection
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,7 +1,7 @@
 """`Fit`: a fitted formula."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,32 +12,36 @@ from credo.arrays import Seed
 from credo.assessment.check import Check, check
 from credo.assessment.diagnostics import diagnose, still_standing
 from credo.assessment.loo import Loo, leave_one_out
+from credo.atomic import FilePath
 from credo.design.rows import Source
 from credo.distributions.base import Distribution, check_draws, generator
 from credo.distributions.gapped import Gapped
-from credo.errors import CredoError, collecting_warnings, warn
-from credo.formula import figures
+from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
+from credo.formula import centring, figures
 from credo.formula.contrasts import linear_combination
 from credo.formula.description import description
 from credo.formula.effects import effect_rows
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
+from credo.formula.learning import measuring
 from credo.formula.missing import complete_rows, incomplete, report_unpredicted, usable_rows
 from credo.formula.predictions import indexed_like, prediction_table
 from credo.frames import summary_frame
 from credo.model import derived, predict
 from credo.model.fitted import Model
+from credo.model_file import archive
 from credo.report import text
-from credo.storage import model_file
-from credo.storage.atomic import FilePath
-from credo.storage.columns import Chunk
-from credo.storage.opening import open_table
-from credo.storage.readers import Options
-from credo.storage.tables import Selection
+from credo.tables.base import Selection
+from credo.tables.columns import Chunk
+from credo.tables.opening import open_table
+from credo.tables.readers import Options
 from credo.threads import using_cores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+_Change = tuple[Model, Encoding, Source | None]
 
 
 class Fit:
@@ -48,7 +52,7 @@ class Fit:
         model: Model,
         encoding: Encoding,
         missing: str,
-        warnings: tuple[str, ...],
+        warnings: tuple[CredoWarning, ...],
         options: Options,
     ) -> None:
         self._model, self._encoding, self._missing = model, encoding, missing
@@ -77,10 +81,10 @@ class Fit:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return self._warnings
+        return tuple(map(str, self._warnings))
 
     def _described(self) -> text.Description:
-        return description(self._model, self._encoding, self._warnings, self.summary())
+        return description(self._model, self._encoding, self.warnings, self.summary())
 
     def __repr__(self) -> str:
         return text.as_text(self._described())
@@ -114,13 +118,9 @@ class Fit:
 
     def contrast(self, combination: str, level: float = 0.95) -> "pd.Series[float]":
         """The summary row of a linear combination of coefficients, such as `"a - b"`."""
-        spec = self._model.spec
-        mixing, constant = linear_combination(
-            combination, predict.coefficients(spec, self._model.posteriors).names
-        )
-        row = derived.combination_row(
-            self._model, len(spec.coefficient_names), mixing, constant, level
-        )
+        names = predict.coefficients(self._model.spec, self._model.posteriors).names
+        mixing, constant = linear_combination(combination, names, self._encoding.reference_names())
+        row = derived.contrast_row(self._model, mixing, constant, level)
         return summary_frame([combination], row[None, :]).iloc[0]
 
     def effect(
@@ -130,19 +130,21 @@ class Fit:
 
         The defaults are the quartiles of a number, or each level against the reference.
         """
-        table, encoding = open_table(data, self._options), self._encoding
-        needed = encoding.needed_columns(training=False, noise=False)
+        encoding = self._encoding
+        wanted = encoding.wanted(training=False, noise=False)
+        table = open_table(data, self._options, wanted.names)
         weights = expression(*encoding.extras.get("weights", ("1", False))).columns
-        needed += [name for name in weights if name in table.names and name not in needed]
-        rows = usable_rows(table.select(needed, encoding.text_columns), self._missing)[0]
+        names = list(dict.fromkeys([*wanted.names, *(n for n in weights if n in table.names)]))
+        selection = table.select(replace(wanted, names=names, observations=True))
+        rows = usable_rows(selection, self._missing)[0]
         with using_cores():
             return summary_frame(
                 *effect_rows(self._model, encoding, rows.whole(), column, low, high, level)
             )
 
     def _select(self, data: Any, training: bool, noise: bool = True) -> Selection:
-        names = self._encoding.needed_columns(training, noise)
-        return open_table(data, self._options).select(names, self._encoding.text_columns)
+        wanted = self._encoding.wanted(training, noise)
+        return open_table(data, self._options, wanted.names).select(wanted)
 
     def _source(self, selection: Selection) -> Source:
         return selection.as_source(partial(self._encoding.rows, training=True))
@@ -183,26 +185,34 @@ class Fit:
         return check(self._model, self._training_rows(data), random_state)
 
     def _followed_by(
-        self, change: Callable[[], tuple[Model, Source | None]], earlier: tuple[str, ...]
+        self, change: Callable[[], _Change], earlier: tuple[CredoWarning, ...]
     ) -> "Fit":
-        with collecting_warnings() as messages, using_cores():
-            model, source = change()
-            if model is self._model:
-                return self
-            model.posteriors  # noqa: B018  (solved now, so that a failure or a warning comes now)
-            diagnose(model, source, list(messages))
-        for message in messages:
-            warn(message)
-        warnings = (*still_standing(earlier, messages), *messages)
-        return Fit(model, self._encoding, self._missing, warnings, self._options)
+        with collecting_warnings() as found, using_cores():
+            model, encoding, source = change()
+            if model is not self._model:
+                model.posteriors  # noqa: B018  (solved now, so that a failure or a warning comes now)
+                diagnose(model, source, list(found), encoding.logs_offset)
+        issue_news(found, [type(warning).__name__ for warning in earlier])
+        if model is self._model:
+            return self
+        warnings = (*still_standing(earlier, found), *found)
+        return Fit(model, encoding, self._missing, warnings, self._options)
 
     def update(self, data: Any) -> "Fit":
         """A new fit, with these rows added. Levels, scales and knots stay as they are."""
 
-        def change() -> tuple[Model, Source | None]:
+        def change() -> _Change:
+            model, encoding = self._model, self._encoding
+            model.require_memory()
             rows, count, _ = usable_rows(self._select(data, training=True), self._missing)
-            source = self._source(rows)
-            return (self._model.updated(source), source) if count else (self._model, None)
+            if not count:
+                return model, encoding, None
+            centres = centring.centres_with(
+                encoding, model.moments.weight, measuring(encoding, rows)
+            )
+            model, encoding = centring.recentred(model, encoding, centres)
+            source = rows.as_source(partial(encoding.rows, training=True))
+            return model.updated(source), encoding, source
 
         return self._followed_by(change, self._warnings)
 
@@ -210,10 +220,23 @@ class Fit:
         """A new fit, with the rows of both."""
         if not isinstance(other, Fit):
             raise CredoError(f"A formula fit cannot be merged with a {type(other).__name__}.")
-        if not self._model.spec.groups:  # those are refused for a better reason
+
+        def change() -> _Change:
+            self._model.require_memory()
             self._encoding.require_same(other._encoding)
-        earlier = self._warnings + other._warnings
-        return self._followed_by(lambda: (self._model.merged(other._model), None), earlier)
+            self._model.spec.require_same(other._model.spec)
+            centres = centring.pooled_centres(
+                self._encoding.centres, self._model.moments.weight,
+                other._encoding.centres, other._model.moments.weight,
+            )  # fmt: skip
+            ours, encoding = centring.recentred(self._model, self._encoding, centres)
+            return (
+                ours.merged(centring.recentred(other._model, other._encoding, centres)[0]),
+                encoding,
+                None,
+            )
+
+        return self._followed_by(change, self._warnings + other._warnings)
 
     def plot(self, kind: str = "coefficients", data: Any = None) -> "Figure":
         """`"coefficients"`; or with the table, `"effects"`, `"calibration"` or `"residuals"`."""
@@ -225,7 +248,10 @@ class Fit:
         return figures.figure(kind, self._model, self._encoding, self.summary, rows)
 
     def to_arviz(self, draws: int = 4000, random_state: Seed = None) -> Any:
-        """Independent draws of every row of the summary, as one chain."""
+        """Independent draws of every row of the summary, as one chain.
+
+        A coefficient named `chain` or `draw` gets an underscore after its name.
+        """
         try:
             import arviz
         except ImportError:
@@ -234,10 +260,12 @@ class Fit:
             ) from None
         count = check_draws(draws, len(self._model.posteriors[0].mean))
         found = derived.parameter_draws(self._model, count, generator(random_state))
-        chain = {
-            name.replace("/", "\N{DIVISION SLASH}"): values[None, :]
-            for name, values in found.items()
-        }
+        chain = {}
+        for name, values in found.items():
+            key = name.replace("/", "\N{DIVISION SLASH}")
+            while key in ("chain", "draw") or (key != name and key in found):  # ArviZ's own axes
+                key += "_"
+            chain[key] = values[None, :]
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(posterior=chain)
         return arviz.from_dict({"posterior": chain})
@@ -248,17 +276,24 @@ class Fit:
             "model": self._model.for_saving(keep_rows),
             "encoding": self._encoding.as_data(),
             "missing": self._missing,
-            "warnings": self._warnings,
+            "warnings": [[type(w).__name__, str(w), w.lasting] for w in self._warnings],
             "options": asdict(self._options),
         }
-        model_file.write(path, "fit", content)
+        archive.write(path, "fit", content)
 
     @staticmethod
     def _restore(content: dict[str, Any]) -> "Fit":
-        encoding, options = Encoding(**content["encoding"]), Options(**content["options"])
+        fields = {"centres": {}} | content["encoding"]
+        fields["groups"] = [{"centres": {}} | group for group in fields["groups"]]
+        encoding, options = Encoding(**fields), Options(**content["options"])
+        kinds = {kind.__name__: kind for kind in (CredoWarning, *CredoWarning.__subclasses__())}
+        stored = (
+            ["CredoWarning", w, False] if isinstance(w, str) else w for w in content["warnings"]
+        )
+        warnings = tuple(kinds[kind](message, lasting=lasting) for kind, message, lasting in stored)
         if encoding.shape[0] != len(content["model"].spec.feature_names):
             raise ValueError("the formula does not fit the posterior")
-        return Fit(content["model"], encoding, content["missing"], content["warnings"], options)
+        return Fit(content["model"], encoding, content["missing"], warnings, options)
 
     # The methods of `assessment.comparable.Comparable`.
 

@@ -1,21 +1,26 @@
 """`credo.fit`."""
 
+import re
+from contextlib import suppress
 from functools import partial
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from credo.assessment.diagnostics import diagnose
-from credo.errors import CredoError, collecting_warnings, listing, warn
+from credo.errors import CredoError, collecting_warnings, issue, listing
 from credo.families.catalogue import ALL_NAMES, require_known
+from credo.formula import centring
 from credo.formula.encoding import Encoding
 from credo.formula.fit import Fit
-from credo.formula.learning import learn
-from credo.formula.syntax import check_syntax
+from credo.formula.learning import learn, measuring
+from credo.formula.syntax import mentioned_columns, refuse_bare_names
 from credo.model.fitted import Model
 from credo.priors.coefficients import Weak
 from credo.priors.specification import GroupTerm, SmoothTerm, Specification
-from credo.storage.opening import open_table
-from credo.storage.readers import Options
+from credo.tables.opening import open_table
+from credo.tables.readers import Options
 from credo.threads import using_cores
 
 
@@ -34,15 +39,13 @@ def _implied_family(family: str, trials: Any, noise_sd: Any) -> str:
 def _group_terms(encoding: Encoding, rows: float, known_noise: bool) -> tuple[GroupTerm, ...]:
     terms = []
     for group in encoding.groups:
-        effects = ["1"] * group["intercept"] + [
-            n for b in group["blocks"] for n in encoding.block_names(b)
-        ]
         terms.append(
             GroupTerm(
                 ":".join(group["factors"]),
-                tuple(effects),
+                tuple(encoding.effect_names(group)),
                 tuple(group["levels"]),
                 tuple(group["spreads"]),
+                centring.effects_as_written(encoding, group),
             )
         )
         if encoding.family == "gaussian" and not known_noise and len(group["levels"]) >= rows:
@@ -91,7 +94,22 @@ def _specification(
             SmoothTerm(name, encoding.states[name]["width"]) for name in encoding.smooths
         ),
         groups=_group_terms(encoding, rows, known_noise),
+        as_written=centring.as_written(encoding),
+        implied_intercept=centring.implied_intercept(encoding),
     )
+
+
+def _expected(formula: str, data: Any) -> list[str]:
+    """The formula's columns. If it cannot be read, a table at hand may show why."""
+    try:
+        return mentioned_columns(formula)
+    except CredoError:
+        if isinstance(formula, str):
+            names: list[str] = []
+            with suppress(CredoError):
+                names = open_table(data, Options(), re.findall(r"\w+", formula)).names
+            refuse_bare_names(formula, names, failed=True)
+        raise
 
 
 def fit(
@@ -123,7 +141,6 @@ def fit(
     missing : `"drop"` drops incomplete rows, with a warning; `"error"` refuses them.
     encoding, sheet, decimal : for a file: its text encoding, worksheet and decimal mark.
     """
-    check_syntax(formula)
     family = _implied_family(family, trials, noise_sd)
     if missing not in ("drop", "error"):
         raise CredoError(f"missing must be 'drop' or 'error', not {missing!r}.")
@@ -141,13 +158,16 @@ def fit(
         raise CredoError(
             f"{odd[0]} must name a column of data, or be an expression. Add it to the table."
         )
-    with collecting_warnings() as messages, using_cores():
-        table = open_table(data, Options(encoding, sheet, decimal))
+    with collecting_warnings() as found, using_cores():
+        table = open_table(data, Options(encoding, sheet, decimal), _expected(formula, data))
         learned, rows = learn(formula, table, family, extras, missing)  # type: ignore[arg-type]
+        measure = measuring(learned, rows)
+        weight = measure(lambda chunk: np.zeros(chunk.length)).weight() if learned.groups else 0.0
+        plain = _specification(learned, weight, prior, method, common_sd)
+        learned = centring.centred(learned, plain, measure)
         source = rows.as_source(partial(learned.rows, training=True))
-        weight = source.reduce(lambda block: block.weight) if learned.groups else 0.0
         model = Model.fit(_specification(learned, weight, prior, method, common_sd), source)
-        diagnose(model, source, list(messages))
-    for message in messages:
-        warn(message)
-    return Fit(model, learned, missing, tuple(messages), table.options)
+        diagnose(model, source, list(found), learned.logs_offset)
+    for warning in found:
+        issue(warning)
+    return Fit(model, learned, missing, tuple(found), table.options)

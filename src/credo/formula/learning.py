@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 
 from credo import limits
-from credo.arrays import Array
-from credo.errors import CredoError, listing
+from credo.arrays import Array, floats
+from credo.errors import CredoError, DataWarning, listing, warn
 from credo.formula import categories, curves
 from credo.formula.categories import Tally
+from credo.formula.centring import Measure
 from credo.formula.encoding import Block, Encoding
-from credo.formula.expressions import Expression, expression, quoted
+from credo.formula.expressions import Expression, column_name, expression, quoted
 from credo.formula.missing import usable_rows
 from credo.formula.statistics import Variable
 from credo.formula.suspects import suspect
-from credo.formula.syntax import Parsed, Term, codings, parse
-from credo.storage.columns import Chunk, Labels, as_labels, label_of
-from credo.storage.readers import UNNAMED
-from credo.storage.tables import Selection, Table
+from credo.formula.syntax import Parsed, Term, codings, parse, refuse_bare_names
+from credo.model.fitted import require_weight
+from credo.tables.base import Selection, Table
+from credo.tables.columns import Chunk, Labels, as_labels, label_of
 
 _MOST_EFFECTS = 8
 _DESIGN_BYTES = 2**33
@@ -31,16 +32,31 @@ def _source(parsed: Expression) -> tuple[str, bool]:
     return parsed.name, isinstance(parsed.tree, ast.Name) and parsed.tree.id == parsed.name
 
 
-def _group_column(encoding: Encoding, group: dict[str, Any], at: int, chunk: Chunk) -> Array:
-    return encoding.group_values(group, chunk, {})[:, at]
+def _weights(encoding: Encoding, unit: float, chunk: Chunk) -> Array:
+    return unit * floats(encoding.extra("weights", chunk))
+
+
+def measuring(encoding: Encoding, rows: Selection, unit: float = 1.0) -> Measure:
+    """Makes a `Variable` of these rows, with their weights times `unit`."""
+    weights = partial(_weights, encoding, unit) if "weights" in encoding.extras else None
+    return lambda values: Variable(rows, values, weights)
 
 
 class _Learner:
     def __init__(self, encoding: Encoding, rows: Selection, all_rows: Selection) -> None:
         self.encoding, self.rows, self.all_rows = encoding, rows, all_rows
+        self.measure: Measure = partial(Variable, rows)
+
+    def weigh(self) -> None:
+        """From now on weights count as repeats. Light ones are scaled up to average 1."""
+        if "weights" in self.encoding.extras:
+            weights = measuring(self.encoding, self.rows)(partial(_weights, self.encoding, 1.0))
+            count, total = weights.sum(lambda _, repeats: (len(repeats), float(repeats.sum())))
+            require_weight(total)
+            self.measure = measuring(self.encoding, self.rows, max(count / total, 1.0))
 
     def variable(self, source: tuple[str, bool]) -> Variable:
-        return Variable(self.rows, partial(self.encoding.numbers, source))
+        return self.measure(partial(self.encoding.numbers, source))
 
     def scalings(self, parsed: Expression) -> None:
         known = self.encoding.scalings
@@ -62,7 +78,7 @@ class _Learner:
         def count(chunk: Chunk) -> tuple[Tally | None, ...]:
             columns = [(e, e.evaluate(chunk, scalings)) for e in wanted.values()]
             return tuple(
-                Tally.of(as_labels(column))
+                Tally.of(as_labels(column, e.name))
                 if isinstance(column, Labels) or e.expansion == "C"
                 else None
                 for e, column in columns
@@ -83,10 +99,13 @@ class _Learner:
             return [chunk.where(int(row)) for row in rows[:1]]
 
         cell = f"{label!r} in {self.all_rows.reduce(places)[0]}"
-        raise CredoError(
+        message = (
             f"Column {parsed.name!r} {found.finding} {cell}. {found.remedy} "
             f"For categories, write C({quoted(parsed.name)})."
         )
+        if found.certain:
+            raise CredoError(message)
+        warn(DataWarning, message)
 
     def outcome(
         self, parsed: Expression, tally: Tally | None, family: str
@@ -102,7 +121,10 @@ class _Learner:
         levels = (
             tally.levels
             if tally
-            else [label_of(v) for v in self.variable(_source(parsed)).distinct()]
+            else [
+                label_of(v)
+                for v in replace(self.variable(_source(parsed)), weights=None).distinct()
+            ]
         )
         if family == "auto":
             family = "logistic" if len(levels) == 2 else "multinomial" if tally else "gaussian"
@@ -144,18 +166,8 @@ class _Learner:
             raise CredoError(
                 f"The group term for {name!r} has {count} effects; it takes 1 to {_MOST_EFFECTS}."
             )
-        group = {
-            "factors": list(factors),
-            "levels": levels,
-            "intercept": () in effects,
-            "blocks": blocks,
-        }
-        spreads = []
-        for at in range(count):
-            values = Variable(self.rows, partial(_group_column, encoding, group, at))
-            rows, mean, squares = values.mean_and_squares()
-            spreads.append(float(np.sqrt(squares / rows)) or abs(mean) or 1.0)
-        return group | {"spreads": spreads}
+        group = {"factors": list(factors), "levels": levels, "intercept": () in effects}
+        return group | {"blocks": blocks, "centres": {}, "spreads": [1.0] * count}
 
 
 def _smooth_terms(parsed: Parsed) -> tuple[list[Term], list[str]]:
@@ -194,11 +206,19 @@ def _require_room(encoding: Encoding, rows: int, in_memory: bool) -> None:
 def learn(
     formula: str, table: Table, family: str, extras: dict[str, str], missing: str
 ) -> tuple[Encoding, Selection]:
-    """The encoding, and the table's usable rows."""
+    """The encoding, not yet centred, and the table's usable rows."""
     given = {name: expression(text, text in table.names) for name, text in extras.items()}
     reserved = {table.find(column) for parsed in given.values() for column in parsed.columns}
-    others = [name for name in table.names if name not in reserved and not name.startswith(UNNAMED)]
-    parsed = parse(formula, others)
+    others = [name for name in table.names if name not in reserved and name not in table.index]
+    try:
+        parsed = parse(formula, others)
+        for each in (parsed.outcome, *parsed.factors.values()):
+            for name in each.columns:
+                table.find(name)
+    except CredoError:
+        refuse_bare_names(formula, table.names, failed=True)
+        raise
+    refuse_bare_names(formula, table.names, failed=False)
     terms, smooths = _smooth_terms(parsed)
     encoding = Encoding(
         formula=formula,
@@ -214,13 +234,20 @@ def learn(
         terms={},
         smooths=smooths,
         groups=[],
+        centres={},
     )
-    all_rows = table.select(encoding.needed_columns(training=True))
+    coded = [f for f in (parsed.outcome, *parsed.factors.values()) if f.expansion == "C"]
+    coded += [parsed.factors[name] for group in parsed.groups for name in group.factors]
+    labelled = [column for factor in coded if (column := column_name(factor.tree))]
+    all_rows = table.select(replace(encoding.wanted(training=True), categories=labelled))
     rows, count, text = usable_rows(all_rows, missing)
     if not count:
         raise CredoError("The table has no rows. It needs a header, then a line for each row.")
     learner = _Learner(encoding, rows, all_rows)
-    for each in (parsed.outcome, *given.values(), *parsed.factors.values()):
+    for each in given.values():
+        learner.scalings(each)
+    learner.weigh()
+    for each in (parsed.outcome, *parsed.factors.values()):
         learner.scalings(each)
     predictors = [
         n for term in (*terms, *(t for g in parsed.groups for t in g.effects)) for n in term

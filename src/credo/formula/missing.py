@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from credo.arrays import Mask
-from credo.errors import CredoError, warn
+from credo.errors import CredoError, DataWarning, warn
 from credo.formula.expressions import quoted
-from credo.storage.columns import Chunk, Labels, is_missing
-from credo.storage.tables import Selection
+from credo.tables.base import Selection
+from credo.tables.columns import Chunk, Labels, is_missing
 
 
 def incomplete(chunk: Chunk) -> tuple[Mask, Counter[str]]:
@@ -59,7 +59,7 @@ def _survey(selection: Selection, missing: str) -> _Survey:
 
 def report_unpredicted(selection: Selection, missing: str) -> None:
     if (found := _survey(selection, missing)).gaps:
-        warn(f"{found} They are left without a prediction.")
+        warn(DataWarning, f"{found} They are left without a prediction.")
 
 
 def usable_rows(selection: Selection, missing: str) -> tuple[Selection, int, set[str]]:
@@ -74,5 +74,5 @@ def usable_rows(selection: Selection, missing: str) -> tuple[Selection, int, set
         advice = f" To keep more rows, leave out the emptiest columns: y ~ . - {others}"
     if not found.complete:
         raise CredoError(f"No rows are left to fit: {found}{advice}")
-    warn(f"{found} They are dropped.{advice}")
+    warn(DataWarning, f"{found} They are dropped.{advice}")
     return selection.map(complete_rows), found.complete, set(found.text)

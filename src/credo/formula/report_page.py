@@ -9,7 +9,7 @@ from credo.formula.effects import effect_curves, outcome_label, predictor_column
 from credo.formula.fit import Fit
 from credo.formula.missing import complete_rows
 from credo.report import page, plots
-from credo.storage.tables import Selection
+from credo.tables.base import Selection
 
 
 def report_page(fit: Fit, data: Any, level: float) -> str:
@@ -55,5 +55,5 @@ def report_page(fit: Fit, data: Any, level: float) -> str:
     ]
     described = description(model, encoding, fit.warnings, fit.summary(level), level)
     return page.render(
-        described, verdict, [*fit.warnings, *raised], [s for s in sections if s.figures]
+        described, verdict, [*fit.warnings, *map(str, raised)], [s for s in sections if s.figures]
     )

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from credo.arrays import Array, floats
 from credo.design.rows import Total
-from credo.storage.columns import Chunk
-from credo.storage.tables import Selection
+from credo.tables.base import Selection
+from credo.tables.columns import Chunk
 
 _DISTINCT = 512
 _DIGIT_BITS = 16
@@ -38,32 +39,57 @@ def _sortable(values: Array) -> np.ndarray:
     return np.where(bits >= _SIGN, ~bits, bits | _SIGN)
 
 
+def _at_ranks(ranks: Array, values: Array, weights: Array) -> Array:
+    order = np.argsort(values)
+    return floats(values[order[np.searchsorted(np.cumsum(weights[order])[:-1], ranks, "right")]])
+
+
 @dataclass(frozen=True)
 class Variable:
+    """A column's values. A row counts as often as its weight says, so not at all for zero."""
+
     rows: Selection
     values: Callable[[Chunk], Array]
+    weights: Callable[[Chunk], Array] | None = None
 
-    def sum(self, visit: Callable[[Array], Total]) -> Total:
-        values = self.values  # a cluster must be sent this, not the rows
-        return self.rows.reduce(lambda chunk: visit(values(chunk)))
+    def sum(self, visit: Callable[[Array, Array], Total]) -> Total:
+        """`visit` takes values and their weights."""
+        values, weights = self.values, self.weights  # a cluster must be sent these, not the rows
+
+        def of_chunk(chunk: Chunk) -> Total:
+            if weights is None:
+                return visit(values(chunk), np.ones(chunk.length))
+            counted = (repeats := weights(chunk)) > 0
+            return visit(values(chunk)[counted], repeats[counted])
+
+        return self.rows.reduce(of_chunk)
 
     def distinct(self) -> Array:
-        return self.sum(Extremes.of).values
+        return self.sum(lambda x, _: Extremes.of(x)).values
 
-    def mean_and_squares(self) -> tuple[int, float, float]:
-        count, total = self.sum(lambda x: (len(x), float(x.sum())))
-        rough = total / count
-        error, squares = self.sum(
-            lambda x: (float((x - rough).sum()), float(((x - rough) ** 2).sum()))
+    def weight(self) -> float:
+        return self.sum(lambda _, weights: float(weights.sum()))
+
+    def mean(self) -> float:
+        weight, total = self.sum(lambda x, w: (float(w.sum()), float(w @ x)))
+        return total / weight if weight else 0.0
+
+    def mean_and_squares(self) -> tuple[float, float, float]:
+        """After the total weight."""
+        rough = self.mean()
+        weight, error, squares = self.sum(
+            lambda x, w: (float(w.sum()), float(w @ (x - rough)), float(w @ (x - rough) ** 2))
         )
-        return count, rough + error / count, max(squares - error**2 / count, 0.0)
+        return weight, rough + error / weight, max(squares - error**2 / weight, 0.0)
 
     def quantiles(self, levels: Array) -> Array:
-        if self.rows.in_memory or not len(levels):
-            return floats(self.sum(lambda x: np.quantile(x, levels)) if len(levels) else levels)
-        place = levels * (self.sum(len) - 1)
-        ranks = np.append(np.floor(place), np.ceil(place)).astype(np.int64)
-        below, above = np.split(self._ranked(ranks), 2)
+        """As NumPy's of the repeated values."""
+        if not len(levels):
+            return levels
+        place = levels * (self.weight() - 1)
+        ranks = np.append(np.floor(place), np.ceil(place))
+        found = self.sum(partial(_at_ranks, ranks)) if self.rows.in_memory else self._ranked(ranks)
+        below, above = np.split(found, 2)
         return floats(below + (above - below) * (place - np.floor(place)))
 
     def _ranked(self, ranks: np.ndarray) -> Array:
@@ -72,16 +98,23 @@ class Variable:
         for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
             prefixes, which = np.unique(found, return_inverse=True)
 
-            def count(x: Array, shift: int = shift, prefixes: np.ndarray = prefixes) -> np.ndarray:
+            def count(
+                x: Array, w: Array, shift: int = shift, prefixes: np.ndarray = prefixes
+            ) -> np.ndarray:
                 heads, digits = np.divmod(
                     _sortable(x) >> np.uint64(shift), np.uint64(2**_DIGIT_BITS)
                 )
-                matching = (digits[heads == prefix].astype(np.intp) for prefix in prefixes)
-                return np.array([np.bincount(part, minlength=2**_DIGIT_BITS) for part in matching])
+                matching = (heads == prefix for prefix in prefixes)
+                return np.array(
+                    [
+                        np.bincount(digits[at].astype(np.intp), w[at], 2**_DIGIT_BITS)
+                        for at in matching
+                    ]
+                )
 
             counts = self.sum(count)[which]
             upto = counts.cumsum(axis=1)
-            digit = (upto <= ranks[:, None]).sum(axis=1)
+            digit = ((upto <= ranks[:, None]) & (upto < upto[:, -1:])).sum(axis=1)
             ranks = ranks - (upto - counts)[np.arange(len(ranks)), digit]
             found = found << np.uint64(_DIGIT_BITS) | digit.astype(np.uint64)
         return np.where(found >= _SIGN, found ^ _SIGN, ~found).view(np.float64)

@@ -6,9 +6,15 @@ from typing import NamedTuple
 
 from credo.formula.categories import Tally
 from credo.formula.expressions import quoted
+from credo.tables.cells import NUMBER
 
 _MANY = 12
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+# What people and programs write for a missing value: mere punctuation, or one of these.
+_MARK = re.compile(
+    r"[-\u2013\u2014?.*_/]+|#[A-Z/0]+[!?]?|<?n\.?/?a\.?>?|nan|null|\\N", re.IGNORECASE
+)
+_AMONG_NUMBERS = re.compile(r"missing|unknown|none|n\.?d\.?|x", re.IGNORECASE)
+_TRUTHS = ({"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"})
 _QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,'\s]*\D{0,4}")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = re.compile(
@@ -24,6 +30,7 @@ class Suspicion(NamedTuple):
     finding: str
     label: str
     remedy: str
+    certain: bool = True  # else it is only worth a warning
 
 
 def _dates(levels: list[str]) -> Suspicion | None:
@@ -33,9 +40,27 @@ def _dates(levels: list[str]) -> Suspicion | None:
     return None
 
 
-def _numbers(levels: list[str], counts: Counter[str]) -> Suspicion | None:
+def _missing_marks(levels: list[str], counts: Counter[str], is_outcome: bool) -> Suspicion | None:
+    marks = [level for level in levels if _MARK.fullmatch(level)]
+    others = [level for level in levels if level not in marks]
+    words = [level for level in others if not NUMBER.fullmatch(level)]
+    numeric = len(others) - len(words) >= 2 and all(map(_AMONG_NUMBERS.fullmatch, words))
+    if not (marks := marks or words * numeric) or not others:
+        return None
+    certain = is_outcome or numeric or {level.casefold() for level in others} in _TRUTHS
+    # NA is a level among country codes, - beside +, and either in a balanced design.
+    codes = all(re.fullmatch(r"[A-Z]{2}", level) for level in levels) or "+" in levels
+    if codes or (not certain and len({counts[level] for level in levels}) == 1):
+        return None
+    remedy = "If that marks a missing value, leave the cell empty."
+    return Suspicion(
+        "holds numbers, but also" if numeric else "has the level", marks[0], remedy, certain
+    )
+
+
+def _numbers(levels: list[str], counts: Counter[str], is_outcome: bool) -> Suspicion | None:
     rows = counts.total()
-    words = [level for level in levels if not _NUMBER.fullmatch(level)]
+    words = [level for level in levels if not NUMBER.fullmatch(level)]
     if not words and any(level.isdigit() and level[0] == "0" != level for level in levels):
         return None  # codes, padded with zeros
     quantities = [level for level in levels if _QUANTITY.fullmatch(level)]
@@ -44,13 +69,15 @@ def _numbers(levels: list[str], counts: Counter[str]) -> Suspicion | None:
     mostly_numbers = 2 * sum(counts[level] for level in quantities) > rows
     fractions = sum("." in level or "," in level for level in set(quantities) - set(words))
     measured = len(quantities) > _MANY or (bool(words) and fractions > 2)
-    if not ((numbers >= 2 and few_strays) or (mostly_numbers and measured)):
+    # The word that made the column text may be in a row that was dropped, as a footnote is.
+    dropped = [] if words else [label for label in counts if not NUMBER.fullmatch(label)]
+    strange = few_strays or dropped or (is_outcome and set(words) - set(quantities))
+    if not ((numbers >= 2 and strange) or (mostly_numbers and measured)):
         return None
-    # The word that made the column text may be in a row that was dropped.
-    words = words or [label for label in counts if not _NUMBER.fullmatch(label)]
+    words = words or dropped
     stray = min(words or levels, key=lambda word: (bool(_QUANTITY.fullmatch(word)), counts[word]))
     cause = "numbers, but also" if words and numbers else "numbers as text, such as"
-    remedy = "Make every cell a plain number, or empty if it is missing."
+    remedy = "Make every cell a plain number, or empty if it is missing; delete notes and totals."
     return Suspicion(f"holds {cause}", stray, remedy)
 
 
@@ -77,5 +104,6 @@ def suspect(name: str, tally: Tally, is_outcome: bool) -> Suspicion | None:
     levels, counts = tally.levels, tally.counts
     if tally.order != "sorted" or not levels:
         return None
-    found = _dates(levels) or _numbers(levels, counts) or _letter_case(levels, counts)
-    return found or (None if is_outcome else _identifiers(name, levels, counts.total()))
+    found = _dates(levels) or _numbers(levels, counts, is_outcome) or _letter_case(levels, counts)
+    found = found or (None if is_outcome else _identifiers(name, levels, counts.total()))
+    return found or _missing_marks(levels, counts, is_outcome)

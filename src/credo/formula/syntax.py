@@ -144,9 +144,20 @@ class _Expander:
             raise _unreadable(self.formula, error) from None
 
 
-def check_syntax(formula: str) -> None:
-    """Refuse a formula that is too large or holds other Python, before any data is read."""
-    _tokens(formula)
+def mentioned_columns(formula: str) -> list[str]:
+    """Refuses a formula that is too large or holds other Python, before any data is read."""
+    return [name for t in _tokens(formula) if isinstance(t, Expression) for name in t.columns]
+
+
+def refuse_bare_names(formula: str, columns: Sequence[str], failed: bool) -> None:
+    """A column such as `unit price` needs quotes. `pre-test` could even pass as a difference."""
+    unquoted = re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'""", "", formula)
+    for name in sorted((name for name in columns if name in unquoted), key=len, reverse=True):
+        pieces = set(re.findall(r"[\w.]+", name))
+        plain = re.fullmatch(r"[^\W\d][\w.]*|[01]|\W*", name)
+        misread = "-" in name or (failed and not pieces <= set(columns) - {name})
+        if misread and not plain and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", unquoted):
+            raise CredoError(f"The column {name!r} needs backticks in a formula: write `{name}`.")
 
 
 def parse(formula: str, columns: Sequence[str]) -> Parsed:

@@ -15,7 +15,7 @@ from credo.design.precision import SingularError
 from credo.design.quadratic import Gaussian, Quadratic
 from credo.distributions.covariances import Separate
 from credo.distributions.posterior import Posterior
-from credo.errors import collecting_warnings, warn
+from credo.errors import ApproximationWarning, collecting_warnings, issue, warn
 from credo.inference.relevance import TOLERANCE, relevance_prior
 from credo.inference.scales import Integral
 from credo.priors.prior import Kind, Prior
@@ -118,8 +118,9 @@ class _Fits:
                 break
         if change > 0.05:
             warn(
+                ApproximationWarning,
                 "ARD did not converge: the data do not settle which slopes matter. "
-                "Treat the intervals as rough, or use prior=Shrinkage()."
+                "Treat the intervals as rough, or use prior=Shrinkage().",
             )
         assert sites is not None
         return density, data, sites
@@ -163,5 +164,5 @@ def integrate(
     means, factors, messages = zip(*results, strict=True)
     troubled = np.array([bool(raised) for raised in messages])
     if nodes.weights @ troubled > 0.02:
-        warn(messages[int((nodes.weights * troubled).argmax())][0])
+        issue(messages[int((nodes.weights * troubled).argmax())][0])
     return Posterior(prior, layout, nodes, np.array(means), Separate(factors), log_evidence)

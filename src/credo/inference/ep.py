@@ -19,7 +19,7 @@ from credo.arrays import Array, floats
 from credo.design.precision import SingularError
 from credo.design.quadratic import Gaussian, Quadratic
 from credo.design.rows import Rows
-from credo.errors import warn
+from credo.errors import ApproximationWarning, warn
 from credo.families.discrete import Discrete
 from credo.inference.likelihood import Likelihood
 
@@ -157,7 +157,8 @@ def propagate(
         blend, factor, current = _step(history, prior, current, current.factor.variances)
         last = change
     warn(
+        ApproximationWarning,
         f"EP did not converge in {SWEEPS} sweeps: the posterior still moves by {change:.1g} sd a "
-        "sweep. Run check(), or use a firmer prior."
+        "sweep. Run check(), or use a firmer prior.",
     )
     return history[-2], states

@@ -8,7 +8,7 @@ from credo.arrays import Array, Indices
 from credo.design.layout import WithoutGroups
 from credo.design.quadratic import Quadratic
 from credo.distributions.posterior import Posterior
-from credo.errors import warn
+from credo.errors import ApproximationWarning, warn
 from credo.inference.anchor import Anchor, find_anchor, first_mode, frozen
 from credo.inference.conditional import DataFactor
 from credo.inference.correction import Skew
@@ -45,15 +45,18 @@ def _automatic_method(problem: Problem, skew: Skew) -> str:
         return "corrected_laplace" if skew.correctable else "ep"
     if skew.size * skew.variance > 1:
         warn(
+            ApproximationWarning,
             "The posterior is far from Gaussian, as the classes are small or nearly "
-            "separated, so the multinomial's coefficients are approximate. Run check()."
+            "separated, so the multinomial's coefficients are approximate. Run check().",
         )
     return "corrected_laplace"
 
 
 def _separating(problem: Problem, anchor: Anchor) -> Indices:
     likelihood = problem.likelihood_at(anchor.scales)
-    enough_rows = problem.moments.weight > 2 * likelihood.layout.width  # fewer always separate
+    enough_rows = (
+        problem.moments.observations > 2 * likelihood.layout.width
+    )  # fewer always separate
     if anchor.skew.variance <= 0.2 or likelihood.retired is not None or not enough_rows:
         return np.zeros(0, np.intp)
     free = ~problem.prior.having(Kind.BLOCK)
@@ -65,7 +68,7 @@ def _separating_beside_groups(problem: Problem, posterior: Posterior, scales: Ar
     likelihood, prior = problem.likelihood_at(scales), problem.prior
     layout, free = likelihood.layout, ~prior.having(Kind.BLOCK)
     kept = np.sqrt(posterior.variance[: layout.width]) / prior.sd_at(scales)
-    if not (kept[free] > _SUSPECT_SD).any() or problem.moments.weight <= 2 * layout.width:
+    if not (kept[free] > _SUSPECT_SD).any() or problem.moments.observations <= 2 * layout.width:
         return np.zeros(0, np.intp)
     alone = replace(likelihood, layout=WithoutGroups(layout.intercept, layout.shift))
     return separating(alone, problem.origin[: layout.width], problem.spread, free)

@@ -7,14 +7,17 @@ import numpy as np
 
 from credo.arrays import EPSILON, LOG_TWO_PI, Array
 from credo.design.layout import Layout
-from credo.design.precision import Precision
+from credo.design.precision import Precision, SingularError
 from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows, Source
 from credo.design.summary import Summary
 from credo.distributions.posterior import Posterior
+from credo.errors import ApproximationWarning, ModelFitWarning, warn
 from credo.inference import conditional, factors, rowspace, spectral
 from credo.limits import require_memory
 from credo.priors.prior import NOISE, Kind, Prior
+
+_SOUND_PIVOT = 1e-10  # leaves six digits, and room for the scales to vary a hundredfold
 
 
 def _system(summary: Summary, layout: Layout, outcome: int) -> Array:
@@ -27,6 +30,33 @@ def _system(summary: Summary, layout: Layout, outcome: int) -> Array:
     return system
 
 
+def _warn_if_stopped(posterior: Posterior, floor: float) -> None:
+    if np.exp(posterior.weights @ np.log(posterior.noise)) < floor:
+        warn(
+            ModelFitWarning,
+            "The fit is perfect, or the outcome is constant: sigma stops where the rounding of y "
+            "and of the arithmetic hides it, and so do the intervals that follow from it. Check "
+            "that no column or grouping is computed from the outcome, or give noise_sd.",
+        )
+
+
+def _least_pivot(precision: Precision) -> float:
+    """The least share of a diagonal entry that survives elimination. Its digits are those lost."""
+    try:
+        upper = precision.factor().upper
+    except (SingularError, np.linalg.LinAlgError):
+        return 0.0
+    return float((upper.diagonal() ** 2 / precision.corner.diagonal()).min(initial=1))
+
+
+def _finest_noise(gram: Precision, prior: Precision, noise: float) -> float:
+    """The noise sd below which the prior would vanish beside the data, in a sum that needs it."""
+    for probe in noise * np.array([1e-4, 1e-2, 1.0]):
+        if pivot := _least_pivot(gram * probe**-2 + prior):  # where it is small, it goes as sd²
+            return float(probe * np.sqrt(_SOUND_PIVOT / pivot)) if pivot < 1e-4 else 0.0
+    return 0.0
+
+
 def _by_noise(
     expand: Callable[[Array], Quadratic],
     prior: Prior,
@@ -35,15 +65,37 @@ def _by_noise(
     rounding: float,
 ) -> Posterior:
     """`expand` gives minus half the sum of squares, about a point."""
-    start = prior.start
-    squares = expand(np.zeros(prior.size))
-    # Expand again near the posterior, where the squares are residuals and nothing cancels.
+    start, noise = prior.start, prior.position.get(NOISE)
+    squares, density = expand(np.zeros(prior.size)), prior.at(start, layout.shift)
+
+    def nearer(squares: Quadratic, sd: float) -> Quadratic:
+        """Expanded near the posterior, where the squares are residuals and nothing cancels."""
+        return expand((squares * sd**-2 + density).gaussian.mean)
+
+    sd, floor = float(prior.noise_at(start)), 300 * rounding
     for _ in range(2):
-        precision = float(prior.noise_at(start)) ** -2
-        squares = expand((squares * precision + prior.at(start, layout.shift)).gaussian.mean)
+        squares = nearer(squares, sd)
+        if noise is not None and weight > 2 * len(prior.mean):
+            sd = max(np.sqrt(-2 * squares.value / weight), 1e-2 * sd)
+    if noise is not None:
+        finest = max(
+            _finest_noise(squares.precision, density.precision, np.exp(start[noise])), rounding
+        )
+        closest = nearer(squares, finest)
+        if -2 * closest.value < weight * max(finest, 1e-4 * sd) ** 2:
+            squares = nearer(closest, finest)
+            lacking = max(weight * finest**2 + 2 * squares.value, 0.0)
+            squares, floor = squares.plus(-lacking / 2), max(floor, 30 * finest * (lacking > 0))
         squares = squares.plus(-weight * rounding**2 / 2)
-        if NOISE in prior.position and weight > 2 * len(prior.mean):
-            start[prior.position[NOISE]] = np.log(-2 * squares.value / weight) / 2
+        start[noise] = np.log(
+            np.sqrt(-2 * squares.value / weight) if weight > 2 * prior.size else sd
+        )
+    elif _least_pivot(squares.precision * sd**-2 + density.precision) < _SOUND_PIVOT / 100:
+        warn(
+            ApproximationWarning,
+            "noise_sd is so small beside the other sds that rounding spoils their posterior. "
+            "Check its units, or fit the groups' means.",
+        )
 
     def find(scales: Array, *_: object) -> conditional.DataFactor:
         variance = float(prior.noise_at(scales)) ** 2
@@ -51,6 +103,7 @@ def _by_noise(
         return conditional.DataFactor((squares * (1 / variance)).plus(constant))
 
     posterior = conditional.integrate(find, prior, layout, start)
+    _warn_if_stopped(posterior, floor)
     return replace(posterior, method="ep") if Kind.RELEVANCE in prior.kinds else posterior
 
 
@@ -70,7 +123,9 @@ def _solve(data: spectral.LeastSquares, prior: Prior) -> Posterior:
         "Use fewer columns; with more columns than rows, Shrinkage() has no such limit.",
     )
     if spectral.applies(prior):
-        return spectral.solve(data, prior)
+        posterior = spectral.solve(data, prior)
+        _warn_if_stopped(posterior, 300 * data.rounding)
+        return posterior
     return _from_system(data.system, prior, data.weight, data.rounding)
 
 

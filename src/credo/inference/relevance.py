@@ -37,7 +37,10 @@ def relevance_prior(
     damping, last = 0.7, np.inf
     for _ in range(_SWEEPS):
         gaussian = (data + _site_factor(slab, at, unit, sites, 0.0)).gaussian
-        mean, variance = gaussian.mean[at] / unit, gaussian.factor.variances[at] / unit**2
+        mean, variance = (
+            (gaussian.mean - slab.point)[at] / unit,
+            gaussian.factor.variances[at] / unit**2,
+        )
         precision = np.maximum(1 / variance - slab_precision - sites[0], 0.0)
         pull = mean / variance - sites[1]
         narrowed = variances / (1 + precision[:, None] * variances)

@@ -14,7 +14,7 @@ from scipy.special import logit
 
 from credo.arrays import Array, floats, log_sum_exp
 from credo.distributions.posterior import Nodes
-from credo.errors import CredoError, warn
+from credo.errors import ApproximationWarning, CredoError, warn
 from credo.quadrature import even_cube
 
 Payload = TypeVar("Payload")
@@ -195,10 +195,11 @@ class Integral(Generic[Payload]):
             covariance = trust * spread + (1 - trust) * covariance
         if effective < 100:
             warn(
+                ApproximationWarning,
                 f"The integral over {len(centre)} unknown scales rests on {effective:.0f} "
                 "effective points, so the scales' summaries are good to only "
                 f"{effective**-0.5:.1f} sd. Use fewer group or smooth terms, or firmer priors on "
-                "their sds."
+                "their sds.",
             )
         kept = np.flatnonzero(nodes.weights > 1e-7)
         nodes = _nodes(points[kept], values[kept], nodes.log_cells[kept], None)[0]

@@ -50,6 +50,11 @@ class Retired:
         per_row = self.factor.precision * (self.weight / max(self.curvature, 1e-300))
         return Quadratic(self.factor.point, 0.0, np.zeros(len(self.factor.point)), per_row)
 
+    def remembering(self, older: "Retired") -> "Retired":
+        """For a factor that includes `older`, whose rows stay as stale as they were."""
+        share = max(1 - older.weight / self.weight, 0.0)
+        return replace(self, drift=self._drift() * share + older._drift())
+
     def __add__(self, other: "Retired") -> "Retired":
         shift = self.layout.shift
         return Retired(

@@ -3,16 +3,21 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
+from credo.design.groups import Grouping
+from credo.design.layout import Layout
 from credo.design.rows import Rows
 from credo.distributions.coefficients import Coefficients
+from credo.distributions.far_tail import CAP, exponential_moments, warn_of_cap
 from credo.distributions.marginals import scale_values, summary_rows, weighted_row
 from credo.distributions.mixture import mixture_moments
-from credo.errors import CredoError
+from credo.distributions.predictor import Predictor
+from credo.errors import CredoError, listing
 from credo.families.links import Log
 from credo.model.fitted import Model
-from credo.model.predict import Functions, coefficients
+from credo.model.predict import Functions, as_written, coefficients
 from credo.priors.prior import NOISE
 
 _EFFECT_ROW_DRAWS = 5e7
@@ -27,10 +32,11 @@ def exponentiated(model: Model, rows: Array) -> Array:
         )
     distribution, link = coefficients(model.spec, model.posteriors), Log()
     assert isinstance(distribution, Coefficients)
-    table, ratios = distribution._whole, rows.copy()
-    mean, variance = mixture_moments(
-        distribution._weights, link.average(*table), link.variance(*table)
-    )
+    means, variances, capped = exponential_moments(distribution, distribution._whole)
+    if capped.any():
+        warn_of_cap(f"ratios {listing(np.array(distribution.names)[capped.any(axis=0)])}")
+    mean, variance = mixture_moments(distribution._weights, means, variances)
+    ratios = rows.copy()
     ratios[: len(mean), :4] = np.column_stack(
         [mean, np.sqrt(variance), link.inverse(rows[: len(mean), 2:4])]
     )
@@ -47,15 +53,32 @@ def combination_row(
     return floats(row)
 
 
+def contrast_row(model: Model, weights: Array, constant: float, level: float) -> Array:
+    """`combination_row`, for weights on the coefficients as they are reported."""
+    written = as_written(model.spec)
+    mixing = weights if written is None else weights @ written
+    return combination_row(model, len(model.spec.coefficient_names), mixing, constant, level)
+
+
 def group_effect_rows(model: Model, term: int, level: float) -> tuple[list[str], Array]:
     """Effect by effect, each for all levels."""
     group, posterior = model.spec.groups[term], model.posteriors[0]
-    span = posterior.prior.groups[term].span
-    chosen = np.arange(span.start, span.stop).reshape(len(group.levels), -1).T.ravel()
     names = [
         f"{effect}|{group.factor}[{label}]" for effect in group.effects for label in group.levels
     ]
-    return names, summary_rows(Coefficients(posterior, names, chosen), level)
+    # Each is the predictor of a row that has no other term.
+    written = np.eye(len(group.effects)) if group.as_written is None else group.as_written
+    groups = [
+        Grouping(
+            np.zeros(len(names), np.intp), np.zeros((len(names), len(t.effects))), len(t.levels)
+        )
+        for t in model.spec.groups
+    ]
+    count = len(group.levels)
+    groups[term] = Grouping(np.arange(len(names)) % count, np.repeat(written, count, axis=0), count)
+    bare = replace(posterior, layout=Layout(False, np.zeros(posterior.layout.width)))
+    rows = Rows(sparse.csr_array((len(names), posterior.layout.width)), groups=tuple(groups))
+    return names, summary_rows(Predictor(bare, rows), level)
 
 
 def average_change(model: Model, low: Rows, high: Rows, level: float) -> Array:
@@ -79,9 +102,19 @@ def average_change(model: Model, low: Rows, high: Rows, level: float) -> Array:
         for part in slices(len(low), BLOCK_ELEMENTS // count)
     )
     weights = np.full(count, 1 / count)
-    return np.array(
-        [weighted_row(column, weights, level) for column in floats(draws).reshape(count, -1).T]
+    columns = floats(draws).reshape(count, -1).T
+    return np.array([_row_of_draws(column, weights, level) for column in columns])
+
+
+def _row_of_draws(draws: Array, weights: Array, level: float) -> Array:
+    row, capped = (
+        weighted_row(draws, weights, level),
+        np.clip(draws, *np.quantile(draws, [1 - CAP, CAP])),
     )
+    if row[1] > 3 * capped.std() > 0:
+        warn_of_cap("effect")
+        row[:2] = capped.mean(), capped.std()
+    return row
 
 
 def parameter_draws(model: Model, count: int, random: np.random.Generator) -> dict[str, Array]:
@@ -89,15 +122,8 @@ def parameter_draws(model: Model, count: int, random: np.random.Generator) -> di
     posterior, distribution = model.posteriors[0], coefficients(model.spec, model.posteriors)
     assert isinstance(distribution, Coefficients)
     components, draws, noise = posterior.draw(count, random)
-    nodes, points = posterior.nodes, posterior.nodes.points[components]
-    if nodes.widths is not None:  # spread each node over its cell, keeping the mean and variance
-        centre = nodes.weights @ nodes.points
-        variance = nodes.weights @ (nodes.points - centre) ** 2
-        points = points + nodes.widths[components] * (random.random(points.shape) - 0.5)
-        points = centre + (points - centre) * np.sqrt(
-            variance / (variance + nodes.weights @ nodes.widths**2 / 12)
-        )
-    scales = scale_values(model.spec, replace(posterior, nodes=replace(nodes, points=points)))
+    uniform = random.random((count, len(posterior.prior.scales)))
+    scales = scale_values(model.spec, posterior.prior, posterior.nodes.spread(components, uniform))
     if np.isfinite(posterior.freedom):
         scales[NOISE] = noise
     return dict(zip(distribution.names, distribution._report(draws), strict=True)) | scales

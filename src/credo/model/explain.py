@@ -10,15 +10,19 @@ from credo.design.moments import Moments
 from credo.design.precision import Precision, SingularError
 from credo.design.rows import NonFiniteError, Source
 from credo.design.summary import Summary
-from credo.errors import CredoError, listing, warn
+from credo.errors import (
+    ApproximationWarning,
+    CollinearityWarning,
+    CredoError,
+    SeparationWarning,
+    listing,
+    warn,
+)
 from credo.inference.separation import SeparationError
+from credo.priors.prior import Kind, Prior
 from credo.priors.specification import INTERCEPT, Specification
 
 _LARGEST_CHECKED = 1500
-# A model file stores warnings as text, so these fixed parts are how one is recognised.
-DRIFTED = "The posterior has moved far since older rows were summarised"
-COLLINEAR = "Predictions are sound; to read the coefficients, drop one."
-SEPARATED = "run check() to correct it, or set a prior that you can defend."
 
 
 def _names(spec: Specification, coefficients: Iterable[int]) -> list[str]:
@@ -70,48 +74,61 @@ def naming_causes(spec: Specification, source: Source | None = None) -> Iterator
 
 def warn_of_separation(spec: Specification, coefficients: Iterable[int]) -> None:
     warn(
+        SeparationWarning,
         f"{_separates(spec, coefficients)}. The data then give no upper limit to the effect, and "
         "its size comes from the prior. Its posterior is skewed, and the interval shown is too "
-        f"narrow: {SEPARATED}"
+        "narrow: run check() to correct it, or set a prior that you can defend.",
     )
 
 
 def warn_of_drift(error: float) -> None:
     warn(
-        f"{DRIFTED}, so the means may be {'over 1' if error > 1 else f'{error:.1f}'} sd from those "
-        "of one fit to all rows. Rows that come sorted or drift do this, as does a small model "
-        "saved without keep_rows. Shuffle the rows, or fit them all at once."
+        ApproximationWarning,
+        "The posterior has moved far since older rows were summarised, so the means may be "
+        f"{'over 1' if error > 1 else f'{error:.1f}'} sd from those of one fit to all rows. Rows "
+        "that come sorted or drift do this, as does a small model saved without keep_rows. Refit "
+        "to all rows at once, or shuffle them. To follow a drift, set an estimator's forgetting.",
+        lasting=True,
     )
 
 
-def warn_of_redundancy(spec: Specification, moments: Moments, gram: Array | None) -> None:
+def warn_of_redundancy(
+    spec: Specification, moments: Moments, prior: Prior, gram: Array | None
+) -> None:
     """Constant and collinear columns. `gram` is of one predictor's features, with any weights."""
     count, first = len(spec.columns), int(spec.intercept)
-    constant = moments.constant[:count] & (spec.intercept | (moments.mean[:count] == 0))
-    if moments.weight <= count + 1:  # so few rows are bound to leave columns undetermined
+    if moments.observations <= count + 1:  # so few are bound to leave columns undetermined
         return
-    if constant.any():
+    # Empty buckets and a column for every level are what a shrinking prior is for.
+    shrunk = (prior.having(Kind.SHRUNK) | prior.having(Kind.RELEVANCE))[first : first + count]
+    mean, variance = moments.mean[:count], moments.squares[:count] / moments.weight
+    expected = shrunk & (np.abs(variance - mean * (1 - mean)) <= 1e-9 * mean)
+    constant = moments.idle(spec.intercept)[:count]
+    if (surprising := constant & ~expected).any():
         warn(
-            f"The data cannot inform the slope of a constant column, which keeps its prior: "
-            f"{listing(np.array(spec.columns)[constant])}. Drop such columns."
+            CollinearityWarning,
+            "The data cannot inform the slope of a constant column, which keeps its prior: "
+            f"{listing(np.array(spec.columns)[surprising])}. Drop such columns.",
         )
     if gram is None or count > _LARGEST_CHECKED:
         return
-    varying = np.append(np.arange(first), first + np.flatnonzero(~constant))
+    varying = np.append(np.arange(first), first + np.flatnonzero(~constant & ~expected))
     try:
         Precision(gram[np.ix_(varying, varying)]).factor()
     except SingularError as error:
         warn(
+            CollinearityWarning,
             f"Columns {listing(_names(spec, varying[error.involved()]))} are collinear: the data "
-            f"fix only their joint effect, and the prior shares it out. {COLLINEAR}"
+            "fix only their joint effect, and the prior shares it out. Predictions are sound; to "
+            "read the coefficients, drop one.",
         )
 
 
-def warn_of_columns(spec: Specification, moments: Moments, summary: Summary) -> None:
+def warn_of_columns(spec: Specification, moments: Moments, prior: Prior, summary: Summary) -> None:
     """`warn_of_redundancy`, for the linear model."""
     named = summary.root[:, : 1 + len(spec.columns)]
     squares = np.einsum("ij,ij->j", named, named)
     # Most summaries show on their diagonal that no column depends on the others.
     suspect = len(named) >= named.shape[1] and (named.diagonal() ** 2 <= 1e-13 * squares).any()
     gram = named.T @ named if suspect and spec.intercept and named.shape[1] <= 2000 else None
-    warn_of_redundancy(spec, moments, gram)
+    warn_of_redundancy(spec, moments, prior, gram)

@@ -1,15 +1,16 @@
 """A fitted model: its specification, what it keeps of the rows, and its posteriors."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from credo.design.chunked import Joined
+from credo.design.chunked import Joined, Mapped
 from credo.design.moments import Moments, measure, moments_of
-from credo.design.rows import Rows, Source
+from credo.design.rows import Rows, Source, add
 from credo.design.summary import Summary, summarise
 from credo.distributions.posterior import Posterior
-from credo.errors import CredoError
+from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
 from credo.families.base import Family
 from credo.families.catalogue import family_named
 from credo.inference.stream import Retired, Stream, capacity
@@ -40,8 +41,17 @@ def _digest(spec: Specification, source: Source) -> tuple[Moments, Summary | Non
     return measure(source, summary.shift), summary
 
 
-def _require_weight(moments: Moments) -> None:
-    if not moments.weight:
+def _column_summary(spec: Specification, source: Source) -> Summary | None:
+    """For centred columns, whose moments must follow when more rows move the centres."""
+    own_summary_serves = spec.family == "gaussian" and "noise_sd" not in spec.per_row
+    if spec.as_written is None or spec.groups or own_summary_serves:
+        return None
+    plain = partial(replace, noise_sd=None)
+    return summarise(plain(source) if isinstance(source, Rows) else Mapped(source, plain))
+
+
+def require_weight(weight: float) -> None:
+    if not weight:
         raise CredoError(
             "There are no rows to fit: every weight is zero. Give some rows a positive weight."
         )
@@ -60,27 +70,37 @@ class Model:
     memory: Summary | Stream | None
     solved: tuple[Posterior, ...] | None = None
     whole: Retired | None = None  # all rows as one factor, for saving without them
+    column_summary: Summary | None = None
+    told: tuple[str, ...] = ()  # the classes of the warnings that it and its forebears gave
 
     @staticmethod
     def fit(spec: Specification, source: Source) -> "Model":
-        with using_cores(), naming_causes(spec, source):
+        with using_cores(), naming_causes(spec, source), collecting_warnings() as found:
             assign(spec)  # a bad prior fails before the first pass
-            return (Model._linear if spec.family == "gaussian" else Model._glm)(spec, source)
+            model = (Model._linear if spec.family == "gaussian" else Model._glm)(spec, source)
+            model.column_summary = _column_summary(spec, source)
+        model._tell(found)
+        return model
+
+    def _tell(self, found: list[CredoWarning]) -> None:
+        told = self.told
+        self.told = tuple(sorted({*told, *(type(warning).__name__ for warning in found)}))
+        issue_news(found, told)
 
     @staticmethod
     def _linear(spec: Specification, source: Source) -> "Model":
         moments, summary = _digest(spec, source)
-        _require_weight(moments)
+        require_weight(moments.weight)
         if summary is None:
             return Model(spec, moments, None, (solve_grouped_linear(spec, moments, source),))
         posteriors = solve_linear(spec, moments, summary)
-        warn_of_columns(spec, moments, summary)
+        warn_of_columns(spec, moments, posteriors[0].prior, summary)
         return Model(spec, moments, summary, posteriors)
 
     @staticmethod
     def _glm(spec: Specification, source: Source) -> "Model":
         moments, start = measure_and_start(spec, source)
-        _require_weight(moments)
+        require_weight(moments.weight)
         rows = _aged(source, spec.forgetting)
         posterior, whole = solve_glm(spec, moments, rows, start=start)
         memory = None if spec.groups else Stream(whole)
@@ -102,11 +122,12 @@ class Model:
     def _unsolved(spec: Specification, source: Source) -> "Model":
         with naming_causes(spec, source):
             moments, summary = _digest(spec, source)
+            columns = _column_summary(spec, source)
         if summary is not None:
-            return Model(spec, moments, summary)
+            return Model(spec, moments, summary, column_summary=columns)
         rows = _aged(source, spec.forgetting)
         assert isinstance(rows, Rows)
-        return Model(spec, moments, Stream(None, rows.copy()))
+        return Model(spec, moments, Stream(None, rows.copy()), column_summary=columns)
 
     @property
     def family(self) -> Family | None:
@@ -132,7 +153,7 @@ class Model:
         return float(sum(posterior.log_evidence for posterior in self.posteriors))
 
     def _solve(self, more: Source | None = None) -> None:
-        _require_weight(self.moments)
+        require_weight(self.moments.weight)
         if isinstance(self.memory, Summary):
             self.solved = solve_linear(self.spec, self.moments, self.memory)
             return
@@ -140,10 +161,12 @@ class Model:
         rows = self.memory.buffer if more is None else more
         if rows is None:
             rows = Rows(np.zeros((0, len(self.spec.feature_names))), np.zeros(0))
-        posterior, self.whole = solve_glm(self.spec, self.moments, rows, self.memory.retired)
+        with collecting_warnings() as found:
+            posterior, self.whole = solve_glm(self.spec, self.moments, rows, self.memory.retired)
         self.solved = (posterior,)
+        self._tell(found)
 
-    def _require_memory(self) -> Summary | Stream:
+    def require_memory(self) -> Summary | Stream:
         if self.spec.groups:
             raise CredoError(
                 "A model with group terms cannot be updated or merged: new rows bring new levels "
@@ -157,7 +180,7 @@ class Model:
         return self.memory
 
     def updated(self, source: Source) -> "Model":
-        memory = self._require_memory()
+        memory = self.require_memory()
         if isinstance(source, Rows) and not len(source):
             return self
         if isinstance(memory, Summary) or isinstance(source, Rows):
@@ -165,18 +188,20 @@ class Model:
         _aged(source, self.spec.forgetting)
         with naming_causes(self.spec, source):
             moments = self.moments + measure(source)
-            model = Model(self.spec, moments, Stream(memory.retired))
+            model = Model(self.spec, moments, Stream(memory.retired), told=self.told)
+            model.column_summary = add(self.column_summary, _column_summary(self.spec, source))
             model._solve(source if memory.buffer is None else Joined(memory.buffer, source))
         return replace(model, memory=Stream(model.whole))
 
     def merged(self, later: "Model") -> "Model":
         """With forgetting, `later`'s rows count as arriving after this model's."""
-        if later.spec is not self.spec and (difference := self.spec.difference(later.spec)):
-            raise CredoError(f"The models differ in {difference}. Only like models can be merged.")
-        ours, theirs = self._require_memory(), later._require_memory()
+        ours, theirs = self.require_memory(), later.require_memory()
+        self.spec.require_same(later.spec)
         if self.spec.forgetting < 1:
             ours = ours.discounted(self.spec.forgetting**later.moments.rows)
         model = Model(self.spec, self.moments + later.moments, ours + theirs)  # type: ignore[operator]
+        model.column_summary = add(self.column_summary, later.column_summary)
+        model.told = self.told + later.told
         if isinstance(model.memory, Stream) and model.memory.overfull:
             assert model.family is not None
             model.memory = model.memory.trimmed(model.posteriors[0], model.family)
@@ -188,9 +213,11 @@ class Model:
 
     def for_saving(self, keep_rows: bool) -> "Model":
         """Solved, and without training rows unless they are wanted."""
-        model = Model(self.spec, self.moments, self.memory, self.posteriors, self.whole)
+        self.posteriors  # noqa: B018
+        model = replace(self)
         if self.holds_rows and not keep_rows:
             model.memory = Stream(self.whole) if self.whole else None
+            model.column_summary = self.column_summary if self.whole else None
         return model
 
     def require_training_rows(self, source: Source, purpose: str) -> None:

@@ -31,10 +31,17 @@ def _labelled(spec: Specification, names: Sequence[str]) -> list[str]:
     return [f"{label}:{name}" for label in spec.outcomes for name in names] or list(names)
 
 
+def as_written(spec: Specification) -> Array | None:
+    """The matrix that turns all classes' fitted coefficients into the reported ones."""
+    if spec.as_written is None:
+        return None
+    return floats(np.kron(np.eye(max(len(spec.outcomes), 1)), spec.as_written.toarray()))
+
+
 def coefficients(spec: Specification, posteriors: Sequence[Posterior]) -> Coefficients | Stacked:
     names, chosen = _labelled(spec, spec.coefficient_names), np.arange(len(spec.coefficient_names))
     if len(posteriors) == 1:
-        return Coefficients(posteriors[0], names, chosen)
+        return Coefficients(posteriors[0], names, chosen, as_written(spec))
     return Stacked(
         [Coefficients(p, list(spec.coefficient_names), chosen) for p in posteriors], names
     )

@@ -98,9 +98,10 @@ def solve_glm(
         explain.warn_of_separation(spec, result.separating)
     # Under separation most rows have no curvature, and sound columns can look collinear.
     gram = None if len(result.separating) else precision.corner
-    explain.warn_of_redundancy(spec, moments, gram)
+    explain.warn_of_redundancy(spec, moments, prior, gram)
     if retired and (error := retired.error(posterior.mean, weight, curvature)) > _STREAM_ERROR:
         explain.warn_of_drift(error)
     if prior.groups:
         return posterior, None
-    return posterior, Retired(layout, result.factor, weight, curvature, shape_polynomial(posterior))
+    whole = Retired(layout, result.factor, weight, curvature, shape_polynomial(posterior))
+    return posterior, whole.remembering(retired) if retired else whole

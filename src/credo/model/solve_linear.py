@@ -10,7 +10,6 @@ from credo.design.rows import Source
 from credo.design.shift import choose_shift
 from credo.design.summary import Summary
 from credo.distributions.posterior import Posterior
-from credo.errors import warn
 from credo.inference import linear
 from credo.model import explain
 from credo.priors.resolve import resolve
@@ -23,15 +22,7 @@ def _rounding(spec: Specification, moments: Moments, outcome: int) -> float:
     return 0.0 if known else linear.rounding_of(moments.mean[at], moments.spread[at])
 
 
-def _finish_linear(
-    posterior: Posterior, moments: Moments, by_row: bool, rounding: float
-) -> Posterior:
-    if np.exp(posterior.weights @ np.log(posterior.noise)) < 300 * rounding:
-        warn(
-            "The fit is perfect, or the outcome is constant: sigma stops at the rounding of y, and "
-            "the intervals are as narrow. Check that no column is computed from the outcome, or "
-            "give noise_sd."
-        )
+def _finish_linear(posterior: Posterior, moments: Moments, by_row: bool) -> Posterior:
     if not by_row:
         return posterior
     typical = moments.weight * np.log(posterior.noise[0])
@@ -51,7 +42,7 @@ def solve_linear(spec: Specification, moments: Moments, summary: Summary) -> tup
         prior = resolve(spec, moments, outcome, noise_sd)
         rounding = _rounding(spec, moments, outcome)
         posterior = linear.from_summary(summary, prior, outcome, weight, rounding)
-        posteriors.append(_finish_linear(posterior, moments, by_row, rounding))
+        posteriors.append(_finish_linear(posterior, moments, by_row))
     return tuple(posteriors)
 
 
@@ -63,5 +54,5 @@ def solve_grouped_linear(spec: Specification, moments: Moments, source: Source) 
     prior, rounding = resolve(spec, moments, 0, noise_sd), _rounding(spec, moments, 0)
     layout = spec.layout(source.peek(choose_shift))
     posterior = linear.with_groups(source, prior, layout, moments.weight, rounding)
-    explain.warn_of_redundancy(spec, moments, None)
-    return _finish_linear(posterior, moments, by_row, rounding)
+    explain.warn_of_redundancy(spec, moments, prior, None)
+    return _finish_linear(posterior, moments, by_row)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from credo.arrays import Array, Indices, floats
+from credo.arrays import Array, Indices, Mask, floats
 from credo.design.layout import Layout
 from credo.design.moments import Moments
 from credo.errors import CredoError
@@ -62,12 +62,26 @@ class _Coefficients:
             self.roots.append(root / sd[:, None])
 
 
+def _informed(assignment: Assignment, kind: type, idle: Mask) -> int:
+    """How many slopes share this kind of prior. An idle column must not change the others'."""
+    own = (columns for _, columns, prior in assignment.slopes if isinstance(prior, kind))
+    return max(sum(int((~idle[columns]).sum()) for columns in own), 1)
+
+
+def _outcome_sd(spec: Specification, moments: Moments, at: int) -> float:
+    """Outcomes that happen to agree better than their known noise allows give no finer scale."""
+    known = spec.noise_sd or 0.0
+    if "noise_sd" in spec.per_row:
+        known = float(np.exp(moments.total_log_noise / moments.weight))
+    return known if known and moments.constant[at] else max(float(moments.spread[at]), known)
+
+
 def _coefficients(
-    spec: Specification, assignment: Assignment, spread: Array, outcome_sd: float
+    spec: Specification, assignment: Assignment, spread: Array, idle: Mask, outcome_sd: float
 ) -> _Coefficients:
     first = int(spec.intercept)
     filled = _Coefficients(spec, first + len(spread))
-    shrunk = sum(len(at) for _, at, prior in assignment.slopes if isinstance(prior, Shrinkage))
+    shrunk = _informed(assignment, Shrinkage, idle)
     for key, columns, prior in assignment.slopes:
         at = columns + first
         match prior:
@@ -138,8 +152,13 @@ def resolve(
     assignment, gaussian = assign(spec), spec.family == "gaussian"
     columns = len(spec.columns) + sum(term.size for term in spec.smooths)
     spread = moments.spread
-    outcome_sd = float(spread[columns + outcome]) if gaussian else 1.0
-    filled = _coefficients(spec, assignment, spread[:columns], outcome_sd)
+    outcome_sd = _outcome_sd(spec, moments, columns + outcome) if gaussian else 1.0
+    idle = moments.idle(spec.intercept)
+    filled = _coefficients(spec, assignment, spread[:columns], idle, outcome_sd)
+    if gaussian and spec.implied_intercept is not None:  # its priors must not pull y toward zero
+        for _, at, given in assignment.slopes:
+            if isinstance(given, Weak | Shrinkage | ARD):
+                filled.mean[at] = spec.implied_intercept[at] * moments.mean[columns + outcome]
     kinds = set(filled.kind[int(spec.intercept) :].tolist())
     known_noise = (noise_sd or spec.noise_sd) if gaussian else 1.0
 
@@ -154,11 +173,14 @@ def resolve(
         ratio = HalfCauchy(1.0) if gaussian else HalfT(4, 2.5)
         scales.append(Scale(SHRINKAGE, ratio, log(outcome_sd)))
     if Kind.RELEVANCE in kinds:
-        shared = 1 / int((filled.kind == Kind.RELEVANCE).sum())
+        shared = 1 / _informed(assignment, ARD, idle)
         scales.append(Scale(RELEVANCE, HalfCauchy(shared), log(shared)))
     smooths, groups = _blocks(spec, assignment.named, outcome_sd, scales)
 
     at_means = spec.intercept and not isinstance(assignment.named.get(INTERCEPT), Normal)
+    origin = moments.mean[:columns] if at_means else np.zeros(columns)
+    if spec.intercept and not at_means and spec.as_written is not None:
+        origin[: len(spec.columns)] = spec.as_written[:1, 1:].toarray()[0]
     copies = spec.predictors
     # Under one prior for every class, a common mean is a shift that the report centres away.
     mean = filled.mean if copies == 1 else np.zeros(copies * len(filled.mean))
@@ -166,7 +188,7 @@ def resolve(
         at + copy * len(filled.mean) for copy in range(copies) for at in filled.correlated
     ]
     return Prior(
-        Layout(spec.intercept, moments.mean[:columns] if at_means else np.zeros(columns), copies),
+        Layout(spec.intercept, origin, copies),
         mean,
         np.concatenate([filled.sd] * copies),
         np.concatenate([filled.kind] * copies),

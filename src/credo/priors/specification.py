@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.arrays import Array
+from credo.arrays import Array, Matrix
 from credo.design.layout import Layout
 from credo.errors import CredoError, listing
 from credo.priors.coefficients import positive_number
@@ -15,12 +15,13 @@ INTERCEPT = "Intercept"
 _METHODS = ("auto", "laplace", "ep")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class GroupTerm:
     factor: str
     effects: tuple[str, ...]
     levels: tuple[str, ...]
     spreads: tuple[float, ...]  # of the values that each effect multiplies
+    as_written: Array | None = None  # turns a level's fitted effects into the reported ones
 
     @property
     def sd_names(self) -> list[str]:
@@ -60,6 +61,8 @@ class Specification:
     terms: dict[str, tuple[int, ...]] = field(default_factory=dict)
     smooths: tuple[SmoothTerm, ...] = ()
     groups: tuple[GroupTerm, ...] = ()  # the one with the most effects last
+    as_written: Matrix | None = None  # turns the fitted coefficients into the reported ones
+    implied_intercept: Array | None = None  # weights with which the columns sum to 1
 
     def __post_init__(self) -> None:
         if self.method not in _METHODS:
@@ -106,10 +109,12 @@ class Specification:
             names += [term.factor] * (len(term.levels) * len(term.effects))
         return names[coefficient % len(names)]
 
-    def difference(self, other: "Specification") -> str | None:
-        """The first setting in which two models differ, in words."""
-        for name in (setting.name for setting in fields(self)):
+    def require_same(self, other: "Specification") -> None:
+        """Names the first setting in which two models differ. Their centres are the caller's."""
+        for name in (setting.name for setting in fields(self) if self is not other):
             ours, theirs = getattr(self, name), getattr(other, name)
-            if np.any(ours != theirs):
-                return f"{name.replace('_', ' ')}: {ours!r:.200} against {theirs!r:.200}"
-        return None
+            if name not in ("as_written", "implied_intercept") and np.any(ours != theirs):
+                raise CredoError(
+                    f"The models differ in {name.replace('_', ' ')}: {ours!r:.200} against "
+                    f"{theirs!r:.200}. Only like models can be merged."
+                )

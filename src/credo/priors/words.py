@@ -1,6 +1,9 @@
 """Priors in words, for the printed fit."""
 
+import numpy as np
+
 from credo.priors.assignment import assign
+from credo.priors.coefficients import Flat, Normal
 from credo.priors.prior import RELEVANCE, SHRINKAGE, Prior
 from credo.priors.scales import (
     UNIFORM,
@@ -30,6 +33,13 @@ def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
         words[INTERCEPT] = str(assignment.named.get(INTERCEPT, default))
     for key, _, given in assignment.slopes:
         others = "other slopes" if len(assignment.slopes) > 1 else "slopes"
-        words[others if key == "*" else key] = repr(given)
+        centred = spec.as_written is not None and not isinstance(given, Normal | Flat)
+        words[others if key == "*" else key] = repr(given) + ", on centred columns" * centred
     hidden = (SHRINKAGE, RELEVANCE)
-    return words | {s.name: _scale_prior(s.prior) for s in prior.scales if s.name not in hidden}
+    words |= {s.name: _scale_prior(s.prior) for s in prior.scales if s.name not in hidden}
+    for term in spec.groups:
+        if term.as_written is not None:
+            moved = np.count_nonzero(term.as_written, axis=1) > 1
+            for name in (*np.array(term.sd_names)[moved], *term.correlation_names):
+                words[name] += " at the column means"
+    return words

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -24,8 +25,15 @@ class Section:
 
 
 def _encoded(figure: "Figure") -> str:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
+    import matplotlib
+
+    # The browser draws the text, so it does not matter which letters Matplotlib's font lacks.
+    with (
+        matplotlib.rc_context({"svg.fonttype": "none"}),
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+    ):
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     return base64.b64encode(buffer.getvalue()).decode()
 
 

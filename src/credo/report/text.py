@@ -1,9 +1,10 @@
 """A fit in print: 80 columns for a terminal, or HTML for a notebook."""
 
 import textwrap
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
-from math import floor, isfinite, log10
+from math import floor, isfinite, isnan, log10
 from typing import TYPE_CHECKING, Any
 
 from credo.errors import printable
@@ -35,7 +36,7 @@ def _number_cells(row: Any) -> list[str]:
         cells = [f"{value:.{max(places, 0)}f}" for value in values]
     else:
         cells = [f"{value:.4g}" for value in values]
-    return [*cells, f"{positive:.3f}"]
+    return [*cells, "" if isnan(positive) else f"{positive:.3f}"]
 
 
 def _aligned(row_names: Any, rows: list[list[str]]) -> list[str]:
@@ -50,8 +51,13 @@ def _aligned(row_names: Any, rows: list[list[str]]) -> list[str]:
     for name, cells in zip(names, numbers, strict=True):
         if len(name) > room:  # a long name gets lines of its own, and is never cut
             lines += textwrap.wrap(name, _WIDTH)
-        lines.append(("" if len(name) > room else name).ljust(room) + cells)
+        lines.append(("" if len(name) > room else name).ljust(room) + cells.rstrip())
     return lines
+
+
+def for_print(table: "pd.DataFrame", positive: Collection[str]) -> "pd.DataFrame":
+    """An sd is positive by definition, and a chance of 1.000 beside it would read as a finding."""
+    return table.assign(p_positive=table["p_positive"].mask(table.index.isin(list(positive))))
 
 
 def table_lines(table: "pd.DataFrame") -> list[str]:

@@ -1,7 +1,7 @@
-"""What every table offers, and the tables that are in memory."""
+"""What every table offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
@@ -10,17 +10,27 @@ from credo.design.chunked import Chunked
 from credo.design.partitioned import Partitioned, tree_sum
 from credo.design.rows import Rows, Source, Total, add
 from credo.errors import CredoError, listing, nearest
-from credo.storage.columns import Chunk, from_arrow, from_pandas
-from credo.storage.readers import Options
+from credo.tables.columns import Chunk
+from credo.tables.readers import Options
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Columns to read, with what a file's text cannot say about them."""
+
+    names: Sequence[str]
+    as_text: Collection[str] = ()  # kept as written, even if they look numeric
+    categories: Collection[str] = ()  # in these, 1.1 and 1.10 are two labels
+    observations: bool = True  # then a row of totals is refused
 
 
 class Table(ABC):
     names: list[str]
+    index: Collection[str] = ()  # columns that only number the rows, which a formula's dot skips
     options = Options()
 
     @abstractmethod
-    def select(self, names: Sequence[str], as_text: Collection[str] = ()) -> "Selection":
-        """These columns. A file keeps those in `as_text` as written, even if they look numeric."""
+    def select(self, wanted: Wanted) -> "Selection": ...
 
     @cached_property
     def _by_spelling(self) -> dict[str, list[str]]:
@@ -58,6 +68,11 @@ class Selection:
     def of(chunk: Chunk) -> "Selection":
         return Selection(lambda: iter([chunk]), lambda: chunk, in_memory=True)
 
+    @staticmethod
+    def on_cluster(parts: list[Any], whole: Callable[[], Chunk]) -> "Selection":
+        """`parts` are delayed chunks."""
+        return Selection(lambda: (part.compute() for part in parts), whole, False, parts)
+
     def _on_workers(self, work: Callable[[Chunk], Any]) -> list[Any]:
         from dask.delayed import delayed
 
@@ -86,29 +101,3 @@ class Selection:
         if self.delayed is not None:
             return Partitioned(self._on_workers(encode))
         return Chunked(lambda: map(encode, self.chunks()))
-
-
-def frame_chunk(frame: Any, own_names: Mapping[str, Any], place: str = "") -> Chunk:
-    columns = {name: from_pandas(frame[own], name) for name, own in own_names.items()}
-    return Chunk(columns, len(frame), lambda row: f"row {row}{place}")
-
-
-class FrameTable(Table):
-    def __init__(self, frame: Any) -> None:
-        self.frame, self.names = frame, [str(name) for name in frame.columns]
-
-    def own_names(self, names: Sequence[str]) -> dict[str, Any]:
-        labels = dict(zip(self.names, self.frame.columns, strict=True))
-        return {name: labels[self.find(name)] for name in names}
-
-    def select(self, names: Sequence[str], as_text: Collection[str] = ()) -> Selection:
-        return Selection.of(frame_chunk(self.frame, self.own_names(names)))
-
-
-class ArrowTable(Table):
-    def __init__(self, table: Any) -> None:
-        self.table, self.names = table, list(table.column_names)
-
-    def select(self, names: Sequence[str], as_text: Collection[str] = ()) -> Selection:
-        columns = {name: from_arrow(self.table[self.find(name)], name) for name in names}
-        return Selection.of(Chunk(columns, len(self.table), lambda row: f"row {row}"))

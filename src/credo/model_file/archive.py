@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from credo import limits
+from credo.atomic import FilePath, replacing
 from credo.errors import CredoError
-from credo.storage.atomic import FilePath, replacing
-from credo.storage.records import decode, encode
+from credo.model_file.records import decode, encode
 
 Loaded = TypeVar("Loaded")
 
-FORMAT, VERSION = "credo-model", 1
+FORMAT, VERSION = "credo-model", 2
 _HEADER = "model.json"
 
 

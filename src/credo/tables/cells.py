@@ -1,11 +1,16 @@
 """What a column of text cells holds, judged from all of its cells, and its conversion."""
 
+import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from credo.tables.readers import Options
+
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # Only among numbers do these mean missing. Among labels, NA is Namibia and None is a category.
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", ".", "<na>"])
 _TRUTHS = pa.array(["true", "false"])
@@ -76,7 +81,7 @@ class Readings:
             truth=bool(pc.all(pc.is_in(cells, _TRUTHS), min_count=0).as_py()),
             has_point=has_point,
             has_comma=not plain and _some(cells, ","),
-            code=not has_point and _some(cells, r"^(0\d+|\d{16,})$"),
+            code=not has_point and _some(cells, r"^(0\d+|-?(9\d{15}|\d{17,}))$"),
             filled=len(cells) > 0,
         )
 
@@ -92,30 +97,43 @@ class Readings:
         )
 
 
-def decide(columns: dict[str, Readings], separator: str, decimal: str | None) -> dict[str, str]:
-    """Each column's kind: a number's decimal mark, or truth, text, empty or ambiguous."""
-    shown = {
+def shown_marks(columns: Collection[Readings]) -> set[str]:
+    """The decimal marks of the columns that can be read in only one way."""
+    return {
         "." if column.point else ","
-        for column in columns.values()
+        for column in columns
         if column.point != column.comma and (column.has_point or column.has_comma)
     }
-    settled = decimal or (shown.pop() if len(shown) == 1 else None)
 
-    def kind(column: Readings) -> str:
-        marked = column.has_point or column.has_comma
-        if not column.filled:
-            return "empty"
-        if column.truth:
-            return "truth"
-        if not (column.point or column.comma) or (column.code and not marked):
-            return "text"
-        if column.point != column.comma or not marked:
-            return "." if column.point else ","
-        # Every mark has three digits after it: 1,234 is either 1.234 or 1234.
-        usual = "," if separator == ";" else "."
-        return settled or (usual if column.has_comma == (usual == ",") else "ambiguous")
 
-    return {name: kind(column) for name, column in columns.items()}
+def kind_of(column: Readings, shown: set[str], separator: str, options: Options) -> str:
+    """A number's decimal mark, or truth, text, empty or ambiguous.
+
+    `shown` comes from the columns that are read with this one. No others have a say.
+    """
+    marked = column.has_point or column.has_comma
+    if not column.filled:
+        return "empty"
+    if column.truth:
+        return "truth"
+    if not (column.point or column.comma) or (column.code and not marked):
+        return "text"
+    if column.point != column.comma or not marked:
+        return "." if column.point else ","
+    # Every mark has three digits after it: 1,234 is either 1.234 or 1234.
+    votes = shown | ({"."} if separator != ";" and not column.has_comma else set())
+    if options.seen and not shown:
+        own_separator, mark = options.seen
+        # A model's decimal comma settles a file like its own, and casts doubt on another's point.
+        if separator == own_separator or (votes and separator != ","):
+            votes.add(mark)
+    return options.decimal or (votes.pop() if len(votes) == 1 else "ambiguous")
+
+
+def with_fractions(cells: Any) -> set[str]:
+    """The distinct cells that have a fraction, to tell whether any differ only in zeros."""
+    cells = pc.unique(cells)
+    return set(pc.filter(cells, pc.match_substring_regex(cells, r"[.,]\d*[1-9]0*$")).to_pylist())
 
 
 def convert(cells: Any, kind: str) -> Any:

@@ -1,7 +1,7 @@
 """Whatever a user gives as `data`, as a `Table`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pandas as pd
@@ -9,17 +9,18 @@ import pyarrow as pa
 
 from credo.design.partitioned import is_dask
 from credo.errors import CredoError
-from credo.storage.cluster import DaskTable
-from credo.storage.files import FileTable
-from credo.storage.readers import Options
-from credo.storage.tables import ArrowTable, FrameTable, Table
+from credo.tables.base import Table
+from credo.tables.files import Files, FileTable
+from credo.tables.frames import ArrowTable, DaskTable, FrameTable, PolarsTable
+from credo.tables.readers import Options
 
 
-def open_table(data: Any, options: Options) -> Table:
-    if isinstance(data, Table):
-        return data
+def open_table(data: Any, options: Options, expected: Collection[str]) -> Table:
+    """`expected` are names that the table should have. They show a file's header row."""
     if isinstance(data, str | os.PathLike):
-        return FileTable(os.fspath(data), options)
+        data = Files(os.fspath(data), options)
+    if isinstance(data, Files):
+        return FileTable(data, expected)
     if is_dask(data) and hasattr(data, "columns"):
         return DaskTable(data)
     if isinstance(data, pd.DataFrame):
@@ -30,8 +31,8 @@ def open_table(data: Any, options: Options) -> Table:
             return FrameTable(pd.DataFrame(dict(data), index=None if several else [0]))
         except (TypeError, ValueError) as error:
             raise CredoError(f"data's columns must be flat, and of one length: {error}.") from None
-    if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # a lazy Polars frame
-        data = data.collect()
+    if type(data).__module__.startswith("polars.") and hasattr(data, "collect_schema"):
+        return PolarsTable(data)
     if hasattr(data, "__arrow_c_stream__") and not isinstance(data, pd.Series):
         return ArrowTable(pa.table(data))
     raise CredoError(

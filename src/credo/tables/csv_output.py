@@ -4,17 +4,20 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 def _inert(column: Any, for_terminal: bool) -> Any:
-    """A cell that a spreadsheet would run gets an apostrophe before it."""
+    """Cells as text. One that a spreadsheet would run gets an apostrophe before it.
+
+    Arrow's own writer would quote every number that is kept as it was typed.
+    """
     kind = column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
-        return column
-    if pa.types.is_nested(kind) or pa.types.is_binary(kind):
+        return column.cast(pa.string())
+    plain = pa.types.is_string(kind) or pa.types.is_temporal(kind) or pa.types.is_decimal(kind)
+    if not plain or pa.types.is_duration(kind):
         column = pa.array(
             [None if cell is None else str(cell) for cell in column.to_pylist()], pa.string()
         )
@@ -26,7 +29,9 @@ def _inert(column: Any, for_terminal: bool) -> Any:
     risky = pc.and_not(
         pc.match_substring_regex(text, r"^\s*[-+=@\t\r]"), pc.match_substring_regex(text, _NUMBER)
     )
-    return pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
+    text = pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, r'[,"\r\n]'), quoted, text)
 
 
 def write_csv(file: BinaryIO, original: Any, added: Any, header: bool) -> None:
@@ -38,12 +43,8 @@ def write_csv(file: BinaryIO, original: Any, added: Any, header: bool) -> None:
         names.append(name)
     columns = [*original.columns, *(pa.array(added[name], from_pandas=True) for name in added)]
     terminal = file.isatty()
-    table = pa.table(
-        [_inert(c, terminal) for c in columns], names=_inert(pa.array(names), terminal).to_pylist()
-    )
-    plain_header = all(name.isidentifier() for name in table.column_names)
-    if header and plain_header:
-        file.write(f"{','.join(table.column_names)}\n".encode())
-    buffer = pa.BufferOutputStream()
-    csv.write_csv(table, buffer, csv.WriteOptions(include_header=header and not plain_header))
-    file.write(buffer.getvalue())
+    if header:
+        file.write(f"{','.join(_inert(pa.array(names), terminal).to_pylist())}\n".encode())
+    texts = (_inert(column, terminal).fill_null("") for column in columns)
+    lines = pc.binary_join_element_wise(*texts, ",").to_pylist()
+    file.write("\n".join([*lines, ""]).encode())

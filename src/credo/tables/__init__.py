@@ -1,0 +1,1 @@
+"""Reading tables, from memory and from files, and writing CSV."""
