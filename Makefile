@@ -3,7 +3,7 @@ PYTHON ?= python3
 CASES ?=
 BUILD = pyproject.toml setup.py $(wildcard src/credo/design/kernel/*)
 
-.PHONY: demo test lint test-browser bench accuracy clean
+.PHONY: demo test test-lowest lint test-browser bench accuracy clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv/ready
@@ -11,6 +11,10 @@ demo: .venv/ready
 
 test: .venv-test/ready
 	.venv-test/bin/pytest -n auto
+
+# The same tests, with the lowest version of each dependency that pyproject.toml allows.
+test-lowest: .venv-lowest/ready
+	.venv-lowest/bin/pytest -n auto
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
@@ -32,6 +36,12 @@ accuracy: .venv/ready
 .venv/ready: $(BUILD)
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable .
+	touch $@
+
+.venv-lowest/ready: $(BUILD)
+	test -x .venv-lowest/bin/pip || $(PYTHON) -m venv .venv-lowest
+	.venv-lowest/bin/python .ci/lowest.py > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/constraints.txt --editable '.[test]'
 	touch $@
 
 .venv-%/ready: $(BUILD)

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import credo
-from benchmarks import reference
+from benchmarks import ordinary, reference
 from credo import BayesianLinearRegression as Linear
 from credo import BayesianLogisticRegression as Classifier
 
@@ -292,8 +292,17 @@ def forgetting():
     row("default priors", "yes" if finite else "no", f"{sizes[0]} and {sizes[-1]} bytes")
 
 
+def ordinary_warnings():
+    heads("data", "formula", "warning")
+    for name, formula, options in ordinary.MODELS:
+        with warnings.catch_warnings(record=True, action="always") as raised:
+            credo.fit(formula, reference.path(name), **options)
+        for each in raised:
+            row(name, formula, f"{each.category.__name__}: {each.message}")
+
+
 TABLES = [coverage, relevance, curves_and_groups, streams, forgetting]
-TABLES = [posteriors, digits, log_loss] * reference.SHARED.is_dir() + TABLES
+TABLES = [posteriors, digits, log_loss, ordinary_warnings] * reference.SHARED.is_dir() + TABLES
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

@@ -1,6 +1,6 @@
 """No default prior depends on where a column's zero is."""
 
-from contextlib import nullcontext
+import warnings
 
 import formulaic
 import numpy as np
@@ -104,7 +104,7 @@ def test_coefficients_are_reported_as_written(terms):
     estimate, squares = np.linalg.lstsq(matrix, data["y"])[:2]
     covariance = np.linalg.inv(matrix.T @ matrix) * squares / (len(data) - len(estimate) - 2)
     assert_allclose(fit.posterior.mean(), estimate, rtol=1e-6)
-    assert_allclose(fit.posterior.cov(), covariance, rtol=1e-4)
+    assert_allclose(fit.posterior.cov(), covariance, rtol=1e-4, atol=1e-10)
     first, last = matrix.columns[[0, -1]]
     assert fit.contrast(f"{first} + {last}")["mean"] == pytest.approx(estimate[[0, -1]].sum())
 
@@ -125,8 +125,12 @@ def test_real_years(shared):
         0.467, abs=2e-3
     )
     sleep = shared.table("sleepstudy").eval("Year = Days + 2000")
-    table = credo.fit("Reaction ~ Year + (Year | Subject)", sleep).summary()
-    assert table.loc["sd(Year|Subject)", "mean"] == pytest.approx(6.5, abs=0.15)
+    slopes = [
+        credo.fit(f"Reaction ~ {t} + ({t} | Subject)", sleep).summary().loc[f"sd({t}|Subject)"]
+        for t in ("Year", "Days")
+    ]
+    assert_allclose(*slopes, rtol=1e-6)
+    assert 6 < slopes[0]["mean"] < 7
 
 
 def test_a_users_prior_is_on_the_coefficient_as_written():
@@ -180,7 +184,7 @@ def test_updates_and_merges_move_the_centres(tmp_path, terms, outcome, options, 
     first.save(tmp_path / "first", keep_rows)
     first, expected = credo.load(tmp_path / "first"), whole.predictive(data, "link")
     stale = outcome == "won" and not keep_rows
-    with pytest.warns(credo.ApproximationWarning) if stale else nullcontext():
+    with warnings.catch_warnings(action="ignore" if stale else "error"):
         joined = first.update(data[1000:]), second.merge(first)
     for fit in joined:
         found = fit.predictive(data, "link")

@@ -167,7 +167,7 @@ def test_predict_writes_cells_as_they_were_typed():
     assert [line[: len(start)] for line, start in zip(lines, typed, strict=True)] == typed
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_report_with_letters_that_matplotlib_lacks():
     TABLE.assign(g=TABLE["g"].map({"a": "東京", "b": "大阪", "c": "京都"})).to_csv("data.csv")
     run("fit", "y ~ g", "data.csv", "-o", "m.credo")

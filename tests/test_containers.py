@@ -138,17 +138,8 @@ def test_a_shuffled_dask_frame_keeps_its_rows_whole(shuffle, random):
     )
     assert max(distance(model, local)) < 1e-8
     assert model.predict(frame[["x"]]).shape == (400,)
-    assert (
-        max(
-            distance(
-                clone(model).fit(
-                    spread[["x"]], spread["y"].repartition(npartitions=2), spread["w"]
-                ),
-                local,
-            )
-        )
-        < 1e-8
-    )
+    with pytest.raises(credo.CredoError, match="cannot be paired"):
+        model.fit(spread[["x"]], spread["y"].repartition(npartitions=2))
     fits = {f: credo.fit(f, frame) for f in ("y ~ x", "y ~ x + w")}
     assert_allclose(credo.compare(fits, spread), credo.compare(fits, frame), atol=1e-5)
 

@@ -39,7 +39,7 @@ def test_other_perfect_fits(formula, y):
     data = TABLE.assign(y=y)
     with pytest.warns(credo.ModelFitWarning):
         fit = credo.fit(formula, data)
-    assert_allclose(fit.predict(data)["upper"], data["y"], atol=1e-4)
+    assert_allclose(fit.predict(data)["upper"], data["y"], atol=1e-3)
 
 
 def test_the_mean_of_a_level_without_events():

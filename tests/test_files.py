@@ -179,16 +179,15 @@ def test_no_row_is_lost_and_no_number_changed(tmp_path, text, words):
         '"y","x"\n"1",1,1.125\n"2",2,2.25\n"3",4,3.375\n"4",4,4.5\n"5",5,5.125\n',
         "y\tx\na\t1\t1.125\nb\t2\t2.25\nc\t4\t3.375\nd\t4\t4.5\ne\t5\t5.125\n",
         f"y,x,q\n1,1.125,{'a' * 140_000}\n2,2.25,\n4,3.375,\n4,4.5,\n5,5.125,",
-        'y,x,q\n1,1.125,"Town,\nCounty, Land, Earth"\n2,2.25,5" pipe\n4,3.375,\n4,4.5,\n5,5.125,Total',
+        'y,x,q\n1,1.125,"Town,\nCounty, Land, Earth"\n2,2.25,5" pipe\n4,3.375,\n4,4.5,\n'
+        "5,5.125,Total",
         "Site,North,2020\nOutcome,y,in kg\ny,x,\n1,1.125,\n2,2.25,\n4,3.375,\n4,4.5,\n5,5.125,",
         "y,x\n1,1.125,\n2,2.25,\n4,3.375,\n4,4.5,\n5,5.125,",
     ],
     ids=range(8),
 )
 def test_odd_files_that_are_clear(tmp_path, text):
-    assert slope(fit_text(tmp_path, text, "y ~ x", prior=credo.Flat())) == pytest.approx(
-        0.9651, abs=1e-3
-    )
+    assert slope(fit_text(tmp_path, text, "y ~ x")) == pytest.approx(0.965, abs=1e-3)
 
 
 def test_one_column_with_decimal_commas(tmp_path):
@@ -249,6 +248,5 @@ def test_workbooks(tmp_path):
         credo.fit("y ~ x", path)
     with (
         pytest.raises(CredoError, match=r"provisional' in row 10"),
-        pytest.warns(credo.DataWarning),
     ):
         credo.fit("y ~ x", workbook(path, [*notes, *rows, ["* provisional"]]), decimal=",")

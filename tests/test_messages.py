@@ -35,6 +35,7 @@ def test_other_spellings_get_credos(formula, words):
         credo.fit(formula, DATA)
 
 
+@pytest.mark.filterwarnings("ignore::credo.CollinearityWarning")
 def test_rs_powers_and_dotted_names_work():
     assert_allclose(
         credo.fit(
@@ -99,7 +100,7 @@ def test_very_few_rows_raise_no_other_librarys_warnings(rows, terms, options):
         str(fit), fit.predict(data), fit.loo(data), fit.check(data), fit.to_arviz
         for kind in ("coefficients", "calibration", "residuals", "effects"):
             fit.plot(kind, data).savefig(io.BytesIO())
-    assert [each for each in raised if not issubclass(each.category, credo.CredoWarning)] == []
+    assert [str(each) for each in raised if not issubclass(each.category, credo.CredoWarning)] == []
 
 
 def test_an_sd_has_no_chance_of_being_positive_in_print():

@@ -72,12 +72,10 @@ def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.D
     if not isinstance(models, Mapping):
         raise CredoError("models must be a dict of fitted models, by name.")
     require_comparable(models)
-    if any(map(is_shuffled, data)):
-        from dask.base import persist
-
-        # The models must meet the rows in one order.
-        *tables, row_arguments = persist(*data, row_arguments)
-        data = tuple(tables)
+    if any(map(is_shuffled, data)):  # the models must meet the rows in one order
+        if len(data) > 1:
+            raise CredoError("X is shuffled anew each time. Persist its Dask frame, then split it.")
+        data = (data[0].persist(),)
     columns, first = [], None
     for name, fitted in models.items():
         try:

@@ -24,11 +24,11 @@ from credo.priors.assignment import assign
 from credo.priors.coefficients import Weak
 from credo.priors.prior import Kind
 
-_ROWS_A_COEFFICIENT = 3
+_ROWS_A_COEFFICIENT = 2.5
 _DOMINATED, _CONTRADICTED = 0.7, 3.5
 _INFLATION, _MOST_COLUMNS = 200.0, 500
 _DISPERSION = 1.5
-_WELL_DETERMINED, _MOVED = 3.0, 0.5  # in the standard errors that the data alone give
+_WELL_DETERMINED, _MOVED = 3.0, 1.0  # in the standard errors that the data alone give
 
 
 def _few_rows(model: Model) -> bool:
@@ -41,7 +41,7 @@ def _few_rows(model: Model) -> bool:
         what = f"{'trials' if 'trials' in spec.per_row else 'rows'} of the rarer class"
     elif spec.family == "poisson":  # a table of counts is worth its events
         rows = max(rows, events)
-    if unshrunk < 4 or rows >= _ROWS_A_COEFFICIENT * unshrunk:
+    if unshrunk < 4 or rows > _ROWS_A_COEFFICIENT * unshrunk:
         return False
     warn(
         ModelFitWarning,
@@ -83,8 +83,8 @@ def _default_prior_moves(model: Model) -> bool:
             PriorWarning,
             f"The default prior moves {listing(dict.fromkeys(map(spec.name_of, at[moved])))} by up "
             f"to {np.abs(move / error)[moved].max():.1f} of the data's own standard errors. "
-            "Centre the columns, keep the lower terms of each interaction or power, or "
-            "widen it: prior=Weak(25).",
+            "Widen it, with prior=Weak(25). If an interaction or a power lacks its lower terms, "
+            "centre its columns.",
         )
     return bool(moved.any())
 
@@ -100,7 +100,7 @@ def _prior_against_data(model: Model, explained: bool) -> None:
     judged[int(spec.intercept) :] &= np.logical_not(model.moments.constant[: len(spec.columns)])
     after = _fitted_coefficients(model)
     sd = prior.sd_at(posterior.weights @ posterior.nodes.points)[named]
-    kept = np.where(judged, after.std() / sd, 0.0)
+    kept = np.divide(after.std(), sd, where=judged, out=np.zeros(len(sd)))
     # Given the prior, the posterior mean has the variance that the data took away.
     surprise = np.abs(after.mean() - prior.mean[named]) / (
         sd * np.sqrt(np.maximum(1 - kept**2, 0.01))
@@ -133,13 +133,13 @@ def _near_collinearity(model: Model) -> bool:
     sd = np.sqrt(covariance.diagonal())
     values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
     inflation = vectors**2 @ (1 / np.maximum(values, 1e-15))
-    if (tangled := inflation > _INFLATION).any():
+    if (tangled := inflation > _INFLATION).sum() > 1:
         warn(
             CollinearityWarning,
             f"Columns {listing(np.array(spec.columns)[tangled])} are nearly collinear, so their "
             "separate coefficients are poorly determined, though their joint effect is not.",
         )
-    return bool(tangled.any())
+    return bool(tangled.sum() > 1)
 
 
 def _overdispersion(model: Model, source: Source) -> None:

@@ -45,6 +45,7 @@ def _refit(model: Model, rows: Rows, row: int) -> float:
     weights[row] -= min(weights[row], 1)
     others, kept = replace(rows, weights=weights), weights.sum() / model.moments.weight
     moments = replace(model.moments, weight=weights.sum(), squares=model.moments.squares * kept)
+    moments = moments if kept else model.moments  # the only row leaves the prior
     try:
         with collecting_warnings(), naming_causes(spec):
             if spec.family != "gaussian":

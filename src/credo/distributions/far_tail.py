@@ -16,8 +16,8 @@ from credo.families.links import Log
 
 CAP = 0.99
 # A moment is capped if that much of it lies beyond that quantile: the mean's, then the square's.
-# One lognormal reaches both when its log has an sd of about 2.3.
-_TESTS = ((0.2, 0.999), (0.7, 0.9999))
+# One lognormal reaches these when its log has an sd of about 2.
+_TESTS = ((0.2, 0.999), (0.5, 0.9999))
 
 
 def _log_capped(table: Table, cap: Array, power: int) -> Array:

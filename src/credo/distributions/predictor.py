@@ -91,7 +91,7 @@ class Predictor(PosteriorMixture):
         with using_cores():
             if self._posterior.pooled is None:
                 return super().var()
-            return self._inflated(self._pooled_variances[:, 0])
+            return self._inflated(self._pooled_variances)[:, 0]
 
     def _within(self, weights: Array) -> Array:
         """The weighted sum of the components' covariances between rows."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.design.partitioned import is_dask
+from credo.design.partitioned import is_dask, is_shuffled
 from credo.errors import CredoError
 
 
@@ -40,8 +40,13 @@ def _partitions(frames: list[Any]) -> list[list[Any]]:
     """The delayed partitions of related frames, all from one plan."""
     from dask.dataframe import map_partitions
 
-    if len({frame.npartitions for frame in frames}) > 1:  # unplanned, their steps stay shared
-        return [frame.to_delayed(optimize_graph=False) for frame in frames]
+    if len({frame.npartitions for frame in frames}) > 1:
+        if any(map(is_shuffled, frames)):
+            raise CredoError(
+                "X and its other columns come from one shuffled Dask frame, but have different "
+                "partitions, so their rows cannot be paired. Repartition the frame, then split it."
+            )
+        return [frame.to_delayed() for frame in frames]
     options = {"meta": (None, object), "enforce_metadata": False, "transform_divisions": False}
     joined = map_partitions(_packed, *frames, **options).to_delayed()
     return [[part.iloc[0][at] for part in joined] for at in range(len(frames))]

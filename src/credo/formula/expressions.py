@@ -250,6 +250,9 @@ def expression(text: str, is_column: bool = False) -> Expression:
         tree = ast.parse(source, mode="eval").body
         name = ast.unparse(tree)
     except (SyntaxError, ValueError):
+        if foreign := re.search(r"\b(as\.\w+)\(", text):  # `as` is a word of Python's
+            advice = _FROM_R.get(foreign[1], "Compute the column first.")
+            raise CredoError(f"{text!r} is R's spelling. {advice}") from None
         raise CredoError(f"Cannot read {text!r}. Quote an odd column name as `my name`.") from None
     except (RecursionError, MemoryError):
         raise CredoError("An expression is nested too deep. Compute it as a column.") from None

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import isclose
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,7 +65,7 @@ def label_of(value: Any) -> str:
         if number.is_integer():
             return str(int(number))
         long = number != float(f"{number:.{_FLOAT32_DIGITS}g}")
-        single = long and abs(number) < 2**24 and float(np.float32(number)) == number
+        single = long and abs(number) < 2**24 and isclose(np.float32(number), number, rel_tol=1e-14)
         return str(float(str(np.float32(number))) if single else number)
     text = unicodedata.normalize("NFC", " ".join(str(value).split()))
     return _time_label(found) if ":" in text and (found := _CLOCK.fullmatch(text)) else text

@@ -9,23 +9,20 @@ _FEWEST_SUMMED = 3
 _ROUNDING = 2e-3  # a total is often shown with fewer digits
 
 
-def _is_total(row: Array, sums: Array, largest: Array, adjacent: bool) -> bool:
+def _is_total(row: Array, sums: Array, largest: Array, last: bool) -> bool:
     """Whether the row's agreement with the sums is more than chance would give."""
     gap, size = np.abs(row - sums), np.abs(row)
     exact = gap <= 1e-9 * np.maximum(size, largest)
-    close = gap <= _ROUNDING * size + 0.5 * ((row % 1 == 0) & (sums % 1 != 0))
+    whole = (row % 1 == 0) & (sums % 1 != 0) & (size >= 100)
+    close = gap <= _ROUNDING * size + 0.5 * whole
     if (close & (size > 3 * largest) & (largest > 0)).any():
         return True
-    if not adjacent:
+    if not last:
         return False
     # In a short table, or where signs differ, a total does not tower over what it sums.
     long = np.array([value != float(f"{value:.3g}") for value in row.tolist()])
     telling = exact & ((size > largest) | (long & (size != largest)))
-    return bool(
-        (telling & long).any()
-        or telling.sum() > 1
-        or (telling.any() and (exact | np.isnan(row)).all())
-    )
+    return bool((telling & long).any() or (telling.any() and (exact & (size > 0)).sum() > 1))
 
 
 class Totals:
@@ -47,10 +44,11 @@ class Totals:
     def found(self) -> int | None:
         """The number of the first of the last rows that holds the sums of the rows above."""
         for at, row in enumerate(self.last):
+            above = np.nan_to_num(self.last[:at])
+            largest = np.maximum(self.largest, np.abs(above).max(axis=0, initial=0))
             for end in range(max(_FEWEST_SUMMED - self.count, 0), at + 1):
-                above = np.nan_to_num(self.last[:end])
-                sums = self.sums + above.sum(axis=0)
-                largest = np.maximum(self.largest, np.abs(above).max(axis=0, initial=0))
-                if _is_total(row, sums, largest, end == at):
+                if _is_total(
+                    row, self.sums + above[:end].sum(axis=0), largest, end == len(self.last) - 1
+                ):
                     return int(self.numbers[at])
         return None
