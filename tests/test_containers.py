@@ -100,6 +100,14 @@ def test_a_frames_levels_are_those_of_its_csv(column, tmp_path):
     assert_allclose(fit.predict(tmp_path / "rows.csv"), fit.predict(EVERY_KIND))
 
 
+@pytest.mark.parametrize("day", ["02/01/2020", "2 Jan 2020", "2020/01/02", 43832])
+def test_a_date_in_another_spelling_is_not_a_new_level(day):
+    fit = credo.fit("y ~ (1 | day)", EVERY_KIND)
+    assert fit.predict({"day": ["2020-01-02T00:00", "2021-01-01"]})["sd"].is_monotonic_increasing
+    with pytest.raises(credo.CredoError, match="Spell them alike"):
+        fit.predict({"day": [day]})
+
+
 @pytest.mark.parametrize("index", [None, "row"])
 @pytest.mark.parametrize("writer", ["pandas", "dask", "partitioned", "arrow"])
 def test_parquet_keeps_a_frames_index_and_categories(writer, index, tmp_path):

@@ -7,10 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from credo.arrays import Indices
+from credo.arrays import Indices, Mask
 from credo.errors import CredoError, listing, nearest
 from credo.formula.expressions import Expression
 from credo.tables.columns import Chunk, Labels, label_of, require_few_levels
+
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = re.compile(
+    rf"(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[- ]{_MONTH}[- ,]+\d{{2,4}}"
+    rf"|{_MONTH}\.? \d{{1,2}},? \d{{4}})([T ,].*)?",
+    re.IGNORECASE,
+)
 
 
 @dataclass
@@ -72,6 +79,23 @@ def coding(factor: Expression, levels: list[str]) -> dict[str, Any]:
     }
 
 
+def _refuse_respelled_dates(labels: Labels, new: Mask, known: str, chunk: Chunk, name: str) -> None:
+    """A known day in another spelling would pass as a new level."""
+
+    def spelling(label: str) -> str:
+        date = DATE.fullmatch(label)
+        return re.sub(r"[^\W\d]+", "a", re.sub(r"\d\d?", "0", date[1])) if date else ""
+
+    for at in np.flatnonzero(new) if spelling(known) else ():
+        label = labels.names[at]
+        odd = spelling(label) != spelling(known) and re.search(r"\d{2}", label)
+        if odd and (rows := labels.codes == at).any():
+            raise CredoError(
+                f"Column {name!r} has {label!r} in {chunk.where(int(rows.argmax()))}, but the "
+                f"model's levels are dates spelled as {known!r} is. Spell them alike."
+            )
+
+
 def codes(
     labels: Labels, known: dict[str, int], chunk: Chunk, name: str, allow_new: bool = False
 ) -> Indices:
@@ -86,6 +110,7 @@ def codes(
             places[at] = alike.get(_loose(labels.names[at]), -1)
     new = places < 0
     if allow_new:
+        _refuse_respelled_dates(labels, new, next(iter(known)), chunk, name)
         places[new] = len(known) + np.arange(new.sum())
     result = places[labels.codes]
     if not allow_new and new.any() and (result < 0).any():

@@ -1,10 +1,11 @@
 """Text that would silently become categories, but looks like something else that went wrong."""
 
 import re
+import unicodedata
 from collections import Counter
 from typing import NamedTuple
 
-from credo.formula.categories import Tally
+from credo.formula.categories import DATE, Tally
 from credo.formula.expressions import quoted
 from credo.tables.cells import NUMBER
 
@@ -16,12 +17,6 @@ _MARK = re.compile(
 _AMONG_NUMBERS = re.compile(r"missing|unknown|none|n\.?d\.?|x", re.IGNORECASE)
 _TRUTHS = ({"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"})
 _QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,'\s]*\D{0,4}")
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = re.compile(
-    rf"(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[- ]{_MONTH}[- ,]+\d{{2,4}}"
-    rf"|{_MONTH}\.? \d{{1,2}},? \d{{4}})([T ,].*)?",
-    re.IGNORECASE,
-)
 
 
 class Suspicion(NamedTuple):
@@ -34,7 +29,7 @@ class Suspicion(NamedTuple):
 
 
 def _dates(levels: list[str]) -> Suspicion | None:
-    if len(levels) > 2 and all(_DATE.fullmatch(level) for level in levels[:50]):
+    if len(levels) > 2 and all(DATE.fullmatch(level) for level in levels[:50]):
         remedy = "Turn them into a number, such as days since a start."
         return Suspicion("holds dates, such as", levels[0], remedy)
     return None
@@ -84,8 +79,9 @@ def _numbers(levels: list[str], counts: Counter[str], is_outcome: bool) -> Suspi
 def _letter_case(levels: list[str], counts: Counter[str]) -> Suspicion | None:
     spellings: dict[str, str] = {}
     for level in sorted(levels, key=counts.__getitem__, reverse=True):
-        if (usual := spellings.setdefault(level.casefold(), level)) != level:
-            remedy = "They differ only in letter case: spell them alike."
+        plain = unicodedata.normalize("NFKC", level).casefold().removesuffix(".")
+        if (usual := spellings.setdefault(plain, level)) != level:
+            remedy = "They differ only in letter case, width or a full stop: spell them alike."
             return Suspicion(f"has {usual!r} and also", level, remedy)
     return None
 
