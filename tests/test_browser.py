@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import credo
-from credo.formula.report_page import report_page
+from credo.analysis.report_page import report_page
 
 pytestmark = pytest.mark.browser
 HOSTILE = "<script>document.title='ran'</script>"

@@ -1,52 +1,110 @@
 """One suite over all families."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, sparse, stats
 from scipy.special import expit, ndtr
-from simulate import DISCRETE, FAMILIES, distance, estimator, problem, take
+from simulate import FAMILIES, distance, estimator, problem, take
 
 import credo
+from credo.design.outcomes import Outcomes
+from credo.distributions.links import Logit, Probit
+from credo.families import catalogue
 from credo.families.catalogue import family_named
-from credo.families.counts import NegativeBinomial
-from credo.families.links import Logit, Probit
 
 LAWS = {
     "logistic": lambda a, n: stats.bernoulli(expit(a)),
     "probit": lambda a, n: stats.bernoulli(ndtr(a)),
     "binomial": lambda a, n: stats.binom(n, expit(a)),
     "poisson": lambda a, n: stats.poisson(np.exp(a)),
-    "negative_binomial": lambda a, n: stats.nbinom(1.7, 1.7 / (1.7 + np.exp(a))),
+    "negative_binomial": lambda a, n, k=1.7: stats.nbinom(k, k / (k + np.exp(a))),
+    "gaussian": lambda a, n, sd=1.7: stats.norm(a, sd),
 }
 
 
 def family_of(name):
-    return NegativeBinomial(1.7) if name == "negative_binomial" else family_named(name, 3)
+    return family_named(name, 3).at(np.log([1.7]))
 
 
-@pytest.mark.parametrize("name", DISCRETE)
+def log_density(law, y):
+    return law.logpmf(y) if hasattr(law, "pmf") else law.logpdf(y)
+
+
+def test_every_family_is_in_this_suite():
+    assert {*LAWS, "multinomial"} == set(FAMILIES) == set(catalogue.FAMILIES)
+
+
+def test_no_code_outside_the_families_names_one():
+    quoted = re.compile(rf"""(?<!integration )(==|!=| in) \(?["']({"|".join(FAMILIES)})["']""")
+    sources = (p for p in Path(credo.__file__).parent.rglob("*.py") if p.parent.name != "families")
+    assert [p.name for p in sources if quoted.search(p.read_text("utf-8"))] == ["version1.py"]
+
+
+@pytest.mark.parametrize("name", LAWS)
 def test_likelihood_and_derivatives(name):
     X, y, extras = problem(name, 30)
-    family, a, y, trials = family_of(name), 2 * X[:, 0], y.astype(float), extras.get("trials")
-    value, slope, bend = family.derivatives(a, y, trials)
-    assert_allclose(value + family.constant(y, trials), LAWS[name](a, trials).logpmf(y), atol=1e-9)
-    assert_allclose(family.kernel(a, y, trials), value)
-    up, down = (np.array(family.derivatives(a + h, y, trials)) for h in (1e-5, -1e-5))
-    third = family.skew(a, slope, bend, np.ones(30))
-    assert_allclose((up - down) / 2e-5, [slope, -bend, -third], rtol=1e-5, atol=1e-7)
+    family, a, outcomes = family_of(name), 2 * X[:, 0], Outcomes(y.astype(float), **extras)
+    value, gradient, curvature = family.derivatives(a, outcomes)
+    law = LAWS[name](a, outcomes.trials)
+    assert_allclose(value + family.constant(outcomes), log_density(law, y), atol=1e-9)
+    assert_allclose(family.kernel(a, outcomes), value)
+    assert_allclose(family.expected(a, outcomes), law.mean())
+    up, down = (np.array(family.derivatives(a + h, outcomes)) for h in (1e-5, -1e-5))
+    third = family.skew(a, gradient, curvature, np.ones(30))
+    assert_allclose((up - down) / 2e-5, [gradient, -curvature, -third], rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_a_new_outcome_against_scipy(name, random):
+    """The predictive is SciPy's law, averaged over draws of the predictor and the parameter."""
+    X, y, extras = problem(name, 60)
+    model, extras = estimator(name).fit(X, y, **extras), take(extras, slice(3))
+    posterior, new = model._model.posteriors[0], model.predictive(X[:3], **extras)
+    components, a, noise = model.predictive(X[:3], "link", **extras)._draw(100_000, random)
+    own = np.exp(posterior.parameters[components]) if name != "gaussian" else noise[:, None]
+    law = LAWS[name](a, extras.get("trials"), *([own] if own.size else []))
+    assert_allclose(new.cdf(y[:3]), law.cdf(y[:3]).mean(axis=0), atol=2e-3)
+    assert_allclose(new.sf(y[:3]), 1 - new.cdf(y[:3]), atol=1e-7)
+    assert_allclose(
+        np.exp(new.logpdf(y[:3])), np.exp(log_density(law, y[:3])).mean(axis=0), rtol=0.01
+    )
+    draws = new.sample(100_000, 0)
+    assert_allclose(
+        [draws.mean(axis=0), draws.std(axis=0)], [new.mean(), new.std()], rtol=0.03, atol=0.01
+    )
+    assert_allclose(np.mean(draws <= new.ppf(0.9), axis=0), new.cdf(new.ppf(0.9)), atol=4e-3)
+    assert (new.cdf(new.ppf(0.9)) > 0.9 - 1e-7).all()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_leaving_a_row_out_against_a_refit(name):
+    X, y, extras = problem(name, 80)
+    model, rest = estimator(name, credo.Normal(0, 1)), slice(1, None)
+    left_out = model.fit(X, y, **extras).loo(X, y, **extras).pointwise[0]
+    model.fit(X[rest], y[rest], **take(extras, rest))
+    assert left_out == pytest.approx(
+        credo.log_density_scorer(model, X[:1], y[:1], **take(extras, slice(1))), abs=0.02
+    )
 
 
 def test_multinomial_derivatives(random):
-    family, a, y = family_of("multinomial"), random.normal(size=(9, 2)), np.arange(9.0) % 3
-    _, slope, bend = family.derivatives(a, y, None)
+    family, a, y = (
+        family_of("multinomial"),
+        random.normal(size=(9, 2)),
+        Outcomes(np.arange(9.0) % 3),
+    )
+    _, gradient, curvature = family.derivatives(a, y)
     variance = np.broadcast_to([[2.0, 0.5], [0.5, 1.0]], (9, 2, 2))
     for axis, h in enumerate(1e-5 * np.eye(2)):
-        up, down = family.derivatives(a + h, y, None), family.derivatives(a - h, y, None)
-        assert_allclose((up[0] - down[0]) / 2e-5, slope[:, axis], atol=1e-7)
-        assert_allclose((down[1] - up[1]) / 2e-5, bend[:, axis], atol=1e-7)
+        up, down = family.derivatives(a + h, y), family.derivatives(a - h, y)
+        assert_allclose((up[0] - down[0]) / 2e-5, gradient[:, axis], atol=1e-7)
+        assert_allclose((down[1] - up[1]) / 2e-5, curvature[:, axis], atol=1e-7)
         third = ((down[2] - up[2]) / 2e-5 * variance).sum(axis=(1, 2))
-        assert_allclose(third, family.skew(a, slope, bend, variance)[:, axis], atol=1e-7)
+        assert_allclose(third, family.skew(a, gradient, curvature, variance)[:, axis], atol=1e-7)
 
 
 @pytest.mark.parametrize("sd", [0.001, 0.1, 0.9, 3, 30, 1000])
@@ -90,12 +148,12 @@ def test_integrals_against_a_normal(name, y, trials, mean, sd):
     variance = np.average((a - centre) ** 2, weights=weights)
     m, v, count = (np.array([float(value)]) for value in (mean, sd**2, y))
     n = None if trials is None else np.array([float(trials)])
-    value, slope, precision = family_of(name).tilted(m, v, count, n)
+    value, slope, precision = family_of(name).tilted(m, v, Outcomes(count, n))
     assert value[0] == pytest.approx(logs.max() + np.log(weights.sum() * step), abs=1e-5)
     assert 1 / (1 / v + precision)[0] == pytest.approx(variance, rel=1e-4)
     assert (m + slope / (1 / v + precision))[0] == pytest.approx(centre, abs=1e-4)
     if name != "logistic":
-        assert family_of(name).average_tail(count, m, v, n, False)[0] == pytest.approx(
+        assert family_of(name).average_tail(m, v, Outcomes(count, n), False)[0] == pytest.approx(
             cdf, abs=2e-5
         )
 

@@ -59,8 +59,8 @@ def test_products(lanes, layout, kind, random, monkeypatch):
 
 def everything(block, shift):
     value, gradient, precision, skew = block.expansion(with_skew=True)
-    *again, moments = block.slope_and_moments(shift)
-    return [value, gradient, precision.corner, skew, *block.slope(), *again, *moments]
+    *again, moments = block.gradient_and_moments(shift)
+    return [value, gradient, precision.head, skew, *block.gradient(), *again, *moments]
 
 
 @pytest.mark.parametrize("lanes", WIDTHS)
@@ -87,7 +87,7 @@ def one_row(family, a):
     """The value, slope and curvature for an outcome of zero."""
     rows, layout = Rows(np.ones((1, 1)), np.zeros(1)), Layout(False, np.zeros(1))
     value, slope, bend, _ = block_at(family, layout, rows, np.array([a])).expansion(False)
-    return [value, slope[0], bend.corner[0, 0]]
+    return [value, slope[0], bend.head[0, 0]]
 
 
 @pytest.mark.parametrize("lanes", WIDTHS)

@@ -126,6 +126,6 @@ def test_ard_shrinks_idle_columns(random):
     ("limit", "method"), [("ep.SWEEPS", "ep"), ("laplace._NEWTON_STEPS", "laplace")]
 )
 def test_failure_to_converge_is_never_silent(monkeypatch, limit, method):
-    monkeypatch.setattr(f"credo.inference.{limit}", 1)
+    monkeypatch.setattr(f"credo.inference.methods.{limit}", 1)
     with pytest.warns(credo.ApproximationWarning):
         Classifier(method=method, **FIXED).fit(*problem("logistic", 30)[:2])

@@ -1,19 +1,24 @@
 import io
 import json
+import re
 import subprocess
 import sys
 import zipfile
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from simulate import FAMILIES, TABLE, distance, estimator, problem
-from sklearn.preprocessing import PolynomialFeatures
+from scipy import sparse
+from simulate import FAMILIES, TABLE, distance, estimator, problem, take
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import credo
 from credo import CredoError
+from credo.model_file.schema import RECORDS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -99,7 +104,7 @@ HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
             lambda p: rewritten(p, lambda b: b.replace(b'"version": 2', b'"version": 3')),
             "newer credo",
         ),
-        (lambda p: rewritten(p, lambda b: b.replace(b'"Weak"', b'"os.system"')), "damaged"),
+        (lambda p: rewritten(p, lambda b: b.replace(b'"weak"', b'"os.system"')), "damaged"),
         (
             lambda p: rewritten(p, lambda b: b.replace(b"log(x)", b"__import__('os')")),
             "not allowed",
@@ -151,3 +156,111 @@ def test_version_1_files_still_open(name):
             else model.partial_fit(rows, case["y"])
         )
         assert_allclose(updated.predictive(rows).mean(), case["updated"], rtol=0.01)
+
+
+KINDS = json.loads((FIXTURES / "v1-kinds.json").read_text())
+OLD_ROWS = pd.DataFrame(KINDS.pop("table"))
+
+
+@pytest.mark.filterwarnings("ignore::credo.CredoWarning")
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("name", KINDS)
+def test_every_kind_of_version_1_model(name, saved_again, path):
+    """The numbers are those that the first release gave for these files."""
+    case, model, rows, extras = KINDS[name], credo.load(FIXTURES / f"v1-{name}.credo"), OLD_ROWS, {}
+    if saved_again:
+        model.save(path, keep_rows=True)
+        model = credo.load(path)
+    if is_fit := isinstance(model, credo.Fit):
+        assert list(model.warnings) == case["warnings"]
+        assert model.loo(rows).elpd == pytest.approx(case["loo"], abs=1e-6)
+    else:
+        rows = OLD_ROWS[["x", "z"]].to_numpy()
+        wide = np.cos(np.outer(rows[:, 0], np.arange(400)) + rows[:, 1:])[:6]
+        rows = {"dense": rows, "wide": wide, "sparse": sparse.csr_array(rows)}[case["features"]]
+        extras = {name: OLD_ROWS[column].to_numpy() for name, column in case["extras"].items()}
+    summary, found = (
+        model.summary()[:12],
+        model.predictive(rows[:3], "mean", **take(extras, slice(3))),
+    )
+    assert list(summary.index) == case["names"]
+    assert_allclose(summary, case["summary"], rtol=1e-8, atol=1e-12)
+    assert_allclose([found.mean(), found.std()], [case["mean"], case["sd"]], rtol=1e-8)
+    assert (model.log_evidence if is_fit else model.log_evidence_) == case["evidence"]
+    if "effects" in case:
+        assert_allclose(model.group_effects()[:4], case["effects"], rtol=1e-8)
+        return
+    merged = model.merge(model)
+    if is_fit:
+        later = merged.posterior, model.update(rows[:20]).posterior
+    else:
+        y = OLD_ROWS[case["outcome"]].to_numpy()[: rows.shape[0]]
+        later = merged.posterior_, model.partial_fit(rows, y, **extras).posterior_
+    for posterior, expected in zip(later, (case["merged"], case["updated"]), strict=True):
+        assert np.abs((posterior.mean()[:12] - expected) / posterior.std()[:12]).max() < 0.005
+
+
+def test_an_old_model_merges_with_a_new_one():
+    old = credo.load(FIXTURES / "v1-interaction.credo")
+    new = credo.fit(old.formula, OLD_ROWS)
+    for merged in (old.merge(new), new.merge(old)):
+        assert_allclose(merged.posterior.mean(), KINDS["interaction"]["merged"], rtol=1e-6)
+
+
+def places_in(node, place=()):
+    children = (
+        node.items()
+        if isinstance(node, dict)
+        else enumerate(node[:2])
+        if isinstance(node, list)
+        else ()
+    )
+    for key, child in children:
+        yield (*place, key)
+        yield from places_in(child, (*place, key))
+
+
+@pytest.mark.filterwarnings("ignore::credo.CredoWarning")
+@pytest.mark.parametrize(
+    "name",
+    ["y ~ x * g + bs(k, df=1, degree=1)", "won ~ x", "y ~ (1 | g)", "estimator", "version 1"],
+)
+def test_a_null_anywhere_is_refused_or_harmless(name, path):
+    X, rows = TABLE[["x", "k"]], TABLE[:20]
+    if name == "estimator":
+        credo.BayesianLogisticRegression(basis=StandardScaler()).fit(X, TABLE["won"]).save(path)
+    elif name == "version 1":
+        path.write_bytes((FIXTURES / "v1-interaction.credo").read_bytes())
+    else:
+        credo.fit(name, TABLE).save(path)
+    with zipfile.ZipFile(path) as archive:
+        text = archive.read("model.json")
+    refused, places = 0, list(places_in(json.loads(text)))
+    for *outer, key in places:
+        header = json.loads(text)
+        reduce(getitem, outer, header)[key] = None
+        try:
+            model = credo.load(rewritten(path, lambda _, header=header: json.dumps(header)))
+            if name == "estimator":
+                model.summary(), model.predict(X[:3]), model.partial_fit(X, TABLE["won"]).coef_
+            else:
+                str(model), model.predict(rows), model.update(rows)
+        except CredoError:
+            refused += 1
+    assert refused > 0.8 * len(places)
+
+
+def test_the_docs_describe_every_field():
+    text = (Path(__file__).parents[1] / "docs" / "model-file.md").read_text(encoding="utf-8")
+    lines = {
+        kind: line
+        for line in text.splitlines()
+        if line.startswith("| `")
+        for kind in re.findall(r"`(\w+)`", line.split("|")[1])
+    }
+    assert [
+        (kind, name)
+        for kind, names in RECORDS.items()
+        for name in (kind, *names)
+        if f"`{name}`" not in lines.get(kind, "")
+    ] == []

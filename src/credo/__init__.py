@@ -8,6 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from credo.analysis.fit import Fit
+    from credo.analysis.fitting import fit
     from credo.assessment.averaging import average
     from credo.assessment.comparison import compare
     from credo.errors import (
@@ -23,11 +25,9 @@ if TYPE_CHECKING:
     from credo.estimators.classifier import BayesianLogisticRegression
     from credo.estimators.regressors import BayesianGLM, BayesianLinearRegression
     from credo.estimators.scorers import coverage_scorer, log_density_scorer
-    from credo.formula.fit import Fit
-    from credo.formula.fitting import fit
     from credo.loading import load
     from credo.priors.coefficients import ARD, Flat, Normal, Shrinkage, Weak
-    from credo.priors.scales import HalfCauchy, HalfNormal, InverseGamma
+    from credo.priors.scales import HalfCauchy, HalfNormal, InverseGamma, LogNormal
 
 __version__ = "0.1.0"
 __all__ = [
@@ -45,6 +45,7 @@ __all__ = [
     "HalfCauchy",
     "HalfNormal",
     "InverseGamma",
+    "LogNormal",
     "ModelFitWarning",
     "Normal",
     "PriorWarning",
@@ -75,11 +76,11 @@ _MODULES = {
     "estimators.classifier": ("BayesianLogisticRegression",),
     "estimators.regressors": ("BayesianGLM", "BayesianLinearRegression"),
     "estimators.scorers": ("coverage_scorer", "log_density_scorer"),
-    "formula.fit": ("Fit",),
-    "formula.fitting": ("fit",),
+    "analysis.fit": ("Fit",),
+    "analysis.fitting": ("fit",),
     "loading": ("load",),
     "priors.coefficients": ("ARD", "Flat", "Normal", "Shrinkage", "Weak"),
-    "priors.scales": ("HalfCauchy", "HalfNormal", "InverseGamma"),
+    "priors.scales": ("HalfCauchy", "HalfNormal", "InverseGamma", "LogNormal"),
 }
 
 

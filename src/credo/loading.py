@@ -10,8 +10,10 @@ from credo.model_file import archive
 def _build(kind: str, content: dict[str, Any]) -> Any:
     model = content["model"]
     coefficients(model.spec, model.posteriors).std()  # parts that do not fit together fail here
+    for posterior in model.posteriors:
+        posterior.prior.sd_at(posterior.prior.start), posterior.noise
     if kind == "fit":
-        from credo.formula.fit import Fit
+        from credo.analysis.fit import Fit
 
         return Fit._restore(content)
     from credo.estimators.classifier import BayesianLogisticRegression

@@ -20,11 +20,11 @@ class Average:
         self._models, self._weights = models, weights
 
     def predictive(self, X: Any, kind: str = "outcome", **row_arguments: Any) -> Distribution:
-        families = {model._model.spec.family for model in self._models}
-        if kind == "outcome" and "gaussian" in families and len(families) > 1:
+        kinds = {model._model.spec.family.continuous for model in self._models}
+        if kind == "outcome" and len(kinds) > 1:
             raise CredoError("Continuous and discrete outcomes cannot be mixed. Use kind='mean'.")
         parts = [model._own_predictive(X, kind, **row_arguments) for model in self._models]
-        return Averaged(parts, self._weights, kind == "outcome" and "gaussian" not in families)
+        return Averaged(parts, self._weights, kind == "outcome" and kinds == {False})
 
     def predict(self, X: Any, *arguments: Any, **keywords: Any) -> Any:
         return self._models[0]._predict_with(self, X, *arguments, **keywords)

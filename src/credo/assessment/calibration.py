@@ -4,29 +4,27 @@ import numpy as np
 from scipy.special import ndtri
 
 from credo.arrays import Array, floats
-from credo.assessment.left_out import Parts, left_out
+from credo.assessment.left_out import left_out
 from credo.design.rows import Rows
-from credo.distributions.mixture import standard_cdf
-from credo.distributions.responses import families_of
-from credo.families.discrete import Discrete
+from credo.families.base import LeftOut
 from credo.model.fitted import Model
 
 _MOST_ROWS = 5000
 
 
-def _left_out_sample(model: Model, rows: Rows) -> tuple[Rows, Parts, Array]:
+def _left_out_sample(model: Model, rows: Rows) -> tuple[Rows, LeftOut, Array]:
     """Enough of the training rows for a plot, their parts, and their components' weights."""
     model.require_training_rows(rows, "A left-out plot")
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(rows.repeats))[:_MOST_ROWS]
     sample = rows[np.sort(chosen)]
-    parts, log_weights, _ = left_out(model.posteriors[0].compact, sample, model.family)
+    parts, log_weights, _ = left_out(model.posteriors[0].compact, sample, model.spec.family)
     return sample, parts, np.exp(log_weights)
 
 
 def chances_and_events(model: Model, rows: Rows) -> tuple[Array, Array, Array]:
     """For labels: left-out probabilities of the event or of every class, outcomes, and weights."""
     rows, parts, weights = _left_out_sample(model, rows)
-    if model.spec.family != "multinomial":
+    if parts.centre.ndim == 2:
         own = (weights * np.exp(parts.density)).sum(axis=1)
         return np.where(rows.outcome == 1, own, 1 - own), rows.outcome, rows.repeats
     chances = np.einsum("nk,nkc->nc", weights, parts.centre)
@@ -40,21 +38,6 @@ def quantile_residuals(model: Model, rows: Rows) -> tuple[Array, Array]:
     A count's place is drawn inside its step of the cdf. Under a true model the scores are N(0, 1).
     """
     rows, parts, weights = _left_out_sample(model, rows)
-    family, posterior = model.family, model.posteriors[0].compact
-    y, centres, spreads = rows.outcome, parts.centre, parts.spread
-    if not isinstance(family, Discrete):
-        means = centres
-        places = standard_cdf(
-            (y[:, None] - centres) / np.sqrt(spreads), max(posterior.freedom - 1, 0.1)
-        )
-    else:
-        means = family.link.average(centres, spreads) * (
-            1 if rows.trials is None else rows.trials[:, None]
-        )
-        jitter, places = np.random.default_rng(0).random(len(y)), np.empty_like(centres)
-        for at, each in enumerate(families_of(posterior, family)):
-            mean, variance = centres[:, at], spreads[:, at]
-            below = each.average_tail(np.maximum(y - 1, 0), mean, variance, rows.trials, False)
-            places[:, at] = below * (y > 0) + jitter * np.exp(parts.density[:, at])
+    means, places = model.spec.family.places(model.posteriors[0].compact, rows, parts)
     place = np.clip((weights * places).sum(axis=1), 1e-15, 1 - 1e-15)
     return floats((weights * means).sum(axis=1)), floats(ndtri(place))

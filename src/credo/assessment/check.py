@@ -17,9 +17,8 @@ from credo.distributions.posterior import Posterior
 from credo.errors import CredoError
 from credo.frames import summary_frame
 from credo.model.fitted import Model
-from credo.model.predict import as_written, summary_table
-from credo.priors.prior import Kind
-from credo.priors.specification import Specification
+from credo.model.predict import summary_table
+from credo.model.specification import Specification
 from credo.threads import using_cores
 
 if TYPE_CHECKING:
@@ -52,23 +51,22 @@ def _corrected_rows(
     spec: Specification, posterior: Posterior, sample: Weighted, level: float
 ) -> tuple[Array, Array]:
     """Summary rows of the coefficients, and of the scales."""
-    chosen = np.arange(len(spec.coefficient_names))
-    draws = Coefficients(posterior, [], chosen, as_written(spec))._report(sample.coefficients)
+    draws = Coefficients(posterior, [], spec.reporting)._report(sample.coefficients)
     effective, old = effective_size(sample.weights), posterior.weights
     drawn = np.bincount(sample.components, sample.weights, len(old))
     new = old * (drawn * effective + 1) / (old * effective + 1)  # a rare node keeps its weight
     reweighted = replace(posterior, nodes=replace(posterior.nodes, weights=new / new.sum()))
     return (
         np.array([weighted_row(values, sample.weights, level) for values in draws]).reshape(-1, 5),
-        np.array(list(scale_summaries(spec, reweighted, level).values())).reshape(-1, 5),
+        np.array(list(scale_summaries(reweighted, level).values())).reshape(-1, 5),
     )
 
 
 def _remedy(model: Model) -> str:
     posterior = model.posteriors[0]
-    if Kind.RELEVANCE in posterior.prior.kinds:
+    if posterior.prior.heavy_tailed:
         return "ARD's posterior is sharply peaked; judge it by its predictions, with loo()."
-    if posterior.method != "ep" and model.spec.family != "multinomial":
+    if posterior.method != "ep" and "ep" in model.spec.family.methods:
         return "Fit again with method='ep'."
     return "A firmer prior makes the posterior more nearly Gaussian."
 

@@ -14,7 +14,6 @@ from credo.assessment.loo import pointwise_loo, total_and_error
 from credo.design.partitioned import is_shuffled
 from credo.errors import CredoError, PriorWarning, listing, warn
 from credo.model.fitted import Model
-from credo.priors.prior import Kind
 from credo.priors.scales import Conjugate
 
 
@@ -42,7 +41,7 @@ def _improper_parts(model: Model) -> Hashable:
     prior = model.posteriors[0].prior
     noise = prior.scales[0].prior if prior.noise_sd is None else None
     improper_noise = noise if isinstance(noise, Conjugate) and not noise.rate else None
-    return model.spec.family == "gaussian", Kind.FLAT in prior.kinds, improper_noise
+    return model.spec.family.continuous, bool(prior.flat.any()), improper_noise
 
 
 def _evidences(models: Mapping[Any, Model]) -> tuple[Array, list[str]]:
@@ -98,10 +97,10 @@ def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.D
         gaps = [np.where(column == best, 0.0, column - best) for column in columns]
     differences = np.array([total_and_error(gap, weights) for gap in gaps])
     evidence, notes = _evidences({name: fitted._model for name, fitted in models.items()})
-    if len({fitted._model.spec.family == "gaussian" for fitted in models.values()}) > 1:
+    if len({fitted._model.spec.family.continuous for fitted in models.values()}) > 1:
         notes.append(
-            "A Gaussian model's density is set against the others' probabilities, which is fair "
-            "only where the counts are large."
+            "A continuous model's density is set against the others' probabilities, which is "
+            "fair only where the counts are large."
         )
     known = evidence[~np.isnan(evidence)]
     table = pd.DataFrame(

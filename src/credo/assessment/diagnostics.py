@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
 from credo.arrays import Array, floats
 from credo.design.rows import Rows, Source
 from credo.distributions.coefficients import Coefficients
+from credo.distributions.links import Log
 from credo.errors import (
     CollinearityWarning,
     CredoWarning,
@@ -17,12 +19,11 @@ from credo.errors import (
     listing,
     warn,
 )
-from credo.families.counts import Poisson
-from credo.families.discrete import Discrete
+from credo.families.univariate import Univariate
+from credo.model.assignment import assign
 from credo.model.fitted import Model
-from credo.priors.assignment import assign
 from credo.priors.coefficients import Weak
-from credo.priors.prior import Kind
+from credo.terms.slopes import is_shrinking
 
 _ROWS_A_COEFFICIENT = 2.5
 _DOMINATED, _CONTRADICTED = 0.7, 3.5
@@ -33,14 +34,8 @@ _WELL_DETERMINED, _MOVED = 3.0, 1.0  # in the standard errors that the data alon
 
 def _few_rows(model: Model) -> bool:
     spec, moments, prior = model.spec, model.moments, model.posteriors[0].prior
-    unshrunk = int((prior.having(Kind.FIXED) | prior.having(Kind.FLAT)).sum())
-    rows, what = moments.weight, "rows"
-    events = moments.weight * (moments.mean[-1] + moments.mean_offset)
-    if spec.family in ("logistic", "probit", "binomial"):
-        rows = min(events, moments.observations - events)
-        what = f"{'trials' if 'trials' in spec.per_row else 'rows'} of the rarer class"
-    elif spec.family == "poisson":  # a table of counts is worth its events
-        rows = max(rows, events)
+    unshrunk = int(prior.where(lambda term: not (term.latent or is_shrinking(term))).sum())
+    rows, what = spec.family.evidence_count(moments)
     if unshrunk < 4 or rows > _ROWS_A_COEFFICIENT * unshrunk:
         return False
     warn(
@@ -55,7 +50,7 @@ def _few_rows(model: Model) -> bool:
 def _fitted_coefficients(model: Model) -> Coefficients:
     """Of the centred columns, which are those that the priors are on."""
     names = list(model.spec.coefficient_names)
-    return Coefficients(model.posteriors[0], names, np.arange(len(names)))
+    return Coefficients(model.posteriors[0], names, sparse.eye_array(len(names)))
 
 
 def _default_prior_moves(model: Model) -> bool:
@@ -65,15 +60,16 @@ def _default_prior_moves(model: Model) -> bool:
     own = [
         at for _, columns, given in assign(spec).slopes if isinstance(given, Weak) for at in columns
     ]
-    starts = spec.intercept + width * np.arange(spec.predictors)
+    starts = spec.intercept + width * np.arange(spec.family.predictors)
     at = np.add.outer(starts, np.array(own, np.intp)).ravel()
     if not 0 < len(at) <= _MOST_COLUMNS:
         return False
+    sd = prior.sd_at(prior.start)[at]
     likeliest, white = int(posterior.weights.argmax()), np.zeros((prior.size, len(at)))
-    white[at, np.arange(len(at))] = 1 / prior.sd[at]
+    white[at, np.arange(len(at))] = 1 / sd
     alone = floats(np.arange(len(posterior.weights)) == likeliest)
     kept, vectors = np.linalg.eigh(white.T @ posterior.covariances.times(alone, white))
-    mean = (posterior.means[likeliest, at] - prior.mean[at]) / prior.sd[at]
+    mean = (posterior.means[likeliest, at] - prior.mean[at]) / sd
     kept = np.clip(kept, 1e-300, 1 - 1e-9)
     move = vectors @ (mean @ vectors * kept / (1 - kept))
     error = np.sqrt(vectors**2 @ (kept / (1 - kept)))
@@ -95,7 +91,7 @@ def _prior_against_data(model: Model, explained: bool) -> None:
     if prior.layout.predictors > 1:
         return
     named = slice(len(names))
-    judged = (prior.having(Kind.FIXED) | prior.having(Kind.RELATIVE))[named]
+    judged = ~(prior.flat | prior.where(is_shrinking))[named]
     judged[: int(spec.intercept and prior.layout.shift.any())] = False  # that prior is not at zero
     judged[int(spec.intercept) :] &= np.logical_not(model.moments.constant[: len(spec.columns)])
     after = _fitted_coefficients(model)
@@ -143,34 +139,36 @@ def _near_collinearity(model: Model) -> bool:
 
 
 def _overdispersion(model: Model, source: Source) -> None:
-    family, posterior = model.family, model.posteriors[0]
-    assert isinstance(family, Discrete)
+    family, posterior = model.spec.family, model.posteriors[0]
+    assert isinstance(family, Univariate)
     layout, mean = posterior.layout, posterior.mean
 
     def pearson(rows: Rows) -> Array:
         rate = family.link.inverse(layout.predictor(rows, mean))
-        variance = family.noise_variance(rate, np.zeros(len(rows)), rows.trials)
+        variance = family.noise_variance(rate, np.zeros(len(rows)), rows.outcomes)
         gap = rows.outcome - rate * (1.0 if rows.trials is None else rows.trials)
         return np.array([rows.repeats @ (gap**2 / np.maximum(variance, 0.1)), rows.repeats.sum()])
 
     squares, weight = source.reduce(pearson)
-    freedom = weight - len(model.spec.coefficient_names)
-    if freedom > 0 and squares / freedom > max(_DISPERSION, 1 + 4 * np.sqrt(2 / freedom)):
-        remedy = (
-            "family='negative_binomial'" if family.name == "poisson" else "a group term, (1 | row)"
-        )
+    degrees_of_freedom = weight - len(model.spec.coefficient_names)
+    if degrees_of_freedom > 0 and squares / degrees_of_freedom > max(
+        _DISPERSION, 1 + 4 * np.sqrt(2 / degrees_of_freedom)
+    ):
         warn(
             ModelFitWarning,
-            f"The counts are overdispersed: they vary {squares / freedom:.1f} times as much as the "
-            f"{family.name} family allows, so the intervals are too narrow. Use {remedy}.",
+            f"The counts are overdispersed: they vary {squares / degrees_of_freedom:.1f} times as "
+            f"much as the {family.name} family allows, so the intervals are too narrow. Use "
+            f"{family.words.overdispersed}.",
             lasting=True,
         )
 
 
 def _unlogged_offset(model: Model, source: Source) -> None:
     """Whether counts follow the log of a positive offset far better than the offset itself."""
-    family, posterior = model.family, model.posteriors[0]
-    if not isinstance(family, Poisson):
+    family, posterior = model.spec.family, model.posteriors[0]
+    if not (
+        isinstance(family, Univariate) and isinstance(family.link, Log) and not family.continuous
+    ):
         return
     layout, mean = posterior.layout, posterior.mean
 
@@ -205,7 +203,8 @@ def diagnose(
         return
     if "offset" in model.spec.per_row and not logged_offset:
         _unlogged_offset(model, source)
-    if model.spec.family == "poisson" or "trials" in model.spec.per_row:
+    one_trial = model.spec.family.most_classes and "trials" not in model.spec.per_row
+    if model.spec.family.words.overdispersed and not one_trial:
         _overdispersion(model, source)
 
 

@@ -10,7 +10,6 @@ from credo.assessment.psis import smoothed_weights
 from credo.design.rows import Rows, Source
 from credo.distributions.posterior import Posterior
 from credo.families.base import Family
-from credo.families.counts import NegativeBinomial
 from credo.model.fitted import Model
 
 _ROW_DRAWS = 2e7
@@ -31,29 +30,22 @@ def effective_size(weights: Array) -> float:
 
 
 def _log_likelihood(
-    family: Family | None, posterior: Posterior, source: Source, components: Indices, draws: Array
+    family: Family, posterior: Posterior, source: Source, components: Indices, draws: Array
 ) -> Array:
-    layout, noise, shapes = posterior.layout, posterior.noise[components], posterior.shapes
-    sets: list[tuple[Family | None, Indices]] = [(family, np.arange(len(components)))]
-    if shapes is not None:
-        each = shapes[components]
-        sets = [(NegativeBinomial(s), np.flatnonzero(each == s)) for s in np.unique(each)]
+    layout = posterior.layout
+    values, which = np.unique(posterior.parameters[components], axis=0, return_inverse=True)
+    sets = [
+        (family.at(logs), np.flatnonzero(which.ravel() == at)) for at, logs in enumerate(values)
+    ]
 
     def sums(rows: Rows) -> Array:
-        totals, y = np.zeros(len(components)), rows.outcome[:, None]
-        trials = None if rows.trials is None else rows.trials[:, None]
+        totals, outcomes = np.zeros(len(components)), rows.outcomes
         for family, members in sets:
-            if isinstance(family, NegativeBinomial):
-                totals[members] += rows.repeats @ family.constant(rows.outcome, None)
+            totals[members] += rows.repeats @ family.constant(outcomes)
             for run in slices(len(members), BLOCK_ELEMENTS // max(len(rows), 1)):
-                at = members[run]
-                a = layout.predictor(rows, draws[:, at])
-                if family is None:
-                    sd = noise[at] if rows.noise_sd is None else rows.noise_sd[:, None]
-                    totals[at] -= rows.repeats @ (((y - a) / sd) ** 2 / 2 + np.log(sd))
-                else:
-                    with np.errstate(over="ignore", invalid="ignore"):
-                        totals[at] += rows.repeats @ family.kernel(a, y, trials)
+                a = layout.predictor(rows, draws[:, members[run]])
+                with np.errstate(over="ignore", invalid="ignore"):
+                    totals[members[run]] += rows.repeats @ family.kernel(a, outcomes[:, None])
         return totals
 
     return floats(np.nan_to_num(source.reduce(sums), nan=-np.inf, neginf=-np.inf))
@@ -63,17 +55,19 @@ class _Proposal:
     """A Student-t in the components' whitened coordinates, which moves toward the target."""
 
     def __init__(self, size: int) -> None:
-        self.freedom = max(6.0, 2.0 * size)  # heavier tails in many dimensions would waste draws
+        self.degrees_of_freedom = max(
+            6.0, 2.0 * size
+        )  # heavier tails in many dimensions would waste draws
         self.centre = np.zeros(size)
         self.root: Array | None = np.eye(size) if size <= _FULL_COVARIANCE else None
 
     def draw(self, count: int, random: np.random.Generator) -> tuple[Array, Array]:
-        size, freedom = len(self.centre), self.freedom
+        size, degrees_of_freedom = len(self.centre), self.degrees_of_freedom
         white = random.standard_normal((size, count))
-        white *= np.sqrt(freedom / random.chisquare(freedom, count))
-        log_density = gammaln((freedom + size) / 2) - (freedom + size) / 2 * np.log1p(
-            (white**2).sum(axis=0) / freedom
-        )
+        white *= np.sqrt(degrees_of_freedom / random.chisquare(degrees_of_freedom, count))
+        log_density = gammaln((degrees_of_freedom + size) / 2) - (
+            degrees_of_freedom + size
+        ) / 2 * np.log1p((white**2).sum(axis=0) / degrees_of_freedom)
         spread = white if self.root is None else self.root @ white
         return self.centre[:, None] + spread, log_density
 
@@ -98,7 +92,7 @@ def sample_true_posterior(
     model: Model, posterior: Posterior, source: Source, random: np.random.Generator
 ) -> Weighted:
     prior, nodes, size = posterior.prior, posterior.nodes, posterior.means.shape[1]
-    family = model.family
+    family = model.spec.family
     log_dets = np.array([posterior.covariances.log_det(at) for at in range(len(nodes.weights))])
     of_component = (
         nodes.log_cells
@@ -111,7 +105,7 @@ def sample_true_posterior(
     def draw(count: int) -> tuple[Array, Indices, Array, Array]:
         points, log_proposal = proposal.draw(count, random)
         components = random.choice(len(nodes.weights), count, p=nodes.weights)
-        draws = posterior.colour(components, points)
+        draws = posterior.unwhiten(components, points)
         log_ratios = _log_likelihood(family, posterior, source, components, draws) - log_proposal
         for component in np.unique(components):
             at = components == component

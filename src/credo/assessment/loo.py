@@ -7,7 +7,7 @@ import numpy as np
 from credo.arrays import Array, log_sum_exp, slices
 from credo.assessment.left_out import left_out
 from credo.design.rows import Rows, Source
-from credo.design.summary import summarise
+from credo.design.sufficient import sufficient_statistics
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import rows_at_once
 from credo.errors import ApproximationWarning, CredoError, PriorWarning, collecting_warnings, warn
@@ -15,7 +15,7 @@ from credo.model.explain import naming_causes
 from credo.model.fitted import Model
 from credo.model.predict import log_densities
 from credo.model.solve_glm import solve_glm
-from credo.model.solve_linear import solve_grouped_linear, solve_linear
+from credo.model.solve_linear import solve_linear, solve_linear_rows
 from credo.threads import using_cores
 
 _REFITS, _REFIT_ROWS = 30, 3_000_000
@@ -48,12 +48,12 @@ def _refit(model: Model, rows: Rows, row: int) -> float:
     moments = moments if kept else model.moments  # the only row leaves the prior
     try:
         with collecting_warnings(), naming_causes(spec):
-            if spec.family != "gaussian":
+            if not spec.family.is_exact:
                 posteriors: tuple[Posterior, ...] = (solve_glm(spec, moments, others)[0],)
             elif spec.groups:
-                posteriors = (solve_grouped_linear(spec, moments, others),)
+                posteriors = (solve_linear_rows(spec, moments, others),)
             else:
-                posteriors = solve_linear(spec, moments, summarise(others))
+                posteriors = solve_linear(spec, moments, sufficient_statistics(others))
     except CredoError:
         warn(
             PriorWarning,
@@ -72,12 +72,12 @@ def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
     """Each row's left-out log density, and its weight."""
     model.require_training_rows(source, "loo")
     posteriors = [p if p.method == "exact" else p.compact for p in model.posteriors]
-    family = model.family
+    family = model.spec.family
 
     def of_part(rows: Rows) -> Array:
         result = np.array([np.zeros(len(rows)), np.zeros(len(rows)), rows.repeats])
-        for column, posterior in enumerate(posteriors):
-            parts, log_weights, doubtful = left_out(posterior, rows, family, column)
+        for posterior, own in zip(posteriors, rows.by_outcome(), strict=True):
+            parts, log_weights, doubtful = left_out(posterior, own, family)
             result[:2] += [log_sum_exp(log_weights + parts.density), doubtful]
         return result
 

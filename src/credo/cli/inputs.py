@@ -9,9 +9,9 @@ from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from credo.analysis.fit import Fit
 from credo.cli.terminal import progress_bar
 from credo.errors import CredoError
-from credo.formula.fit import Fit
 from credo.loading import load
 from credo.tables.files import Files
 from credo.tables.paths import matching

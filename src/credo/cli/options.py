@@ -26,8 +26,7 @@ Decimal = Annotated[
     str | None, Option(help="The decimal mark, . or , for where 1,234 is ambiguous.")
 ]
 Family = Annotated[
-    str,
-    Option(help="gaussian, logistic, probit, binomial, poisson, negative_binomial or multinomial."),
+    str, Option(help="Such as gaussian, logistic or poisson. A wrong name lists them all.")
 ]
 Method = Annotated[str, Option(help="laplace or ep; auto uses EP where Laplace is not enough.")]
 Priors = Annotated[

@@ -32,7 +32,7 @@ def predict(
 
     fit = load_fit(model)
     refuse_overwriting(output, model, data)
-    if above is not None and fit.family == "multinomial":
+    if above is not None and len(fit._encoding.classes) > 2:
         raise CredoError("--above needs an outcome with an order, and classes have none.")
     wanted = fit._encoding.wanted(training=False, noise=kind == "outcome")
     with (

@@ -6,7 +6,17 @@ from typing import Any
 import credo
 from credo.errors import CredoError
 
-_PRIORS = ("Normal", "Flat", "Weak", "Shrinkage", "ARD", "HalfNormal", "HalfCauchy", "InverseGamma")
+_PRIORS = (
+    "Normal",
+    "Flat",
+    "Weak",
+    "Shrinkage",
+    "ARD",
+    "HalfNormal",
+    "HalfCauchy",
+    "InverseGamma",
+    "LogNormal",
+)
 
 
 def _named_prior(text: str) -> tuple[str, Any]:
@@ -30,7 +40,7 @@ def _named_prior(text: str) -> tuple[str, Any]:
     raise CredoError(
         f"Cannot read --prior {text[:100]!r}. Write NAME=PRIOR, with one of normal(mean, sd), "
         "flat, weak(scale), shrinkage, ard, halfnormal(scale), halfcauchy(scale), "
-        "inversegamma(shape, scale)."
+        "inversegamma(shape, scale), lognormal(mean, sd)."
     )
 
 

@@ -16,9 +16,9 @@ def report(
     decimal: o.Decimal = None,
 ) -> None:
     """Write one HTML page about a model, from its training rows."""
+    from credo.analysis.report_page import report_page
     from credo.atomic import replacing
     from credo.cli.inputs import load_fit, opened, refuse_overwriting
-    from credo.formula.report_page import report_page
     from credo.tables.readers import Options
 
     fit = load_fit(model)

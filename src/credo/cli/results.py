@@ -5,7 +5,7 @@ from math import isfinite
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from credo.formula.fit import Fit
+    from credo.analysis.fit import Fit
 
 
 def _finite(value: Any) -> Any:
@@ -22,7 +22,7 @@ def print_json(content: Any, records: Any, key: str) -> None:
 
 
 def print_fit(fit: "Fit", level: float, as_json: bool, exponentiate: bool = False) -> None:
-    from credo.formula.description import description
+    from credo.analysis.description import description
     from credo.report.text import as_text
 
     table, model = fit.summary(level, exponentiate), fit._model

@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import credo
+from credo.analysis.report_page import report_page
 from credo.demo import figures
-from credo.formula.report_page import report_page
 from credo.report.text import for_print, table_lines
 
 

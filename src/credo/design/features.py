@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from credo.algebra.factorisation import (
+    Factorisation,
+)
+from credo.algebra.precision import Dense, Precision
 from credo.arrays import Array, Matrix, floats, slices
 from credo.design import products
-from credo.design.precision import Cholesky, Precision
 
 
 class Design(ABC):
@@ -22,7 +25,7 @@ class Design(ABC):
     @abstractmethod
     def gram(self, weights: Array | None) -> Precision: ...
 
-    def slope_and_gram(self, per_row: Array, weights: Array) -> tuple[Array, Precision]:
+    def gradient_and_gram(self, per_row: Array, weights: Array) -> tuple[Array, Precision]:
         """Both sums over the rows, in one read of them where that is possible."""
         return self.transposed_times(per_row), self.gram(weights)
 
@@ -31,9 +34,10 @@ class Design(ABC):
         projected = self.times(root)
         return floats(np.square(projected, out=projected) @ scalings.T)
 
-    def variances(self, factor: Cholesky) -> Array:
+    def variances(self, factorisation: Factorisation) -> Array:
         """The variance of each row's linear predictor."""
-        return self.squares(factor.root, np.ones((1, len(factor.root))))[..., 0]
+        root = factorisation.head.root
+        return self.squares(root, np.ones((1, len(root))))[..., 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +68,7 @@ class Features(Design):
         repeats = np.ones(self.matrix.shape[0]) if weights is None else weights
         return self._sums_and_gram(repeats[None], weights)[1]
 
-    def slope_and_gram(self, per_row: Array, weights: Array) -> tuple[Array, Precision]:
+    def gradient_and_gram(self, per_row: Array, weights: Array) -> tuple[Array, Precision]:
         sums, gram = self._sums_and_gram(np.vstack([per_row.T, weights]), weights)
         return self.with_total(per_row, sums[0] if per_row.ndim == 1 else sums[:-1].T), gram
 
@@ -73,7 +77,7 @@ class Features(Design):
         sums, gram = products.sums_and_gram(self.matrix, against, weights, border=self.intercept)
         if self.intercept:
             gram[0] = gram[:, 0] = self.with_total(against[-1], sums[-1])
-        return sums, Precision(gram)
+        return sums, Dense(gram)
 
     def squares(self, root: Array, scalings: Array) -> Array:
         """A pooled posterior's root is lower triangular: in panels, its zeros cost nothing."""
@@ -130,9 +134,9 @@ class Repeated(Design):
         assert weights is not None
         span = range(self.predictors)
         lower = {
-            (a, b): self.features.gram(weights[:, a, b]).corner for a in span for b in range(a + 1)
+            (a, b): self.features.gram(weights[:, a, b]).head for a in span for b in range(a + 1)
         }
-        return Precision(np.block([[lower[max(a, b), min(a, b)] for b in span] for a in span]))
+        return Dense(np.block([[lower[max(a, b), min(a, b)] for b in span] for a in span]))
 
     def squares(self, root: Array, scalings: Array) -> Array:
         projected = self.times(root)

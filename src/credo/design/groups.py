@@ -6,9 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import Array, Indices, Matrix, dense, floats
+from credo.algebra.factorisation import (
+    Factorisation,
+    Schur,
+    row_squares,
+)
+from credo.algebra.precision import Bordered, Precision
+from credo.arrays import Array, Indices, Matrix, floats
 from credo.design.features import Design, Features
-from credo.design.precision import Cholesky, Precision, row_squares
 from credo.design.products import scale_rows
 
 
@@ -72,16 +77,16 @@ class Grouped(Design):
         levels, effects = self.tail.levels, self.tail.values.shape[1]
         row_weights = np.ones(len(self.tail.codes)) if weights is None else weights
         blocks = self._tail_transposed @ scale_rows(self.tail.values, row_weights)
-        return Precision(
-            self.head.gram(weights).corner,
+        return Bordered(
+            self.head.gram(weights).head,
             blocks.reshape(levels, effects, effects),
             self._tail_transposed @ scale_rows(self._explicit, row_weights),
         )
 
-    def variances(self, factor: Cholesky) -> Array:
-        assert factor.block_roots is not None
-        own = np.einsum("ne,nef->nf", self.tail.values, factor.block_roots[self.tail.codes])
-        remainder = self._explicit - self.tail.columns @ factor.coupling
-        if not sparse.issparse(remainder):
-            remainder = dense(remainder)
-        return floats(np.einsum("nf,nf->n", own, own) + row_squares(remainder, factor.root))
+    def variances(self, factorisation: Factorisation) -> Array:
+        assert isinstance(factorisation, Schur)
+        own = np.einsum("ne,nef->nf", self.tail.values, factorisation.block_roots[self.tail.codes])
+        remainder = self._explicit - self.tail.columns @ factorisation.coupling
+        return floats(
+            np.einsum("nf,nf->n", own, own) + row_squares(remainder, factorisation.complement.root)
+        )

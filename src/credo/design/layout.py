@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from credo.algebra.precision import Dense
+from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array, dense, floats
 from credo.design.features import Design, Features, Repeated
 from credo.design.groups import Grouped
@@ -70,6 +72,17 @@ class Layout:
         for intercept, slopes in self._pairs():
             moved[slopes] += np.multiply.outer(self.shift - shift, values[intercept])
         return moved
+
+    def move_factor(self, factor: Quadratic, shift: Array) -> Quadratic:
+        """The same dense factor, with the intercept taken at another shift."""
+        if not self.intercept or shift is self.shift:
+            return factor
+        head = self.move_features(self.move_features(factor.precision.head, shift).T, shift)
+        point, gradient = (
+            self.move_coefficients(factor.point, shift),
+            self.move_features(factor.gradient, shift),
+        )
+        return Quadratic(point, factor.value, gradient, Dense(head))
 
 
 class WithoutGroups(Layout):

@@ -8,7 +8,7 @@ from credo.arrays import EPSILON, Array, Mask, floats
 from credo.design.products import sums_and_squares
 from credo.design.rows import NonFiniteError, Rows, Source
 from credo.design.shift import choose_shift
-from credo.design.summary import Summary
+from credo.design.sufficient import SufficientStatistics
 
 RawMoments = tuple[int, float, Array, Array]  # rows, weight, sums, extras
 
@@ -28,13 +28,13 @@ class Moments:
         weight = self.weight + other.weight
         share = other.weight / weight if weight else 0.0
         gap = other.mean - self.mean
-        pull = gap * (self.weight * share)
+        weighted_gap = gap * (self.weight * share)
         return Moments(
             self.rows + other.rows,
             weight,
             self.mean + gap * share if self.weight else other.mean,
-            self.squares + other.squares + pull * gap,
-            self.products + other.products + pull * gap[-1],
+            self.squares + other.squares + weighted_gap * gap,
+            self.products + other.products + weighted_gap * gap[-1],
             self.extras + other.extras,
         )
 
@@ -58,13 +58,13 @@ class Moments:
         return float(self.extras[0] / self.weight)
 
     @property
+    def mean_outcome(self) -> float:
+        return float(self.mean[-1]) + self.mean_offset
+
+    @property
     def observations(self) -> float:
         """The rows, each counted by its weight and its trials."""
         return float(self.extras[1])
-
-    @property
-    def mean_trials(self) -> float:
-        return float(self.extras[1] / self.weight)
 
     @property
     def total_log_noise(self) -> float:
@@ -134,7 +134,7 @@ def measure(source: Source, shift: Array | None = None) -> Moments:
     return centred_moments(source.reduce(visit, in_place=True), about)
 
 
-def moments_of(summary: Summary, rows: int, extras: Array | None = None) -> Moments:
+def moments_of(summary: SufficientStatistics, rows: int, extras: Array | None = None) -> Moments:
     """The moments that a summary holds already, which saves a pass."""
     top, centred = summary.root[0], summary.root[1:, 1:]
     return Moments(

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, slices
 from credo.design.groups import Grouping
+from credo.design.outcomes import Outcomes
 from credo.design.products import suits_kernel
 from credo.errors import CredoError
 from credo.threads import LARGE_MATRIX, in_order
@@ -106,6 +107,13 @@ class Rows(Source):
         return self.y
 
     @property
+    def outcomes(self) -> Outcomes:
+        """New rows, whose outcomes are not known, have zeros for them."""
+        return Outcomes(
+            np.zeros(len(self)) if self.y is None else self.y, self.trials, self.noise_sd
+        )
+
+    @property
     def repeats(self) -> Array:
         return np.ones(len(self)) if self.weights is None else self.weights
 
@@ -127,6 +135,10 @@ class Rows(Source):
     def weigh(self, per_row: Array) -> Array:
         """Per-row values of any shape, times the rows' weights."""
         return per_row if self.weights is None else (per_row.T * self.weights).T
+
+    def by_outcome(self) -> list["Rows"]:
+        """The rows with each of their outcome columns."""
+        return [replace(self, y=column) for column in np.atleast_2d(self.outcome.T)]
 
     def copy(self) -> "Rows":
         return self[np.arange(len(self))]

@@ -1,16 +1,16 @@
 """The posterior of the coefficients, as they are reported."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, floats
 from credo.design.features import Features
 from credo.distributions.base import Table
-from credo.distributions.covariances import Separate
 from credo.distributions.mixture import Mixture
 from credo.distributions.posterior import Posterior
-from credo.families.multinomial import Multinomial
 
 
 class PosteriorMixture(Mixture):
@@ -18,7 +18,7 @@ class PosteriorMixture(Mixture):
 
     def __init__(self, posterior: Posterior, shape: tuple[int, ...]) -> None:
         self._posterior, self._shape = posterior, shape
-        self._weights, self._freedom = posterior.weights, posterior.freedom
+        self._weights, self._degrees_of_freedom = posterior.weights, posterior.degrees_of_freedom
         self._block_rows = max(BLOCK_ELEMENTS // len(self._weights), 1)
 
     def _inflated(self, squared_scales: Array) -> Array:
@@ -26,7 +26,7 @@ class PosteriorMixture(Mixture):
         posterior = self._posterior
         if posterior.has_variance:
             return posterior.inflation * squared_scales
-        lacking = posterior.diverges(squared_scales) | (posterior.freedom <= 2)
+        lacking = posterior.diverges(squared_scales) | (posterior.degrees_of_freedom <= 2)
         factors = np.where(lacking, np.inf, posterior.inflation)[:, None]
         return floats(np.where(squared_scales > 0, factors, 0.0) * squared_scales)
 
@@ -42,59 +42,41 @@ class PosteriorMixture(Mixture):
 
 
 class Coefficients(PosteriorMixture):
-    """Chosen coefficients, or linear combinations of them (the rows of `mixing`).
+    """Sums of the coefficients, with the intercept taken at zero: one for each row of `mixing`."""
 
-    The intercept is moved to zero, and a multinomial's predictors become centred classes.
-    """
-
-    def __init__(
-        self, posterior: Posterior, names: list[str], chosen: Indices, mixing: Array | None = None
-    ) -> None:
+    def __init__(self, posterior: Posterior, names: list[str], mixing: Matrix) -> None:
+        """`mixing` covers the first coefficients; the others have no weight."""
         super().__init__(posterior, (len(names),))
-        self.names, self._chosen, self._mixing = names, chosen, mixing
+        self.names, self._mixing = names, sparse.csr_array(mixing)
 
     def _report(self, coefficients: Array) -> Array:
         layout = self._posterior.layout
         moved = layout.move_coefficients(coefficients, np.zeros(len(layout.shift)))
-        if layout.predictors > 1:
-            parts = moved.reshape(layout.predictors, layout.width, -1)[:, self._chosen]
-            classes = np.tensordot(Multinomial(layout.predictors + 1).basis.T, parts, 1)
-            picked = classes.reshape(len(classes) * len(self._chosen), coefficients.shape[1])
-        else:
-            picked = moved[self._chosen]
-        return picked if self._mixing is None else self._mixing @ picked
+        return floats(self._mixing @ moved[: self._mixing.shape[1]])
 
-    def _map(self) -> Array:
+    def _map(self, rows: Indices | slice = slice(None)) -> Array:
         """The matrix whose transpose `_report` applies."""
-        layout = self._posterior.layout
-        if layout.predictors > 1:
-            return self._report(np.eye(self._posterior.means.shape[1])).T
-        mixing = np.eye(len(self._chosen)) if self._mixing is None else self._mixing
-        features = np.zeros((self._posterior.means.shape[1], len(mixing)))
-        features[self._chosen] = mixing.T
-        if layout.intercept:
-            features[1 : layout.width] -= np.outer(layout.shift, features[0])
-        return features
+        layout, mixing = self._posterior.layout, self._mixing[rows]
+        features = np.zeros((self._posterior.prior.size, mixing.shape[0]))
+        features[: mixing.shape[1]] = mixing.toarray().T
+        origin = replace(layout, shift=np.zeros(len(layout.shift)))
+        return origin.move_features(features, layout.shift)
 
     def _variances(self) -> Array:
-        posterior = self._posterior
-        if posterior.layout.predictors > 1 or self._mixing is not None:
-            features, corner = self._map(), posterior.prior.corner
-            if not features[corner:].any():
-                return posterior.covariances.of_rows(Features(features[:corner].T, False))
-            alone = np.eye(len(self._weights))
-            products = (posterior.covariances.times(weights, features) for weights in alone)
-            return np.stack([(features * product).sum(axis=0) for product in products], axis=1)
-        covariances = posterior.covariances
-        if isinstance(covariances, Separate) and (self._chosen < posterior.prior.corner).all():
-            diagonals = np.array([factor.corner_variances for factor in covariances.factors])
-        else:
-            diagonals = posterior.diagonals  # with every level's effects
-        variances = diagonals.T[self._chosen]
-        moves = posterior.layout.intercept and posterior.layout.shift.any()
-        if moves and len(self._chosen) and self._chosen[0] == 0:
-            intercept = Coefficients(posterior, [""], self._chosen[:1], np.eye(1))
-            variances[0] = intercept._variances()[0]
+        posterior, mixing = self._posterior, self._mixing
+        layout, covariances = posterior.layout, posterior.covariances
+        variances = floats(mixing.power(2) @ covariances.leading_diagonals(mixing.shape[1]).T)
+        moved = (np.arange(mixing.shape[1]) % layout.width == 0) * layout.shift.any()
+        if len(sums := np.flatnonzero(abs(mixing.sign()) @ (1 + moved) > 1)):
+            features = self._map(sums)
+            if not features[posterior.prior.dense_size :].any():
+                rows = Features(features[: posterior.prior.dense_size].T, False)
+                variances[sums] = covariances.of_rows(rows)
+            else:
+                products = (
+                    covariances.times(alone, features) for alone in np.eye(len(self._weights))
+                )
+                variances[sums] = np.stack([(features * each).sum(axis=0) for each in products], 1)
         return variances
 
     @cached_property

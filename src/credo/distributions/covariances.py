@@ -6,9 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from credo.algebra.factorisation import (
+    Cholesky,
+    Factorisation,
+)
 from credo.arrays import Array, Indices, dense, floats
 from credo.design.features import Design, Features
-from credo.design.precision import Cholesky
+from credo.threads import threaded_blas
 
 
 class Covariances(ABC):
@@ -20,12 +24,19 @@ class Covariances(ABC):
     def diagonals(self) -> Array:
         """Components x coefficients."""
 
+    def leading_diagonals(self, count: int) -> Array:
+        return self.diagonals()[:, :count]
+
+    def average(self, weights: Array, size: int) -> Array:
+        """The weighted sum of the covariances, as a dense matrix."""
+        return self.times(weights, np.eye(size))
+
     @abstractmethod
     def times(self, weights: Array, matrix: Array) -> Array:
         """The weighted sum of the covariances, times a matrix."""
 
     @abstractmethod
-    def colour(self, component: int, white: Array) -> Array:
+    def unwhiten(self, component: int, white: Array) -> Array:
         """Columns of standard normal draws, given one component's covariance."""
 
     @abstractmethod
@@ -34,7 +45,7 @@ class Covariances(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Shared(Covariances):
+class SharedBasis(Covariances):
     """`basis @ diag(v) @ basis.T` for each row v of `variances`."""
 
     basis: Array
@@ -46,10 +57,15 @@ class Shared(Covariances):
     def diagonals(self) -> Array:
         return floats(self.variances @ (self.basis**2).T)
 
+    def average(self, weights: Array, size: int) -> Array:
+        root = self.basis * np.sqrt(weights @ self.variances)
+        with threaded_blas(size):
+            return floats(root @ root.T)
+
     def times(self, weights: Array, matrix: Array) -> Array:
         return floats(self.basis @ ((weights @ self.variances)[:, None] * (self.basis.T @ matrix)))
 
-    def colour(self, component: int, white: Array) -> Array:
+    def unwhiten(self, component: int, white: Array) -> Array:
         return floats(self.basis @ (np.sqrt(self.variances[component])[:, None] * white))
 
     def log_det(self, component: int) -> float:
@@ -57,28 +73,40 @@ class Shared(Covariances):
 
 
 @dataclass(frozen=True, eq=False)
-class Separate(Covariances):
-    factors: tuple[Cholesky, ...]
+class Factorised(Covariances):
+    """Each component's precision has a factorisation of its own."""
+
+    factorisations: tuple[Factorisation, ...]
 
     def of_rows(self, design: Design) -> Array:
-        return np.stack([design.variances(factor) for factor in self.factors], axis=-1)
+        return np.stack([design.variances(each) for each in self.factorisations], axis=-1)
 
     def diagonals(self) -> Array:
-        return np.array([factor.variances for factor in self.factors])
+        return np.array([each.variances for each in self.factorisations])
+
+    def leading_diagonals(self, count: int) -> Array:
+        return np.array([each.leading_variances(count) for each in self.factorisations])
 
     def times(self, weights: Array, matrix: Array) -> Array:
-        pairs = zip(weights, self.factors, strict=True)
-        return floats(sum(weight * factor.solve(matrix) for weight, factor in pairs if weight))
+        pairs = zip(weights, self.factorisations, strict=True)
+        return floats(sum(weight * each.solve(matrix) for weight, each in pairs if weight))
 
-    def colour(self, component: int, white: Array) -> Array:
-        return self.factors[component].colour(white)
+    def average(self, weights: Array, size: int) -> Array:
+        first, *others = self.factorisations
+        if others or not isinstance(first, Cholesky):
+            return super().average(weights, size)
+        with threaded_blas(size):
+            return floats(first.root @ first.root.T)
+
+    def unwhiten(self, component: int, white: Array) -> Array:
+        return self.factorisations[component].unwhiten(white)
 
     def log_det(self, component: int) -> float:
-        return self.factors[component].log_det
+        return float(self.factorisations[component].log_det)
 
 
 @dataclass(frozen=True, eq=False)
-class Lifted(Covariances):
+class InRowSpace(Covariances):
     """For more columns than rows: a posterior in the rows' span, and the prior outside it.
 
     The coefficients at `folded`, over their prior `sd`, are `span @ z` plus a remainder of
@@ -125,9 +153,9 @@ class Lifted(Covariances):
         inner = self.inner.times(weights, np.concatenate([matrix[self.kept], inside]))
         return self.lift(inner, (weights @ self.outside) * (white - self.span @ inside))
 
-    def colour(self, component: int, white: Array) -> Array:
+    def unwhiten(self, component: int, white: Array) -> Array:
         inside = self.span.T @ white[self.folded]
-        inner = self.inner.colour(component, np.concatenate([white[self.kept], inside]))
+        inner = self.inner.unwhiten(component, np.concatenate([white[self.kept], inside]))
         remainder = white[self.folded] - self.span @ inside
         return self.lift(inner, np.sqrt(self.outside[component]) * remainder)
 

@@ -11,8 +11,8 @@ from scipy.special import log_ndtr
 from credo.arrays import Array, Mask, log_sum_exp
 from credo.distributions.base import Table
 from credo.distributions.coefficients import PosteriorMixture
+from credo.distributions.links import Log
 from credo.errors import ApproximationWarning, warn
-from credo.families.links import Log
 
 CAP = 0.99
 # A moment is capped if that much of it lies beyond that quantile: the mean's, then the square's.

@@ -8,9 +8,9 @@ from scipy.special import gammaincc, gammainccinv, poch
 from credo.arrays import Array, floats
 from credo.distributions.base import Distribution, check_level
 from credo.distributions.posterior import Posterior
-from credo.priors.prior import NOISE, RELEVANCE, SHRINKAGE, Prior
-from credo.priors.specification import Specification
+from credo.priors.scales import PartialCorrelation
 from credo.quadrature import even_cube
+from credo.terms.base import NOISE
 
 _REFINEMENT = 64
 
@@ -49,7 +49,7 @@ def _lattice_cdf(points: Array, weights: Array, widths: Array) -> tuple[Array, A
 
 def _conjugate_noise(posterior: Posterior, level: float) -> Array:
     """In each component, sigma² is inverse gamma."""
-    shape, weights = posterior.freedom / 2, posterior.weights
+    shape, weights = posterior.degrees_of_freedom / 2, posterior.weights
     rates = shape * posterior.noise**2
     mean = weights @ np.sqrt(rates) / poch(shape - 0.5, 0.5) if shape > 0.5 else np.inf
     sd = np.sqrt(weights @ rates / (shape - 1) - mean**2) if shape > 1 else np.inf
@@ -63,27 +63,11 @@ def _conjugate_noise(posterior: Posterior, level: float) -> Array:
     return np.array([mean, sd, *np.exp(high / 2), 1.0])
 
 
-def scale_values(spec: Specification, prior: Prior, points: Array) -> dict[str, Array]:
-    """Each reported scale's value at each point."""
-    shown = (name for name in prior.position if name not in (SHRINKAGE, RELEVANCE))
-    values = {name: floats(np.exp(points[:, prior.position[name]])) for name in shown}
-    for term, block in zip(spec.groups, prior.groups, strict=True):
-        if block.effects > 1:
-            roots = block.root(points)
-            roots = roots if term.as_written is None else term.as_written @ roots
-            sds = np.linalg.norm(roots, axis=2)
-            values |= zip(term.sd_names, sds.T, strict=True)
-            roots /= sds[:, :, None]
-            for name, (row, column) in term.correlation_names.items():
-                values[name] = (roots[:, row] * roots[:, column]).sum(axis=1)
-    return values
-
-
-def scale_summaries(spec: Specification, posterior: Posterior, level: float) -> dict[str, Array]:
+def scale_summaries(posterior: Posterior, level: float) -> dict[str, Array]:
     """Summary rows for sigma, shape, and the sds and correlations."""
     nodes, rows = posterior.nodes, {}
-    for name, values in scale_values(spec, posterior.prior, nodes.points).items():
-        if name == NOISE and np.isfinite(posterior.freedom):
+    for name, values in posterior.prior.reported(nodes.points).items():
+        if name == NOISE and np.isfinite(posterior.degrees_of_freedom):
             rows[name] = _conjugate_noise(posterior, level)
             continue
         row = rows[name] = weighted_row(values, nodes.weights, level)
@@ -91,7 +75,8 @@ def scale_summaries(spec: Specification, posterior: Posterior, level: float) -> 
             row[1] = np.inf
         at = posterior.prior.position[name]
         points = nodes.points[:, at]
-        transform: Callable[[Array], Array] = np.tanh if name.startswith("cor(") else np.exp
+        bounded = isinstance(posterior.prior.scales[at].prior, PartialCorrelation)
+        transform: Callable[[Array], Array] = np.tanh if bounded else np.exp
         on_an_axis = np.allclose(transform(points), values, 1e-9, 0) and len(np.unique(points)) > 2
         if nodes.widths is not None and on_an_axis:
             grid, cdf = _lattice_cdf(points, nodes.weights, nodes.widths[:, at])
@@ -100,6 +85,6 @@ def scale_summaries(spec: Specification, posterior: Posterior, level: float) -> 
         elif nodes.widths is not None:  # a function of several scales
             cells = np.repeat(np.arange(len(points)), _REFINEMENT)
             inside = nodes.spread(cells, even_cube(len(cells), nodes.points.shape[1]))
-            fine = scale_values(spec, posterior.prior, inside)[name]
+            fine = posterior.prior.reported(inside)[name]
             row[2:] = weighted_row(fine, nodes.weights[cells] / _REFINEMENT, level)[2:]
     return rows

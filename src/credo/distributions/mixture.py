@@ -9,26 +9,32 @@ from credo.distributions.base import Table, Tabulated
 _TINY = float(np.finfo(float).tiny)
 
 
-def standard_cdf(z: Array, freedom: float) -> Array:
-    return floats(special.ndtr(z) if np.isinf(freedom) else special.stdtr(freedom, z))
+def standard_cdf(z: Array, degrees_of_freedom: float) -> Array:
+    return floats(
+        special.ndtr(z) if np.isinf(degrees_of_freedom) else special.stdtr(degrees_of_freedom, z)
+    )
 
 
-def _standard_quantile(q: Array, freedom: float) -> Array:
-    if np.isinf(freedom):
+def _standard_quantile(q: Array, degrees_of_freedom: float) -> Array:
+    if np.isinf(degrees_of_freedom):
         return floats(special.ndtri(q))
     distinct, where = np.unique(q, return_inverse=True)  # the t quantile is slow, and q repeats
-    return floats(np.where(distinct == 0, -np.inf, special.stdtrit(freedom, distinct))[where])
+    return floats(
+        np.where(distinct == 0, -np.inf, special.stdtrit(degrees_of_freedom, distinct))[where]
+    )
 
 
-def log_density(gap: Array, variance: Array, freedom: float | Array) -> Array:
+def log_density(gap: Array, variance: Array, degrees_of_freedom: float | Array) -> Array:
     """Of a normal or a t, at this distance from its centre."""
     variance = np.maximum(variance, _TINY)
     with np.errstate(over="ignore"):
         squared = gap**2 / variance
-    if np.isinf(freedom).all():
+    if np.isinf(degrees_of_freedom).all():
         return floats(-0.5 * (squared + LOG_TWO_PI + np.log(variance)))
-    constant = -special.betaln(freedom / 2, 0.5) - 0.5 * np.log(freedom * variance)
-    return floats(constant - (freedom + 1) / 2 * np.log1p(squared / freedom))
+    constant = -special.betaln(degrees_of_freedom / 2, 0.5) - 0.5 * np.log(
+        degrees_of_freedom * variance
+    )
+    return floats(constant - (degrees_of_freedom + 1) / 2 * np.log1p(squared / degrees_of_freedom))
 
 
 def mixture_moments(weights: Array, means: Array, variances: Array) -> tuple[Array, Array]:
@@ -40,7 +46,7 @@ def mixture_moments(weights: Array, means: Array, variances: Array) -> tuple[Arr
 
 class Mixture(Tabulated):
     _weights: Array
-    _freedom: float = np.inf
+    _degrees_of_freedom: float = np.inf
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
         return mixture_moments(self._weights, table[0], self._inflated(table[1]))
@@ -52,15 +58,17 @@ class Mixture(Tabulated):
         with np.errstate(divide="ignore", invalid="ignore"):
             z = (x[:, None] - table[0]) / np.sqrt(table[1])
         z = np.where(np.isnan(z), np.inf, z)  # at a point mass
-        return np.minimum(standard_cdf(-z if upper else z, self._freedom) @ self._weights, 1.0)
+        return np.minimum(
+            standard_cdf(-z if upper else z, self._degrees_of_freedom) @ self._weights, 1.0
+        )
 
     def _logpdf(self, table: Table, x: Array) -> Array:
-        each = log_density(x[:, None] - table[0], table[1], self._freedom)
+        each = log_density(x[:, None] - table[0], table[1], self._degrees_of_freedom)
         return log_sum_exp(each + np.log(self._weights))
 
     def _ppf(self, table: Table, q: Array) -> Array:
         """Newton steps on the lesser tail, held between the components' own quantiles."""
-        z = _standard_quantile(q, self._freedom)
+        z = _standard_quantile(q, self._degrees_of_freedom)
         ends = np.isinf(z)
         own = table[0] + np.sqrt(table[1]) * np.where(ends, 0.0, z)[:, None]
         x = own @ self._weights

@@ -6,11 +6,13 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from credo.algebra.roots import triangular
 from credo.arrays import Array, Indices, Mask, floats
 from credo.design.layout import Layout
-from credo.design.roots import triangular
-from credo.distributions.covariances import Covariances, Shared
-from credo.priors.prior import NOISE, SHAPE, Prior
+from credo.distributions.covariances import Covariances, SharedBasis
+from credo.terms.base import NOISE
+from credo.terms.group import Effects
+from credo.terms.prior import Prior
 
 # Below these, pooling the components moves a quantile by less than about 1e-4 sd.
 _POOLED_MEAN_SQUARE, _POOLED_VARIANCE_CHANGE = 4e-3, 5e-3
@@ -45,7 +47,7 @@ class Nodes:
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """With finite `freedom` the noise is integrated out, and the covariances are scale matrices."""
+    """With finite degrees of freedom, the noise is integrated out and the components are t."""
 
     prior: Prior
     layout: Layout
@@ -54,7 +56,8 @@ class Posterior:
     covariances: Covariances
     log_evidence: float
     method: str = "exact"
-    freedom: float = np.inf
+    degrees_of_freedom: float = np.inf
+    reason: str = ""  # for the method
 
     @property
     def weights(self) -> Array:
@@ -80,14 +83,20 @@ class Posterior:
         return self.prior.noise_at(self.nodes.points)
 
     @property
-    def shapes(self) -> Array | None:
-        at = self.prior.position.get(SHAPE)
-        return None if at is None else floats(np.exp(self.nodes.points[:, at]))
+    def parameters(self) -> Array:
+        """The logs of the family's own parameters, in each component."""
+        return self.nodes.points[:, : self.prior.parameters]
+
+    def new_level_roots(self) -> list[Array]:
+        """By group term and component, the root of the covariance of a new level's effects."""
+        return [
+            term.root(self.prior.named(self.nodes.points)) for term in self.prior.terms_of(Effects)
+        ]
 
     @property
     def inflation(self) -> float:
         """A component's variance over its squared scale."""
-        return 1 / (1 - 2 / self.freedom) if self.freedom > 2 else np.inf
+        return 1 / (1 - 2 / self.degrees_of_freedom) if self.degrees_of_freedom > 2 else np.inf
 
     def diverges(self, per_component: Array) -> Mask:
         """Whether each mean over the scales rests on their far upper tail, and so is infinite.
@@ -95,7 +104,7 @@ class Posterior:
         The components run along the last axis.
         """
         points = self.nodes.points
-        if self.freedom < np.inf:  # the noise comes first, and is integrated out
+        if self.degrees_of_freedom < np.inf:  # the noise comes first, and is integrated out
             points = points[:, 1:] - points[:, :1]
         tail = (self.weights < 1e-8) & (points > self.weights @ points).any(axis=1)
         in_tail = per_component[..., tail] @ self.weights[tail]
@@ -105,14 +114,14 @@ class Posterior:
     def has_variance(self) -> bool:
         """Whether every coefficient has."""
         single = len(self.weights) == 1
-        return self.freedom > 2 and (single or not self.diverges(self.diagonals.T).any())
+        return self.degrees_of_freedom > 2 and (single or not self.diverges(self.diagonals.T).any())
 
     @cached_property
     def pooled(self) -> "Posterior | None":
         """One component with this mean and covariance, where that is cheap to form."""
         if len(self.weights) == 1:
             return self
-        if not isinstance(self.covariances, Shared) or not self.has_variance:
+        if not isinstance(self.covariances, SharedBasis) or not self.has_variance:
             return None
         within = self.covariances.basis * np.sqrt(self.weights @ self.covariances.variances)
         between = (self.means - self.mean) * np.sqrt(self.weights / self.inflation)[:, None]
@@ -124,14 +133,14 @@ class Posterior:
             self,
             nodes=Nodes.single(point),
             means=self.mean[None, :],
-            covariances=Shared(root, np.ones((1, len(root)))),
+            covariances=SharedBasis(root, np.ones((1, len(root)))),
         )
 
     @cached_property
     def compact(self) -> "Posterior":
         """The pooled posterior where the scales hardly matter, as on large data; else this one."""
         shared = self.covariances
-        if len(self.weights) == 1 or not isinstance(shared, Shared) or not self.has_variance:
+        if len(self.weights) == 1 or not isinstance(shared, SharedBasis) or not self.has_variance:
             return self
         variances = np.column_stack([shared.variances, self.noise**2])
         average = self.weights @ variances
@@ -146,16 +155,18 @@ class Posterior:
         """Each draw's component, its coefficients (a column each) and its noise sd."""
         components = random.choice(len(self.weights), count, p=self.weights)
         stretch = np.ones(count)
-        if np.isfinite(self.freedom):
-            stretch = np.sqrt(self.freedom / random.chisquare(self.freedom, count))
+        if np.isfinite(self.degrees_of_freedom):
+            stretch = np.sqrt(
+                self.degrees_of_freedom / random.chisquare(self.degrees_of_freedom, count)
+            )
         draws = random.standard_normal((self.means.shape[1], count)) * stretch
-        return components, self.colour(components, draws), self.noise[components] * stretch
+        return components, self.unwhiten(components, draws), self.noise[components] * stretch
 
-    def colour(self, components: Indices, white: Array) -> Array:
+    def unwhiten(self, components: Indices, white: Array) -> Array:
         """Standard normal columns, each turned into a draw from its component."""
         draws = np.empty_like(white)
         for component in np.unique(components):
             at = components == component
-            coloured = self.covariances.colour(component, white[:, at])
-            draws[:, at] = self.means[component, :, None] + coloured
+            moves = self.covariances.unwhiten(component, white[:, at])
+            draws[:, at] = self.means[component, :, None] + moves
         return draws

@@ -24,17 +24,16 @@ def mean_predictor(posterior: Posterior, rows: Rows) -> Array:
 
 
 def rows_at_once(posterior: Posterior, per_row: int = 1) -> int:
-    width = max(posterior.prior.corner, len(posterior.weights) * per_row)
+    width = max(posterior.prior.dense_size, len(posterior.weights) * per_row)
     return max(BLOCK_ELEMENTS // width, 64)
 
 
 def component_moments(posterior: Posterior, rows: Rows) -> tuple[Array, Array]:
     """The predictor's mean and variance, with the components on the last axis."""
     variances = posterior.covariances.of_rows(posterior.layout.design(rows))
-    for group, block in zip(rows.groups, posterior.prior.groups, strict=True):
+    for group, roots in zip(rows.groups, posterior.new_level_roots(), strict=True):
         new = group.codes >= group.levels
         if new.any():
-            roots = block.root(posterior.nodes.points)
             variances[new] += ((group.values[new] @ roots) ** 2).sum(axis=2).T
     return posterior.layout.predictor(rows, posterior.means.T), variances
 
@@ -98,8 +97,7 @@ class Predictor(PosteriorMixture):
         posterior, design = self._posterior, self._posterior.layout.design(self._rows)
         features = design.transposed_times(np.eye(len(self._rows)))
         within = design.times(posterior.covariances.times(weights, features))
-        for group, block in zip(self._rows.groups, posterior.prior.groups, strict=True):
-            roots = block.root(posterior.nodes.points)
+        for group, roots in zip(self._rows.groups, posterior.new_level_roots(), strict=True):
             shared = (group.codes[:, None] == group.codes) & (group.codes >= group.levels)
             between_effects = np.tensordot(weights, roots @ roots.mT, 1)
             within += shared * (group.values @ between_effects @ group.values.T)
@@ -120,12 +118,11 @@ class Predictor(PosteriorMixture):
         components, coefficients, noise = posterior.draw(count, random)
         parts = self._blocks(lambda at: posterior.layout.predictor(self._rows[at], coefficients))
         draws = np.concatenate(parts).T
-        for group, block in zip(self._rows.groups, posterior.prior.groups, strict=True):
+        for group, roots in zip(self._rows.groups, posterior.new_level_roots(), strict=True):
             new = np.flatnonzero(group.codes >= group.levels)
             if len(new):
                 fresh, level = np.unique(group.codes[new], return_inverse=True)
-                roots = block.root(posterior.nodes.points)
-                white = random.standard_normal((count, len(fresh), block.effects))
+                white = random.standard_normal((count, len(fresh), roots.shape[-1]))
                 effects = white @ roots[components].mT
                 draws[:, new] += (effects[:, level] * group.values[new]).sum(axis=2)
         return components, draws, noise

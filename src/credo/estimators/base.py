@@ -20,7 +20,7 @@ from credo.estimators.learner import Learner
 from credo.frames import summary_frame
 from credo.model import predict
 from credo.model.prior_only import prior_as_posterior
-from credo.priors.resolve import depends_on_data, resolve
+from credo.model.resolve import depends_on_data, resolve
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class Estimator(Learner):
     def _new_extras(self, offset: Any, trials: Any) -> dict[str, Any]:
         spec, extras = self._model.spec, inputs.present(offset=offset, trials=trials)
-        inputs.require_same_extras(spec.per_row, extras, to_fit=spec.family == "multinomial")
+        inputs.require_same_extras(spec.per_row, extras, to_fit="offset" not in spec.family.per_row)
         return extras
 
     def _new_rows(self, X: Any, offset: Any, trials: Any) -> Rows:
@@ -72,7 +72,7 @@ class Estimator(Learner):
                 )
             rows = inputs.build_rows(matrix, None, extras, spec.family)
             moments = measure(Rows(np.zeros((1, matrix.shape[1])), np.zeros(1)))
-        outcomes = range(max(len(spec.outcomes), 1) if spec.family == "gaussian" else 1)
+        outcomes = range(max(spec.outcome_columns, 1))
         with self._cores():
             priors = [prior_as_posterior(spec, resolve(spec, moments, at)) for at in outcomes]
             return predict.predictive(spec, priors, rows, kind)
@@ -139,7 +139,7 @@ class Estimator(Learner):
     def _outcome_identity(self) -> str:
         if "classes_" in vars(self):
             return f"the classes {[str(label) for label in self.classes_]}"
-        if self._model.spec.family in ("logistic", "probit"):
+        if self._model.spec.family.most_classes and "trials" not in self._model.spec.family.per_row:
             return "the classes ['0', '1']"
         return f"{max(len(self._model.spec.outcomes), 1)} numeric column(s)"
 

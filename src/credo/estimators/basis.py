@@ -1,5 +1,6 @@
 """`basis=`: a function or a scikit-learn transformer from inputs to features."""
 
+import warnings
 from typing import Any
 
 import joblib
@@ -84,4 +85,6 @@ def basis_from_data(data: dict[str, Any] | None) -> Any:
     # Fitting fills in private attributes, which are scikit-learn's to change between releases.
     basis.fit(np.arange(2.0)[:, None] * np.ones(learned["n_features_in_"]))
     vars(basis).update({name: value for name, value in learned.items() if _is_learned(name)})
+    with warnings.catch_warnings(action="ignore"):  # parts that do not fit together fail here
+        basis.transform(np.ones((1, learned["n_features_in_"])))
     return basis

@@ -13,6 +13,7 @@ from credo.errors import CredoError, listing
 from credo.estimators import labels
 from credo.estimators.base import Estimator
 from credo.estimators.inputs import present
+from credo.families.catalogue import for_labels
 from credo.model.predict import class_probabilities
 
 
@@ -64,10 +65,13 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         return partial(labels.codes, self.classes_)
 
     def _settings(self, y: Any) -> dict[str, Any]:
-        if y is None or len(self.classes_) == 2:
-            return {"family": "logistic", "method": self.method}
-        outcomes = tuple(str(label) for label in self.classes_)
-        return {"family": "multinomial", "outcomes": outcomes, "method": self.method}
+        several = y is not None and len(self.classes_) > 2
+        outcomes = tuple(str(label) for label in self.classes_) if several else ()
+        return {
+            "family_name": for_labels(len(outcomes) or 2),
+            "outcomes": outcomes,
+            "method": self.method,
+        }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """A weight is a count of repeats."""

@@ -10,9 +10,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, column_or_1d
 
 from credo.arrays import Array, Matrix, floats
+from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
 from credo.errors import CredoError, listing
-from credo.families.outcomes import check_offset, check_outcome, check_trials, refuse_rows
+from credo.families.base import Family
+from credo.families.outcomes import check_trials, refuse_rows
 
 
 @contextmanager
@@ -86,7 +88,7 @@ def per_row(values: Any, name: str, count: int, where: Callable[[int], str]) -> 
 
 
 def build_rows(
-    matrix: Matrix, y: Any, extras: dict[str, Any], family: str, first_row: int = 0
+    matrix: Matrix, y: Any, extras: dict[str, Any], family: Family, first_row: int = 0
 ) -> Rows:
     """`extras` holds whichever of sample_weight, offset and trials were given."""
 
@@ -102,14 +104,14 @@ def build_rows(
     if trials is not None:
         check_trials(trials, where)
     if "offset" in given:
-        check_offset(family, given["offset"], "offset", where)
+        family.check_offset(given["offset"], "offset", where)
     outcome = None
     if y is not None:
         outcome = per_row(y, "y", count, where)
-        if family != "gaussian" and outcome.ndim > 1:
+        if not family.is_exact and outcome.ndim > 1:
             with as_credo_errors():
                 outcome = column_or_1d(outcome, warn=True)
-        check_outcome(family, y if _is_whole(y) else outcome, trials, "y", where)
+        family.check(Outcomes(y if _is_whole(y) else outcome, trials), "y", where)
     return Rows(matrix, outcome, weights, given.get("offset"), trials, first_row=first_row)
 
 

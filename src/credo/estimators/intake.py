@@ -14,6 +14,7 @@ from credo.design.rows import Rows, Source
 from credo.errors import CredoError
 from credo.estimators import basis as bases
 from credo.estimators import dask_inputs, inputs
+from credo.families.base import Family
 
 
 class Intake(BaseEstimator):  # type: ignore[misc]
@@ -64,7 +65,7 @@ class Intake(BaseEstimator):  # type: ignore[misc]
         return matrix
 
     def _source(
-        self, X: Any, y: Any, extras: dict[str, Any], family: str, matrix: Any = None
+        self, X: Any, y: Any, extras: dict[str, Any], family: Family, matrix: Any = None
     ) -> Source:
         code = self._outcome_coder()
 

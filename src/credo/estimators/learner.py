@@ -19,9 +19,9 @@ from credo.estimators import inputs
 from credo.estimators.intake import Intake
 from credo.model.fitted import Model
 from credo.model.running import Running
+from credo.model.specification import Specification
 from credo.model_file import archive
 from credo.priors.coefficients import Shrinkage
-from credo.priors.specification import Specification
 from credo.threads import using_cores
 
 _STORED = ("n_features_in_", "feature_names_in_", "classes_")
@@ -83,7 +83,7 @@ class Learner(Intake):
     def _specification(self, y: Any, extras: dict[str, Any]) -> Specification:
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise CredoError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
-        spec = Specification(
+        return Specification(
             columns=tuple(self._columns),
             intercept=bool(self.fit_intercept),
             prior=self.prior if isinstance(self.prior, str) else copy.deepcopy(self.prior),
@@ -93,11 +93,6 @@ class Learner(Intake):
             per_row=tuple(name for name in ("offset", "trials") if name in extras),
             **self._settings(y),
         )
-        if "trials" in extras and spec.family != "binomial":
-            raise CredoError(f"trials needs family='binomial', not the {spec.family} family.")
-        if "offset" in extras and spec.family == "multinomial":
-            raise CredoError("An offset common to all classes cancels in the multinomial. Drop it.")
-        return spec
 
     def _start(
         self, X: Any, y: Any, extras: dict[str, Any], stream: bool = False, classes: Any = None
@@ -130,7 +125,7 @@ class Learner(Intake):
         if y is None:
             raise CredoError("y is None. Give the outcome of each row.")
         source = self._source(X, y, extras, spec.family)
-        if spec.family == "gaussian" and isinstance(source, Rows):
+        if spec.family.is_exact and isinstance(source, Rows):
             wanted = (len(spec.outcomes),) if spec.outcomes else ()
             if source.outcome.shape[1:] != wanted:
                 shape = (len(source), *wanted)
@@ -168,7 +163,10 @@ class Learner(Intake):
     def _restore(cls, content: dict[str, Any]) -> Self:
         basis = bases.basis_from_data(content["basis"])
         estimator = cls(**content["settings"] | {"basis": basis and clone(basis)})
-        estimator.__dict__.update({k: v for k, v in content["attributes"].items() if k in _STORED})
+        attributes = {k: v for k, v in content["attributes"].items() if k in _STORED}
+        if any(None in np.array(values, object).ravel().tolist() for values in attributes.values()):
+            raise ValueError("a name or a class is missing")
+        estimator.__dict__.update(attributes)
         estimator._basis, estimator._model = basis, content["model"]
         estimator._columns = list(estimator._model.spec.columns)
         return estimator

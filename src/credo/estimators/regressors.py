@@ -7,9 +7,12 @@ from sklearn.base import RegressorMixin
 
 from credo.arrays import Array
 from credo.design.rows import Rows
+from credo.errors import CredoError
 from credo.estimators.base import Estimator
 from credo.estimators.inputs import is_plain, present
-from credo.families.catalogue import DISCRETE_NAMES, require_known
+from credo.families.catalogue import family_named
+from credo.families.gaussian import Gaussian
+from credo.families.univariate import Univariate
 from credo.model import predict
 from credo.model.running import Running
 
@@ -88,7 +91,7 @@ class BayesianLinearRegression(Regressor):
             getattr(y, "columns", [f"y{at}" for at in range(shape[1])]) if len(shape) == 2 else []
         )
         return {
-            "family": "gaussian",
+            "family_name": Gaussian.name,
             "outcomes": tuple(str(name) for name in names),
             "noise_sd": self.noise_sd,
             "noise_prior": self.noise_prior,
@@ -164,8 +167,12 @@ class BayesianGLM(Regressor):
         return tags
 
     def _settings(self, y: Any) -> dict[str, Any]:
-        require_known(self.family, DISCRETE_NAMES)
-        return {"family": self.family, "method": self.method}
+        if not isinstance(family_named(self.family), Univariate):
+            raise CredoError(
+                f"The {self.family} family has an estimator of its own: BayesianLinearRegression "
+                "or BayesianLogisticRegression."
+            )
+        return {"family_name": self.family, "method": self.method}
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None

@@ -42,7 +42,7 @@ def _coverage(
     level: float, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **extras: Any
 ) -> float:
     model, rows = _held_out(estimator, X, y, extras | {"sample_weight": sample_weight})
-    if model.spec.family == "multinomial":
+    if model.spec.family.predictors > 1:
         raise CredoError("Classes have no order, and so no intervals. Use log_density_scorer.")
     lower, upper = predictive(model.spec, model.posteriors, rows, "outcome").interval(level)
     inside = (lower <= rows.outcome) & (rows.outcome <= upper)

@@ -7,26 +7,29 @@ import numpy as np
 from scipy.special import betainc, betaincinv, betaln, log_ndtr, ndtr
 
 from credo.arrays import Array, floats
-from credo.families import links
-from credo.families.base import Trials
-from credo.families.discrete import Discrete
+from credo.design.moments import Moments
+from credo.design.outcomes import Outcomes
+from credo.distributions import links
+from credo.families.base import Compiled, Where, Words
+from credo.families.outcomes import check_counts, refuse_rows
+from credo.families.univariate import Univariate
 
 
 def logistic_terms(a: Array, successes: Array, trials: Array | None) -> tuple[Array, Array, Array]:
-    """Log likelihood, slope and curvature, from one exponential that cannot overflow."""
+    """Log likelihood, gradient and curvature, from one exponential that cannot overflow."""
     positive = np.maximum(a, 0.0)
     small = np.exp(a - 2 * positive)
     normaliser = np.log1p(small)
     normaliser += positive
     larger = 1 / (1 + small)
     small *= larger
-    bend = small * larger
+    curvature = small * larger
     larger -= small
     larger *= a > 0
     chance = np.add(small, larger, out=small)  # np.where is five times slower on random signs
     if trials is None:
-        return successes * a - normaliser, successes - chance, bend
-    return successes * a - trials * normaliser, successes - trials * chance, trials * bend
+        return successes * a - normaliser, successes - chance, curvature
+    return successes * a - trials * normaliser, successes - trials * chance, trials * curvature
 
 
 def beta_threshold(link: links.Link, left: Array, right: Array | float, z: Array) -> Array:
@@ -37,96 +40,130 @@ def beta_threshold(link: links.Link, left: Array, right: Array | float, z: Array
 
 
 @dataclass(frozen=True)
-class Binomial(Discrete):
-    name: ClassVar[str] = "binomial"
+class Binomial(Univariate):
+    """y ~ Binomial(trials, g(a)), where g is the logistic function. Without trials there is one."""
+
+    name = "binomial"
+    words = Words("The log odds of a success in {}", overdispersed="a group term, (1 | row)")
+    continuous, most_classes = False, 2
+    per_row: ClassVar[tuple[str, ...]] = ("offset", "trials")
     link: ClassVar[links.Sigmoid] = links.Logit()
 
-    def derivatives(self, a: Array, y: Array, trials: Trials) -> tuple[Array, Array, Array]:
-        return logistic_terms(a, y, trials)
+    def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
+        check_counts(outcomes.values, what, where)
+        rule = "That is more successes than trials. Give each row's total as trials."
+        refuse_rows(outcomes.values > self.largest(outcomes), outcomes.values, what, rule, where)
 
-    def kernel(self, a: Array, y: Array, trials: Trials) -> Array:
-        normaliser = np.maximum(a, 0.0) + np.log1p(np.exp(-np.abs(a)))
-        return floats(y * a - (normaliser if trials is None else trials * normaliser))
+    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
+        return logistic_terms(a, outcomes.values, outcomes.trials)
 
-    def constant(self, y: Array, trials: Trials) -> Array:
-        if trials is None:
-            return np.zeros(y.shape)
-        return floats(-np.log1p(trials) - betaln(y + 1, trials - y + 1))
+    def kernel(self, a: Array, outcomes: Outcomes) -> Array:
+        normaliser, trials = np.maximum(a, 0.0) + np.log1p(np.exp(-np.abs(a))), outcomes.trials
+        return floats(outcomes.values * a - (normaliser if trials is None else trials * normaliser))
 
-    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
-        return floats(bend * np.tanh(a / 2) * variance)
+    def constant(self, outcomes: Outcomes) -> Array:
+        if (trials := outcomes.trials) is None:
+            return super().constant(outcomes)
+        return floats(-np.log1p(trials) - betaln(outcomes.values + 1, trials - outcomes.values + 1))
 
-    def start(self, mean_outcome: float, mean_trials: float, weight: float) -> float:
-        rate = (mean_outcome * weight + 0.5) / (mean_trials * weight + 1)
+    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+        return floats(curvature * np.tanh(a / 2) * variance)
+
+    def compiled(self, intercept: float, outcomes: Outcomes) -> Compiled:
+        return (False, intercept, outcomes.trials) if isinstance(self.link, links.Logit) else None
+
+    def start(self, moments: Moments) -> float:
+        rate = (moments.mean_outcome * moments.weight + 0.5) / (moments.observations + 1)
         return float(self.link.forward(np.array(rate)))
+
+    def information(self, moments: Moments) -> float:
+        rate = moments.mean_outcome / max(moments.observations / moments.weight, 1)
+        return min(max(rate * (1 - rate), 1e-3), 0.2)
+
+    def evidence_count(self, moments: Moments) -> tuple[float, str]:
+        events = moments.weight * moments.mean_outcome
+        return min(events, moments.observations - events), "outcomes of the rarer class"
 
     def tilted(
         self,
         mean: Array,
         variance: Array,
-        y: Array,
-        trials: Trials,
+        outcomes: Outcomes,
         power: Array | None = None,
         near: Array | None = None,
     ) -> tuple[Array, Array, Array]:
-        if (trials is not None and (trials != 1).any()) or power is not None:
-            return super().tilted(mean, variance, y, trials, power, near)
-        sign = 2 * y - 1
-        value, slope, bend = self.link.log_average(sign * mean, variance)
-        kept = 1 - bend * variance
-        return value, sign * slope / kept, np.maximum(bend, 0.0) / kept
+        if np.any(self.largest(outcomes) != 1) or power is not None:
+            return super().tilted(mean, variance, outcomes, power, near)
+        sign = 2 * outcomes.values - 1
+        value, gradient, curvature = self.link.log_average(sign * mean, variance)
+        kept = 1 - curvature * variance
+        return value, sign * gradient / kept, np.maximum(curvature, 0.0) / kept
 
-    def draw(self, a: Array, trials: Trials, random: np.random.Generator) -> Array:
-        count = 1 if trials is None else trials.astype(np.int64)
-        return floats(random.binomial(count, self.link.inverse(a)))
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
+        return floats(
+            random.binomial(np.asarray(self.largest(outcomes), np.int64), self.link.inverse(a))
+        )
 
-    def noise_variance(self, mean: Array, variance: Array, trials: Trials) -> Array:
-        return floats(self.largest(trials) * np.maximum(mean * (1 - mean) - variance, 0.0))
+    def noise_variance(self, mean: Array, variance: Array, outcomes: Outcomes) -> Array:
+        return floats(self.largest(outcomes) * np.maximum(mean * (1 - mean) - variance, 0.0))
 
-    def largest(self, trials: Trials) -> Array | float:
-        return 1.0 if trials is None else trials
+    def largest(self, outcomes: Outcomes) -> Array | float:
+        return 1.0 if outcomes.trials is None else outcomes.trials
 
-    def average_tail(
-        self, count: Array, mean: Array, variance: Array, trials: Trials, upper: bool
-    ) -> Array:
-        if trials is None:
+    def average_tail(self, mean: Array, variance: Array, outcomes: Outcomes, upper: bool) -> Array:
+        if outcomes.trials is None:
             return self.link.average(mean if upper else -mean, variance)
-        return super().average_tail(count, mean, variance, trials, upper)
+        return super().average_tail(mean, variance, outcomes, upper)
 
-    def _tail(self, count: Array, a: Array, trials: Trials, upper: bool) -> Array:
-        failures = self.largest(trials) - count
-        if upper:
-            return floats(betainc(count + 1, failures, self.link.inverse(a)))
-        return floats(betainc(failures, count + 1, self.link.inverse(-a)))
+    def _shapes(self, outcomes: Outcomes) -> tuple[Array, Array]:
+        """P(y > value) is the cdf of a beta distribution with these shapes, at the chance."""
+        return outcomes.values + 1, self.largest(outcomes) - outcomes.values
 
-    def _threshold(self, count: Array, z: Array, trials: Trials) -> Array:
-        return beta_threshold(self.link, count + 1, self.largest(trials) - count, z)
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
+        side = 1 if upper else -1
+        return floats(betainc(*self._shapes(outcomes)[::side], self.link.inverse(side * a)))
 
-    def _threshold_sd(self, count: Array, trials: Trials) -> Array:
-        return floats(np.sqrt(1 / (count + 1) + 1 / (self.largest(trials) - count)))
+    def threshold(self, z: Array, outcomes: Outcomes) -> Array:
+        return beta_threshold(self.link, *self._shapes(outcomes), z)
+
+    def threshold_sd(self, outcomes: Outcomes) -> Array:
+        return floats(np.sqrt(sum(1 / shape for shape in self._shapes(outcomes))))
 
 
 @dataclass(frozen=True)
 class Logistic(Binomial):
-    name: ClassVar[str] = "logistic"
+    """One trial a row."""
+
+    name, words, has_constant, per_row = (
+        "logistic",
+        Words("The log odds that {}"),
+        False,
+        ("offset",),
+    )
+
+    def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
+        rule = f"The {self.name} family needs 0 or 1; for counts out of trials, use the binomial."
+        refuse_rows(
+            (outcomes.values != 0) & (outcomes.values != 1), outcomes.values, what, rule, where
+        )
 
 
 @dataclass(frozen=True)
-class Probit(Binomial):
-    """One trial a row."""
+class Probit(Logistic):
+    """One trial a row, with the normal cdf for g."""
 
-    name: ClassVar[str] = "probit"
-    link: ClassVar[links.Sigmoid] = links.Probit()
+    name, link, gives_ratios = "probit", links.Probit(), False
+    words = Words("The normal score of the chance that {}")
 
-    def derivatives(self, a: Array, y: Array, trials: Trials) -> tuple[Array, Array, Array]:
-        sign = 2 * y - 1
+    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
+        sign = 2 * outcomes.values - 1
         z = sign * a
         value = log_ndtr(z)
         hazard = np.exp(links.log_normal_density(z) - value)
         return value, sign * hazard, hazard * np.maximum(z + hazard, 0.0)
 
-    def kernel(self, a: Array, y: Array, trials: Trials) -> Array:
-        return floats(log_ndtr((2 * y - 1) * a))
+    def kernel(self, a: Array, outcomes: Outcomes) -> Array:
+        return floats(log_ndtr((2 * outcomes.values - 1) * a))
 
-    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
-        return (bend * (a + 2 * slope) - slope) * variance
+    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+        return (curvature * (a + 2 * gradient) - gradient) * variance

@@ -1,104 +1,137 @@
 """Counts without an upper limit."""
 
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from math import log
 
 import numpy as np
 from scipy import special
 
 from credo.arrays import Array, floats
-from credo.families import links
-from credo.families.base import Trials
+from credo.design.moments import Moments
+from credo.design.outcomes import Outcomes
+from credo.distributions import links
+from credo.families.base import Compiled, Where, Words
 from credo.families.binomial import beta_threshold, logistic_terms
-from credo.families.discrete import Discrete
-
-Level = TypeVar("Level", Array, float)
+from credo.families.outcomes import check_counts
+from credo.families.univariate import Univariate
 
 _LARGEST_EXACT_RATE = 1e15
 _POISSON_CONSTANTS = -special.gammaln(np.arange(1.0, 1001))
 
 
+def gamma_threshold(shape: Array | float, z: Array) -> Array:
+    """The log of a gamma quantile, from the nearer end so that the tails keep their digits."""
+    below = special.gammaincinv(shape, special.ndtr(z[z < 0]))
+    above = special.gammainccinv(shape, special.ndtr(-z[z >= 0]))
+    return links.Log().forward(np.hstack([below, above]))
+
+
 @dataclass(frozen=True)
-class Poisson(Discrete):
-    name: ClassVar[str] = "poisson"
-    link: ClassVar[links.Link] = links.Log()
+class Poisson(Univariate):
+    """y ~ Poisson(exp(a))."""
 
-    def derivatives(self, a: Array, y: Array, trials: Trials) -> tuple[Array, Array, Array]:
+    name, continuous, link = "poisson", False, links.Log()
+    words = Words(
+        "The log of the expected {}",
+        "Counts have a variance equal to their mean.",
+        "rows whose counts are all zero from the rest",
+        "Every count is zero",
+        "family='negative_binomial'",
+    )
+
+    def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
+        check_counts(outcomes.values, what, where)
+
+    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
         rate = self.link.inverse(a)
-        return y * a - rate, y - rate, rate
+        return outcomes.values * a - rate, outcomes.values - rate, rate
 
-    def constant(self, y: Array, trials: Trials) -> Array:
+    def constant(self, outcomes: Outcomes) -> Array:
+        y = outcomes.values
         if len(y) > len(_POISSON_CONSTANTS) > y.max():  # looking up is ten times faster
             return floats(_POISSON_CONSTANTS.take(y.astype(np.intp), mode="wrap"))
         return floats(-special.gammaln(y + 1))
 
-    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
-        return -bend * variance
+    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+        return -curvature * variance
 
-    def start(self, mean_outcome: float, mean_trials: float, weight: float) -> float:
-        return float(np.log(max(mean_outcome, 0.0) + 0.5 / weight))
+    def compiled(self, intercept: float, outcomes: Outcomes) -> Compiled:
+        return True, intercept, None
 
-    def draw(self, a: Array, trials: Trials, random: np.random.Generator) -> Array:
+    def start(self, moments: Moments) -> float:
+        return float(np.log(max(moments.mean_outcome, 0.0) + 0.5 / moments.weight))
+
+    def information(self, moments: Moments) -> float:
+        """A count above 1 adds little to a sample's worth."""
+        return min(max(moments.mean_outcome, 1e-3), 0.2)
+
+    def evidence_count(self, moments: Moments) -> tuple[float, str]:
+        """A table of counts is worth its events, unless each count has noise of its own."""
+        return moments.weight * (
+            1 if self.parameters else max(moments.mean_outcome, 1)
+        ), "rows or events"
+
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
         rate = self.link.inverse(a)
         # NumPy refuses larger rates, where the noise is below 1e-7 of the count.
         huge = rate > _LARGEST_EXACT_RATE
         return np.where(huge, np.round(rate), random.poisson(np.where(huge, 0.0, rate)))
 
-    def noise_variance(self, mean: Array, variance: Array, trials: Trials) -> Array:
+    def noise_variance(self, mean: Array, variance: Array, outcomes: Outcomes) -> Array:
         return mean
 
-    def largest(self, trials: Trials) -> Array | float:
-        return np.inf
-
-    def _tail(self, count: Array, a: Array, trials: Trials, upper: bool) -> Array:
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
         tail = special.gammainc if upper else special.gammaincc
-        return floats(tail(count + 1, self.link.inverse(a)))
+        return floats(tail(outcomes.values + 1, self.link.inverse(a)))
 
-    def _threshold(self, count: Array, z: Array, trials: Trials) -> Array:
-        below = special.gammaincinv(count + 1, special.ndtr(z[z < 0]))
-        above = special.gammainccinv(count + 1, special.ndtr(-z[z >= 0]))
-        return floats(np.log(np.hstack([below, above])))
+    def threshold(self, z: Array, outcomes: Outcomes) -> Array:
+        return gamma_threshold(outcomes.values + 1, z)
 
-    def _threshold_sd(self, count: Array, trials: Trials) -> Array:
-        return floats((count + 1) ** -0.5)
+    def threshold_sd(self, outcomes: Outcomes) -> Array:
+        return floats((outcomes.values + 1) ** -0.5)
 
 
 @dataclass(frozen=True)
 class NegativeBinomial(Poisson):
     """Variance mean + mean² / shape. In a - log(shape) it is a binomial of y + shape trials."""
 
-    name: ClassVar[str] = "negative_binomial"
+    name = "negative_binomial"
+    words = Poisson.words._replace(
+        scatter="Counts have the variance mean + mean²/shape.", overdispersed=""
+    )
     shape: float = 1.0
 
-    def as_binomial(self, a: Level, y: Array) -> tuple[Level, Array]:
-        """The log odds and the trials."""
-        return a - float(np.log(self.shape)), y + self.shape
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return ("shape",)
 
-    def derivatives(self, a: Array, y: Array, trials: Trials) -> tuple[Array, Array, Array]:
-        odds, total = self.as_binomial(a, y)
-        return logistic_terms(odds, y, total)
+    def compiled(self, intercept: float, outcomes: Outcomes) -> Compiled:
+        return False, intercept - log(self.shape), outcomes.values + self.shape
 
-    def constant(self, y: Array, trials: Trials) -> Array:
+    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
+        return logistic_terms(a - log(self.shape), outcomes.values, outcomes.values + self.shape)
+
+    def constant(self, outcomes: Outcomes) -> Array:
+        y = outcomes.values
         return floats(-np.log(y + self.shape) - special.betaln(y + 1, self.shape))
 
-    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
-        return floats(bend * np.tanh((a - np.log(self.shape)) / 2) * variance)
+    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+        return floats(curvature * np.tanh((a - log(self.shape)) / 2) * variance)
 
-    def draw(self, a: Array, trials: Trials, random: np.random.Generator) -> Array:
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
         noise = self.link.forward(random.gamma(self.shape, 1 / self.shape, a.shape))
-        return super().draw(a + noise, trials, random)
+        return super().draw(a + noise, outcomes, random)
 
-    def noise_variance(self, mean: Array, variance: Array, trials: Trials) -> Array:
+    def noise_variance(self, mean: Array, variance: Array, outcomes: Outcomes) -> Array:
         return mean + (mean**2 + variance) / self.shape
 
-    def _tail(self, count: Array, a: Array, trials: Trials, upper: bool) -> Array:
-        odds = a - np.log(self.shape)
-        if upper:
-            return floats(special.betainc(count + 1, self.shape, special.expit(odds)))
-        return floats(special.betainc(self.shape, count + 1, special.expit(-odds)))
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
+        side = 1 if upper else -1
+        shapes = (outcomes.values + 1, self.shape)[::side]
+        return floats(special.betainc(*shapes, special.expit(side * (a - log(self.shape)))))
 
-    def _threshold(self, count: Array, z: Array, trials: Trials) -> Array:
-        return floats(np.log(self.shape) + beta_threshold(links.Logit(), count + 1, self.shape, z))
+    def threshold(self, z: Array, outcomes: Outcomes) -> Array:
+        return log(self.shape) + beta_threshold(links.Logit(), outcomes.values + 1, self.shape, z)
 
-    def _threshold_sd(self, count: Array, trials: Trials) -> Array:
-        return floats(np.sqrt(1 / (count + 1) + 1 / self.shape))
+    def threshold_sd(self, outcomes: Outcomes) -> Array:
+        return floats(np.sqrt(1 / (outcomes.values + 1) + 1 / self.shape))

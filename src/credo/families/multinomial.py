@@ -6,23 +6,43 @@ orthonormal basis of the logits that sum to zero. No class is special.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.linalg import helmert
 
+from credo import limits
 from credo.arrays import Array, floats, log_sum_exp
-from credo.families.base import Family, Trials
+from credo.design.moments import Moments
+from credo.design.outcomes import Outcomes
+from credo.design.rows import Rows
+from credo.distributions.base import Distribution
+from credo.distributions.posterior import Posterior
+from credo.distributions.predictor import component_moments
+from credo.errors import CredoError
+from credo.families.base import Family, LeftOut, Where, Words
+from credo.families.classes import Indicators, Logits, Probabilities, predictor_points
 
 
 @dataclass(frozen=True)
 class Multinomial(Family):
-    name: ClassVar[str] = "multinomial"
-    classes: int
+    name = "multinomial"
+    words = Words("The log odds of each class of {}", separated="the classes")
+    continuous, most_classes, has_constant = False, limits.CLASSES, False
+    per_row: ClassVar[tuple[str, ...]] = ()  # an offset common to all classes would cancel
+    methods: ClassVar[tuple[str, ...]] = ("laplace",)  # EP needs sites in one dimension
+    classes: int = 3
+
+    @classmethod
+    def of(cls, classes: int, noise_sd: float | None) -> Self:
+        return cls(max(classes, 2))
 
     @property
-    def predictors(self) -> int:
-        return self.classes - 1
+    def labels(self) -> Array:
+        return self.basis.T
+
+    def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
+        """Both doors code the labels themselves."""
 
     @cached_property
     def basis(self) -> Array:
@@ -33,19 +53,19 @@ class Multinomial(Family):
         logits = a @ self.basis
         return logits - log_sum_exp(logits)[..., None]
 
-    def kernel(self, a: Array, y: Array, trials: Trials) -> Array:
+    def kernel(self, a: Array, outcomes: Outcomes) -> Array:
         """`a` is rows x predictors, or rows x predictors x draws."""
         logs = self.log_probabilities(np.moveaxis(a, 1, -1))
-        return logs[np.arange(len(y)), ..., y.ravel().astype(np.intp)]
+        return logs[np.arange(len(a)), ..., outcomes.values.ravel().astype(np.intp)]
 
-    def derivatives(self, a: Array, y: Array, trials: Trials) -> tuple[Array, Array, Array]:
-        logs, labels = self.log_probabilities(a), y.astype(np.intp)
+    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
+        logs, labels = self.log_probabilities(a), outcomes.values.astype(np.intp)
         chances = np.exp(logs)
         centred = self._centred(chances)
-        rows = np.arange(len(y))
+        rows = np.arange(len(a))
         return logs[rows, labels], centred[rows, labels], (centred.mT * chances[:, None]) @ centred
 
-    def skew(self, a: Array, slope: Array, bend: Array, variance: Array) -> Array:
+    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
         chances = np.exp(self.log_probabilities(a))
         centred = self._centred(chances)
         spread = ((centred @ variance) * centred).sum(axis=2)
@@ -54,3 +74,54 @@ class Multinomial(Family):
     def _centred(self, chances: Array) -> Array:
         """Each class's direction less the expected direction: rows x classes x predictors."""
         return floats(self.basis.T - (chances @ self.basis.T)[:, None, :])
+
+    def information(self, moments: Moments) -> float:
+        return min(max(moments.mean_outcome, 1e-3), 0.2)
+
+    def expected(self, a: Array, outcomes: Outcomes) -> Array:
+        return np.exp(self.log_probabilities(a))
+
+    def predictive(self, posterior: Posterior, rows: Rows, kind: str) -> Distribution:
+        logits = Logits(posterior, rows, self)
+        return (
+            logits if kind == "link" else (Probabilities if kind == "mean" else Indicators)(logits)
+        )
+
+    def log_densities(self, posterior: Posterior, rows: Rows) -> Array:
+        each = self.predictive(posterior, rows, "outcome").logpdf(1.0)
+        return floats(each[np.arange(len(rows)), rows.outcome.astype(np.intp)])
+
+    def left_out(self, posterior: Posterior, rows: Rows) -> LeftOut:
+        """The row's Gaussian factor is divided out, and the cavity is averaged over even points."""
+        means, variances = component_moments(posterior, rows)
+        y, share = rows.outcome, np.minimum(rows.repeats, 1)
+        parts = np.empty((3, len(y), len(posterior.weights)))
+        classes = np.empty((*parts.shape[1:], self.classes))
+        for at in range(len(posterior.weights)):
+            mean, variance = means[..., at], variances[..., at]
+            _, gradient, curvature = self.derivatives(mean, rows.outcomes)
+            if posterior.method != "laplace":
+                sampled = predictor_points(mean, variance, 64)
+                chances = np.exp(self.log_probabilities(sampled)).mean(axis=1)
+                gradient = self.basis.T[y.astype(np.intp)] - chances @ self.basis.T
+            held = share[:, None, None] * variance @ curvature
+            leverage = np.einsum("naa->n", held)
+            held *= (0.9 / np.maximum(leverage, 0.9))[:, None, None]
+            spread = floats(np.linalg.solve(np.eye(self.predictors) - held, variance))
+            centre = mean - np.einsum("nab,nb->na", spread, gradient * share[:, None])
+            every = self.log_probabilities(predictor_points(centre, spread, 256))
+            logs, classes[:, at] = (
+                every[np.arange(len(y)), :, y.astype(np.intp)],
+                np.exp(every).mean(axis=1),
+            )
+            density, evidence = (
+                log_sum_exp(values) - np.log(logs.shape[1])
+                for values in (logs, logs * share[:, None])
+            )
+            parts[:, :, at] = density, evidence, leverage
+        return LeftOut(parts[0], parts[1], parts[2], classes, np.zeros(0))
+
+    def places(self, posterior: Posterior, rows: Rows, parts: LeftOut) -> tuple[Array, Array]:
+        raise CredoError(
+            "Classes have no order, and so no residuals. Use plot('calibration', data)."
+        )

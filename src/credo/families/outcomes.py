@@ -1,4 +1,4 @@
-"""The outcomes and trials that each family accepts."""
+"""Refusals of rows, which name the first."""
 
 from collections.abc import Callable
 
@@ -6,10 +6,6 @@ import numpy as np
 
 from credo.arrays import Array, Mask
 from credo.errors import CredoError
-from credo.families.base import Trials
-from credo.families.catalogue import DISCRETE_NAMES
-
-_LARGEST_OFFSET = 60.0  # the log of an exposure of 1e26
 
 
 def refuse_rows(
@@ -28,29 +24,8 @@ def check_trials(trials: Array, where: Callable[[int], str]) -> None:
     refuse_rows(bad, trials, "trials", "Trials must be whole numbers, zero or more.", where)
 
 
-def check_outcome(
-    name: str, y: Array, trials: Trials, what: str, where: Callable[[int], str]
-) -> None:
-    """Refuse finite outcomes that the family cannot have produced."""
-    if name in ("logistic", "probit"):
-        rule = f"The {name} family needs 0 or 1; for counts out of trials, use the binomial."
-        refuse_rows((y != 0) & (y != 1), y, what, rule, where)
-    elif name in DISCRETE_NAMES:
-        refuse_rows(y < 0, y, what, "A count cannot be negative: correct or drop the row.", where)
-        rule = (
-            "A count must be a whole number. For a rate, give the count, with an offset or trials."
-        )
-        if y.dtype.kind == "f":
-            refuse_rows(y != np.floor(y), y, what, rule, where)
-        if name == "binomial":
-            rule = "That is more successes than trials. Give each row's total as trials."
-            refuse_rows(y > (1 if trials is None else trials), y, what, rule, where)
-
-
-def check_offset(name: str, offset: Array, what: str, where: Callable[[int], str]) -> None:
-    if name in DISCRETE_NAMES:
-        rule = (
-            "That looks like an exposure whose logarithm was not taken. The offset is added to "
-            "the linear predictor: give log(exposure)."
-        )
-        refuse_rows(offset > _LARGEST_OFFSET, offset, what, rule, where)
+def check_counts(y: Array, what: str, where: Callable[[int], str]) -> None:
+    refuse_rows(y < 0, y, what, "A count cannot be negative: correct or drop the row.", where)
+    rule = "A count must be a whole number. For a rate, give the count, with an offset or trials."
+    if y.dtype.kind == "f":
+        refuse_rows(y != np.floor(y), y, what, rule, where)

@@ -4,14 +4,17 @@ The points follow the product, not the normal: a count in the millions is a spik
 normal, and a count of zero is a wall across it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from credo.arrays import LOG_TWO_PI, Array, floats, log_sum_exp
+from credo.design.outcomes import Outcomes
+from credo.design.rows import Rows
+from credo.families.base import Family
 from credo.quadrature import hermite, legendre
 
-Terms = Callable[[Array], tuple[Array, Array, Array]]
+Terms = Callable[[Array], Sequence[Array]]
 
 _DROP = 23.0
 _NEAR_PEAK = 0.03  # in sds: it only places the points
@@ -24,9 +27,9 @@ def _peak(terms: Terms, mean: Array, variance: Array, near: Array) -> tuple[Arra
     mode, reach = near, np.full(mean.shape, 2.0)
     low, high = np.full(mean.shape, -np.inf), np.full(mean.shape, np.inf)
     for _ in range(200):
-        value, slope, bend = terms(mode)
-        gradient, precision = slope - (mode - mean) / variance, bend + 1 / variance
-        step = np.fmax(gradient / precision, -1e300)  # NaN comes from overflow, far above
+        value, own, curvature = terms(mode)
+        gradient, precision = own - (mode - mean) / variance, curvature + 1 / variance
+        step = np.where(np.isinf(precision), np.sign(gradient) * 1e300, gradient / precision)
         if (step**2 * precision).max(initial=0) < _NEAR_PEAK**2:
             break
         if np.abs(step).max() < 0.5:  # the curvature changes little over such a step
@@ -52,15 +55,40 @@ def _edge(log_product: Callable[[Array], Array], floor: Array, furthest: Array) 
     return far
 
 
-def tilted_moments(
-    terms: Terms, kernel: Callable[[Array], Array], mean: Array, variance: Array, near: Array
-) -> tuple[Array, Array, Array]:
-    """The log integral, and the Gaussian site with the same effect: slope at `mean`, precision.
+def own_power(rows: Rows) -> Array | None:
+    """How much of its likelihood one site of each row stands for; None for all of it."""
+    if rows.weights is None or not (light := (rows.weights < 1) & (rows.weights > 0)).any():
+        return None
+    return np.where(light, rows.weights, 1.0)
 
-    `mean`, `variance` and `near`, a guess at the mode, are columns; the callables broadcast along
-    their rows.
+
+def cavity(mean: Array, variance: Array, gradient: Array, precision: Array) -> tuple[Array, Array]:
+    """A marginal with its site divided out. `gradient` is the site's, at the marginal's mean."""
+    # A row that alone fixes a coefficient with a flat prior leaves a flat cavity.
+    widened = variance / np.maximum(1 - precision * variance, 1e-8)
+    return mean - widened * gradient, floats(widened)
+
+
+def tilted_moments(
+    family: Family,
+    outcomes: Outcomes,
+    power: Array | None,
+    mean: Array,
+    variance: Array,
+    near: Array,
+) -> tuple[Array, Array, Array]:
+    """The log integral, and the Gaussian site with the same effect: gradient at `mean`, precision.
+
+    All arguments are columns. `near` is a guess at the mode.
     """
     variance = np.maximum(variance, _SMALLEST_VARIANCE)
+
+    def terms(a: Array) -> Sequence[Array]:
+        found = family.derivatives(a, outcomes)
+        return found if power is None else [power * part for part in found]
+
+    def kernel(a: Array) -> Array:
+        return family.kernel(a, outcomes) if power is None else power * family.kernel(a, outcomes)
 
     def log_product(away: Array) -> Array:
         return kernel(mode + away) - 0.5 * (mode - mean + away) ** 2 / variance

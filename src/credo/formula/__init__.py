@@ -1,1 +1,1 @@
-"""The door for formulas and tables."""
+"""The formula language: text and a table in, rows and terms out."""

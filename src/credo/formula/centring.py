@@ -18,11 +18,11 @@ from credo.formula.encoding import Block, Encoding
 from credo.formula.monomials import Monomial
 from credo.formula.polynomials import ONE, Column, Symbolic
 from credo.formula.statistics import Variable
+from credo.model.assignment import assign
 from credo.model.fitted import Model
 from credo.model.rebasing import rebased
-from credo.priors.assignment import assign
+from credo.model.specification import Specification
 from credo.priors.coefficients import Normal
-from credo.priors.specification import Specification
 from credo.tables.columns import Chunk
 
 Measure = Callable[[Callable[[Chunk], Array]], Variable]

@@ -105,7 +105,7 @@ def _cr(x: Variable, df: Any) -> State:
     breaks = x.quantiles(np.linspace(0, 1, df + 1))
     if not (np.diff(breaks) > 0).all():
         raise CredoError("the column has too many ties for so many knots. Lower df.")
-    return {"width": df, "first": 1, "breaks": breaks.tolist()}
+    return {"width": df, "first": 1, "breaks": breaks.tolist(), "degree": 3}
 
 
 def _smooth(x: Variable, k: Any = None) -> State:
@@ -117,7 +117,7 @@ def _smooth(x: Variable, k: Any = None) -> State:
         raise CredoError(
             f"the column has too few distinct values, {len(distinct)}, for k={size}. Lower k."
         )
-    return {"width": size - 2, "first": 1, "breaks": distinct[[0, -1]].tolist()}
+    return {"width": size - 2, "first": 1, "breaks": distinct[[0, -1]].tolist(), "degree": 3}
 
 
 _LEARNERS: dict[str, Callable[..., State]] = {"poly": _poly, "bs": _bs, "cr": _cr, "s": _smooth}
@@ -166,7 +166,7 @@ def expand(kind: str, state: State, x: Array) -> Array:
         powers = np.column_stack(_orthogonal(x, state["centres"], state["norms"]))
         return floats((powers / np.sqrt(state["norms"]))[:, 1:])
     breaks = state["breaks"]
-    spline = _spline(kind, tuple(breaks), state.get("degree", 3), state["width"])
+    spline = _spline(kind, tuple(breaks), state["degree"], state["width"])
     inside = np.clip(x, breaks[0], breaks[-1])
     columns, beyond = spline(inside), np.flatnonzero(inside != x)
     columns[beyond] += (x - inside)[beyond, None] * spline(inside[beyond], nu=1)

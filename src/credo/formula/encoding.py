@@ -11,9 +11,12 @@ import numpy as np
 
 from credo.arrays import Array, Matrix, floats
 from credo.design.groups import Grouping
+from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
 from credo.errors import CredoError
-from credo.families.outcomes import check_offset, check_outcome, check_trials, refuse_rows
+from credo.families.base import Family
+from credo.families.catalogue import family_named
+from credo.families.outcomes import check_trials, refuse_rows
 from credo.formula import categories, curves
 from credo.formula.entries import Entries, assemble
 from credo.formula.expressions import Expression, expression
@@ -66,6 +69,10 @@ class Encoding:
         used = [expression(*source) for source in sources]
         names = list(dict.fromkeys(name for each in used for name in each.columns))
         return Wanted(names, self.text_columns, observations=training)
+
+    @property
+    def likelihood(self) -> Family:
+        return family_named(self.family, len(self.classes))
 
     @property
     def logs_offset(self) -> bool:
@@ -220,7 +227,7 @@ class Encoding:
                 labels, known = as_labels(chunk.numbers(labels, name)), {"0": 0, "1": 1}
             return floats(categories.codes(labels, known, chunk, name))
         y = self.numbers(self.outcome, chunk)
-        check_outcome(self.family, y, trials, repr(name), chunk.where)
+        self.likelihood.check(Outcomes(y, trials), repr(name), chunk.where)
         return y
 
     def extra(self, name: str, chunk: Chunk) -> Array | None:
@@ -233,7 +240,7 @@ class Encoding:
         elif name == "weights":
             refuse_rows(values < 0, values, what, "A weight cannot be negative.", chunk.where)
         elif name == "offset":
-            check_offset(self.family, values, what, chunk.where)
+            self.likelihood.check_offset(values, what, chunk.where)
         elif name == "noise_sd":
             refuse_rows(values <= 0, values, what, "A noise sd must be positive.", chunk.where)
         return values

@@ -10,6 +10,7 @@ import numpy as np
 from credo import limits
 from credo.arrays import Array, floats
 from credo.errors import CredoError, DataWarning, listing, warn
+from credo.families.catalogue import FAMILIES, automatic, for_labels
 from credo.formula import categories, curves
 from credo.formula.categories import Tally
 from credo.formula.centring import Measure
@@ -113,9 +114,8 @@ class _Learner:
         """The family, and the classes if it has any."""
         if tally is not None:
             self.refuse_suspects(parsed, tally, is_outcome=True)
-        if (
-            family in ("gaussian", "poisson", "negative_binomial")
-            or "trials" in self.encoding.extras
+        if family != "auto" and (
+            not FAMILIES[family].most_classes or "trials" in self.encoding.extras
         ):
             return family, []
         levels = (
@@ -126,22 +126,21 @@ class _Learner:
                 for v in replace(self.variable(_source(parsed)), weights=None).distinct()
             ]
         )
-        if family == "auto":
-            family = "logistic" if len(levels) == 2 else "multinomial" if tally else "gaussian"
-        if family == "gaussian":
+        family = automatic(len(levels), tally is not None) if family == "auto" else family
+        if not (allowed := FAMILIES[family].most_classes):
             return family, []
         if len(levels) < 2:
             raise CredoError(
                 f"{parsed.name!r} has only one class, {listing(levels)}. A model needs two."
             )
-        if len(levels) > (limits.CLASSES if family == "multinomial" else 2):
-            most = f"at most {limits.CLASSES}" if family == "multinomial" else "two"
+        if len(levels) > allowed:
+            most = f"at most {allowed}" if allowed > 2 else "two"
             raise CredoError(
                 f"The {family} family needs {most} distinct outcomes, and {parsed.name!r} has "
                 f"more: {listing(levels)}. For counts out of a total, give trials; or choose "
                 "another family."
             )
-        return "logistic" if family == "multinomial" and len(levels) == 2 else family, levels
+        return for_labels(len(levels)) if allowed > 2 else family, levels
 
     def blocks(self, terms: list[Term]) -> dict[str, list[Block]]:
         categorical = {name for name, state in self.encoding.states.items() if "levels" in state}

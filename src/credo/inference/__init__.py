@@ -1,1 +1,1 @@
-"""From a prior and the data to a posterior: one method to a file."""
+"""From a prior and the data to a posterior. Start at `plan.py`."""

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from credo.algebra.precision import Dense, Precision
 from credo.arrays import Array
 from credo.design import products
 from credo.design.layout import Layout
 from credo.design.moments import RawMoments, block_moments, raw_moments
-from credo.design.precision import Precision
+from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
 from credo.families.base import Family
-from credo.families.counts import NegativeBinomial
 
 Expanded = tuple[float, Array, Precision, Array | None]  # value, gradient, curvature, skew
 
@@ -20,22 +20,26 @@ class AnyBlock:
     def __init__(self, family: Family, layout: Layout, rows: Rows, point: Array) -> None:
         self.family, self.rows, self.design = family, rows, layout.design(rows)
         self.a = layout.predictor(rows, point)
-        values, *self.terms = family.derivatives(self.a, rows.outcome, rows.trials)
+        values, *self.terms = family.derivatives(self.a, rows.outcomes)
         self.value = float(rows.weigh(values).sum())
 
-    def slope(self) -> tuple[float, Array]:
+    def gradient(self) -> tuple[float, Array]:
         return self.value, self.design.transposed_times(self.rows.weigh(self.terms[0]))
 
     def expansion(self, with_skew: bool) -> Expanded:
-        slope, bend = self.terms
+        gradient, curvature = self.terms
         if not with_skew:
-            return self.value, *self.design.slope_and_gram(*map(self.rows.weigh, self.terms)), None
-        both = np.array([slope, self.family.skew(self.a, slope, bend, np.ones(()))]).T
-        sums, precision = self.design.slope_and_gram(*map(self.rows.weigh, (both, bend)))
+            return (
+                self.value,
+                *self.design.gradient_and_gram(*map(self.rows.weigh, self.terms)),
+                None,
+            )
+        both = np.array([gradient, self.family.skew(self.a, gradient, curvature, np.ones(()))]).T
+        sums, precision = self.design.gradient_and_gram(*map(self.rows.weigh, (both, curvature)))
         return self.value, sums[:, 0], precision, sums[:, 1]
 
-    def slope_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
-        return *self.slope(), block_moments(self.rows, shift)
+    def gradient_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
+        return *self.gradient(), block_moments(self.rows, shift)
 
 
 class FusedBlock:
@@ -44,10 +48,9 @@ class FusedBlock:
     def __init__(self, family: Family, layout: Layout, rows: Rows, point: Array) -> None:
         self.rows, self.shift = rows, layout.shift
         self.kept = slice(0 if layout.intercept else 1, None)  # of sums with the column of ones
-        intercept, trials = point[0] if layout.intercept else 0.0, rows.trials
-        if isinstance(family, NegativeBinomial):
-            intercept, trials = family.as_binomial(intercept, rows.outcome)
-        poisson, slopes = family.name == "poisson", point[layout.intercept :]
+        compiled = family.compiled(point[0] if layout.intercept else 0.0, rows.outcomes)
+        assert compiled
+        (poisson, intercept, trials), slopes = compiled, point[layout.intercept :]
         self.model = products.Predictor(
             poisson, intercept, 0.0, slopes, rows.outcome, rows.offset, trials
         )
@@ -56,7 +59,7 @@ class FusedBlock:
         model = self.model._replace(centre=centre)
         return products.by_kernel(self.rows.X, model, self.rows.weights, self.shift, **wanted)
 
-    def slope(self) -> tuple[float, Array]:
+    def gradient(self) -> tuple[float, Array]:
         read = self._read()
         return read.log_likelihood, read.sums[0, self.kept]
 
@@ -64,9 +67,9 @@ class FusedBlock:
         gram, kept = np.empty((1 + len(self.shift),) * 2), self.kept
         (gradient, edge, skew), value, _ = self._read(gram=gram[1:, 1:])
         gram[0] = gram[:, 0] = edge
-        return value, gradient[kept], Precision(gram[kept, kept]), skew[kept] if with_skew else None
+        return value, gradient[kept], Dense(gram[kept, kept]), skew[kept] if with_skew else None
 
-    def slope_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
+    def gradient_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
         moments = np.empty((3, len(shift)))
         sums, value, target_squares = self._read(shift[-1], diagonal=moments[2, :-1])
         moments[:2, :-1], moments[:, -1] = sums[1:, 1:], (sums[2, 0], *[target_squares] * 2)
@@ -77,7 +80,7 @@ Block = AnyBlock | FusedBlock
 
 
 def fuses(family: Family) -> bool:
-    return family.name in ("logistic", "binomial", "poisson", "negative_binomial")
+    return family.compiled(0.0, Outcomes(np.zeros(0))) is not None
 
 
 def block_at(family: Family, layout: Layout, rows: Rows, point: Array) -> Block:

@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from credo.arrays import Array
+from credo.algebra.quadratic import Normalised, Quadratic
+from credo.arrays import Array, floats
 from credo.design.layout import Layout
 from credo.design.moments import Moments, centred_moments
-from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows, Source, Total
 from credo.families.base import Family
-from credo.families.counts import NegativeBinomial
 from credo.inference.blocks import Block, Expanded, block_at, fuses
 from credo.inference.sampling import draw_samples
+from credo.quadrature import hermite
 
 LARGE_ROWS = 40_000
 
@@ -25,19 +25,19 @@ class Expansion(Quadratic):
 
     skew: Array
 
-    def plus(self, constant: float) -> "Expansion":
+    def plus(self, constant: float | Array) -> "Expansion":
         return replace(self, value=self.value + constant)
 
 
 def _constant(family: Family, rows: Rows) -> float:
-    return float(rows.weigh(family.constant(rows.outcome, rows.trials)).sum())
+    return float(rows.weigh(family.constant(rows.outcomes)).sum())
 
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
     """`retired` is the factor of rows that a stream no longer holds.
 
-    `retired_shape` is a polynomial in the log shape that those rows add to the log likelihood.
+    They also add `parabolas`: one in the log of each of the family's parameters.
     """
 
     source: Source
@@ -45,20 +45,21 @@ class Likelihood:
     family: Family
     row_count: int
     retired: Quadratic | None = None
-    retired_shape: Array = field(default_factory=lambda: np.zeros(1))
+    parabolas: Array = field(default_factory=lambda: np.zeros((0, 3)))
     samples: tuple[Rows, ...] = ()  # the smallest first
     _known_constant: list[float] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
-        if self.family.name in ("logistic", "probit", "multinomial"):
+        if not self.family.has_constant:
             self._known_constant.append(0.0)
 
     @property
     def large(self) -> bool:
         return self.row_count >= LARGE_ROWS
 
-    def with_shape(self, shape: float) -> "Likelihood":
-        return replace(self, family=NegativeBinomial(shape))
+    def at(self, scales: Array) -> "Likelihood":
+        """With the family's parameters taken from the start of these scales."""
+        return replace(self, family=self.family.at(scales)) if self.family.parameters else self
 
     def with_samples(self) -> "Likelihood":
         """With cheaper stand-ins for the rows, if they are many and in memory."""
@@ -78,10 +79,9 @@ class Likelihood:
 
     @property
     def constant(self) -> float:
-        """The part that the coefficients do not change; `slope` and `expand` leave it out."""
-        if not isinstance(self.family, NegativeBinomial):
-            return self.row_constant
-        return self.row_constant + float(np.polyval(self.retired_shape, np.log(self.family.shape)))
+        """The part that the coefficients do not change; `gradient` and `expand` leave it out."""
+        logs = np.log([getattr(self.family, name) for name in self.family.parameters])
+        return self.row_constant + float(sum(map(np.polyval, self.parabolas, logs)))
 
     def _pass(self, point: Array, sums: Callable[[Block], Total]) -> Total:
         layout, family = self.layout, self.family  # a cluster must be sent these, not the rows
@@ -95,24 +95,24 @@ class Likelihood:
         with np.errstate(over="ignore", invalid="ignore"):
             return self.source.reduce(visit, in_place)
 
-    def slope(self, point: Array) -> tuple[float, Array]:
-        value, gradient = self._pass(point, lambda block: block.slope())
+    def gradient(self, point: Array) -> tuple[float, Array]:
+        value, gradient = self._pass(point, lambda block: block.gradient())
         if self.retired is None:
             return value, gradient
         old = self.retired.at(point)
         return value + old.value, gradient + old.gradient
 
-    def slope_and_moments(self, point: Array, shift: Array) -> tuple[float, Array, Moments]:
+    def gradient_and_moments(self, point: Array, shift: Array) -> tuple[float, Array, Moments]:
         """For plain features, with `shift` as the layout's: the moments share the pass."""
-        value, gradient, raw = self._pass(point, lambda block: block.slope_and_moments(shift))
+        value, gradient, raw = self._pass(point, lambda block: block.gradient_and_moments(shift))
         return value, gradient, centred_moments(raw, shift)
 
     def expand(self, point: Array) -> Quadratic:
         """With a sample, an `Expansion` where that can be: its skew spares the mean a pass."""
         with_skew = bool(self.samples) and self.layout.predictors == 1
-        # The constant shares the first pass, unless it depends on a shape that may yet change.
+        # The constant shares the first pass, unless it depends on parameters that may yet change.
         family, wanted = self.family, self.row_count and not self._known_constant
-        with_constant = wanted and not isinstance(family, NegativeBinomial)
+        with_constant = wanted and not family.parameters
 
         def sums(block: Block) -> tuple[Expanded, float]:
             constant = _constant(family, block.rows) if with_constant else 0.0
@@ -128,3 +128,24 @@ class Likelihood:
 
     def with_retired(self, factor: Quadratic) -> Quadratic:
         return factor if self.retired is None else factor + self.retired
+
+    def in_parameters(self, posterior: Normalised, points: Array) -> Array:
+        """Its expectation under the posterior, for each row of logs of the family's parameters."""
+        layout, families, (nodes, weights) = (
+            self.layout,
+            list(map(self.family.at, points)),
+            hermite(5),
+        )
+
+        def sums(rows: Rows) -> Array:
+            sds = np.sqrt(layout.design(rows).variances(posterior.factorisation))
+            a, outcomes = (
+                layout.predictor(rows, posterior.mean)[:, None] + sds[:, None] * nodes,
+                rows.outcomes,
+            )
+            each = (
+                f.kernel(a, outcomes[:, None]) @ weights + f.constant(outcomes) for f in families
+            )
+            return np.array([rows.repeats @ values for values in each])
+
+        return floats(self.source.reduce(sums) + sum(map(np.polyval, self.parabolas, points.T)))

@@ -7,22 +7,20 @@ from scipy import linalg
 
 from credo.arrays import Array, Indices
 from credo.design.layout import Layout
-from credo.distributions.covariances import Lifted
+from credo.distributions.covariances import InRowSpace
 from credo.distributions.posterior import Posterior
-from credo.priors.prior import Kind, Prior
+from credo.terms.prior import Prior
+from credo.terms.slopes import Scaled
 from credo.threads import LARGE_MATRIX, threaded_blas
 
 
-def foldable(prior: Prior, rows: int) -> Indices | None:
-    """The largest set of slopes with one white prior, if it is much larger than the rows."""
-    if len(prior.mean) < LARGE_MATRIX or prior.layout.predictors > 1:
+def foldable(prior: Prior, rows: int) -> Scaled | None:
+    """The largest term of slopes with one white prior, if it is much larger than the rows."""
+    if prior.size < LARGE_MATRIX or prior.layout.predictors > 1 or not prior.is_dense:
         return None
-    if prior.groups or prior.smooths or len(prior.correlated):
-        return None
-    first = int(prior.layout.intercept)
-    kinds = (Kind.FIXED, Kind.RELATIVE, Kind.SHRUNK)
-    largest = max((np.flatnonzero(prior.having(kind)[first:]) for kind in kinds), key=len)
-    return largest + first if len(largest) > 1.2 * rows else None
+    white = (term for term in prior.terms_of(Scaled) if term.correlation_root is None)
+    largest = max(white, key=lambda term: len(term.at), default=None)
+    return largest if largest and len(largest.at) > max(1.2 * rows, 1) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,41 +29,40 @@ class RowSpace:
 
     prior: Prior
     kept: Indices
-    folded: Indices
+    term: Scaled  # whose slopes are folded into the span
     span: Array
     columns: Array
     offset: Array
 
     @staticmethod
-    def of(columns: Array, prior: Prior, folded: Indices) -> "RowSpace":
+    def of(columns: Array, prior: Prior, term: Scaled) -> "RowSpace":
         """`columns` are the slopes' features, measured from where the prior takes the intercept."""
-        first = int(prior.layout.intercept)
+        first, folded = int(prior.layout.intercept), term.at
         kept = np.setdiff1d(np.arange(len(prior.mean)), folded)
         white = columns[:, folded - first]
         offset = white @ prior.mean[folded]
-        white *= prior.sd[folded]
+        white *= term.sd
         with threaded_blas(len(white)):
             span, upper = linalg.qr(white.T, mode="economic", overwrite_a=True, check_finite=False)
         inner = np.hstack([columns[:, kept[first:] - first], upper.T])
-        return RowSpace(prior, kept, folded, span, inner, offset)
+        return RowSpace(prior, kept, term, span, inner, offset)
 
     @property
     def inner_prior(self) -> Prior:
         prior, rank = self.prior, self.span.shape[1]
-        return replace(
-            prior,
-            layout=Layout(prior.layout.intercept, np.zeros(self.columns.shape[1])),
-            mean=np.concatenate([prior.mean[self.kept], np.zeros(rank)]),
-            sd=np.concatenate([prior.sd[self.kept], np.ones(rank)]),
-            kind=np.concatenate([prior.kind[self.kept], np.full(rank, prior.kind[self.folded[0]])]),
-        )
+        others = (term for term in prior.terms if term is not self.term)
+        terms = [replace(term, at=np.searchsorted(self.kept, term.at)) for term in others]
+        terms.append(replace(self.term, at=len(self.kept) + np.arange(rank), sd=np.ones(rank)))
+        layout = Layout(prior.layout.intercept, np.zeros(self.columns.shape[1]))
+        mean = np.append(prior.mean[self.kept], np.zeros(rank))
+        return replace(prior, layout=layout, mean=mean, terms=tuple(terms))
 
     def lift(self, inner: Posterior) -> Posterior:
         outside = np.array([inner.prior.sd_at(point)[-1] ** 2 for point in inner.nodes.points])
-        sd = self.prior.sd[self.folded]
-        covariances = Lifted(inner.covariances, self.kept, self.folded, sd, self.span, outside)
+        folded, sd = self.term.at, self.term.sd
+        covariances = InRowSpace(inner.covariances, self.kept, folded, sd, self.span, outside)
         means = covariances.lift(inner.means.T).T
-        means[:, self.folded] += self.prior.mean[self.folded]
+        means[:, folded] += self.prior.mean[folded]
         return replace(
             inner, prior=self.prior, layout=self.prior.layout, means=means, covariances=covariances
         )

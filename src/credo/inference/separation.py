@@ -4,14 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from credo.algebra.factorisation import (
+    SingularError,
+)
+from credo.algebra.precision import Dense
+from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array, Indices, Mask
-from credo.design.precision import Precision, SingularError
-from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows
 from credo.errors import collecting_warnings
-from credo.inference.laplace import newton
 from credo.inference.likelihood import Likelihood
-from credo.priors.prior import Kind, Prior
+from credo.inference.methods.laplace import newton
+from credo.terms.prior import Prior
+from credo.terms.slopes import Uniform
 
 
 class SeparationError(ArithmeticError):
@@ -29,13 +33,13 @@ def _runaway(
     from by about 1. Weighing by that gain keeps an outlier, which any step moves far, out of it.
     """
     point, layout, family = data.point, likelihood.layout, likelihood.family
-    step = (data + prior).gaussian.mean - point
+    step = (data + prior).normalised.mean - point
 
     def sums(rows: Rows) -> Array:
-        bend = family.derivatives(layout.predictor(rows, point), rows.outcome, rows.trials)[2]
+        curvature = family.derivatives(layout.predictor(rows, point), rows.outcomes)[2]
         moves = layout.design(rows).times(step).reshape(len(rows), layout.predictors)
-        bend = bend.reshape(len(rows), layout.predictors, layout.predictors)
-        gains = rows.weigh(np.einsum("na,nab,nb->n", moves, bend, moves))
+        curvature = curvature.reshape(len(rows), layout.predictors, layout.predictors)
+        gains = rows.weigh(np.einsum("na,nab,nb->n", moves, curvature, moves))
         return np.array([gains.sum(), gains @ (moves**2).sum(axis=1)])
 
     gain, weighted_move = likelihood.source.reduce(sums)
@@ -50,9 +54,7 @@ def _runaway(
 
 def separating(likelihood: Likelihood, start: Array, spread: Array, free: Mask) -> Indices:
     """Which of the `free` coefficients would have no estimate without their prior."""
-    faint = Precision(
-        np.diag(np.where(free, 1e-13 * max(likelihood.row_count, 100), 1) * spread**2)
-    )
+    faint = Dense(np.diag(np.where(free, 1e-13 * max(likelihood.row_count, 100), 1) * spread**2))
     prior = Quadratic(np.zeros(len(spread)), 0.0, np.zeros(len(spread)), faint)
     likelihood = replace(likelihood, retired=None)
     try:
@@ -73,15 +75,14 @@ def require_mode(
     The intercept is set free for the test: through the column means, its prior would hold such
     a slope at a large and meaningless value.
     """
-    layout, kind = likelihood.layout, prior.kind.copy()
-    if layout.intercept:
-        kind[:: layout.width] = Kind.FLAT
-    density = replace(prior, kind=kind).at(scales, layout.shift)
+    layout, (first, *others) = likelihood.layout, prior.terms
+    freed = replace(prior, terms=(Uniform(first.at), *others)) if layout.intercept else prior
+    density = freed.at(scales, layout.shift)
     try:
         data = newton(likelihood, density, start, 1e-6)
     except SingularError:  # the fit itself will say so, if it is so under the real prior
         return start
-    found = _runaway(likelihood, data, density, spread, kind == Kind.FLAT)
-    if prior.having(Kind.FLAT)[found].any():
+    found = _runaway(likelihood, data, density, spread, freed.flat[: len(spread)])
+    if prior.flat[found].any():
         raise SeparationError(found)
     return start if len(found) else data.point

@@ -5,26 +5,25 @@ taken at the posterior of their time. If the posterior later moves far from ther
 come sorted by label, that factor is wrong; `error` measures by how much.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
+from credo.algebra.precision import Precision
+from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array
 from credo.design.layout import Layout
 from credo.design.moments import Moments
-from credo.design.precision import Precision
-from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import component_moments
 from credo.families.base import Family
-from credo.families.counts import NegativeBinomial
-from credo.families.discrete import Discrete
 from credo.inference.likelihood import Likelihood
+from credo.priors.scales import log_density
 
 _BUFFER_ROWS, _BUFFER_ELEMENTS = 10_000, 2**22
-_SHAPE_STEP = 0.1
+_STEPS = np.array([-0.1, 0.0, 0.1])  # in the log of a parameter
 
 
 def capacity(rows: Rows) -> int:
@@ -40,7 +39,7 @@ class Retired:
     factor: Quadratic
     weight: float
     curvature: float  # summed over the rows, when they retired
-    shape: Array = field(default_factory=lambda: np.zeros(3))  # see `Likelihood`
+    parabolas: Array  # see `Likelihood`
     drift: Quadratic | None = None  # None while all rows retired at the factor's point
 
     def _drift(self) -> Quadratic:
@@ -59,11 +58,11 @@ class Retired:
         shift = self.layout.shift
         return Retired(
             self.layout,
-            other.factor.moved(other.layout, shift) + self.factor,
+            other.layout.move_factor(other.factor, shift) + self.factor,
             self.weight + other.weight,
             self.curvature + other.curvature,
-            self.shape + other.shape,
-            other._drift().moved(other.layout, shift) + self._drift(),
+            self.parabolas + other.parabolas,
+            other.layout.move_factor(other._drift(), shift) + self._drift(),
         )
 
     def discounted(self, kept: float) -> "Retired":
@@ -72,7 +71,7 @@ class Retired:
             self.factor * kept,
             self.weight * kept,
             self.curvature * kept,
-            self.shape * kept,
+            self.parabolas * kept,
             None if self.drift is None else self.drift * kept,
         )
 
@@ -85,37 +84,34 @@ class Retired:
 def total_curvature(precision: Precision, likelihood: Likelihood, moments: Moments) -> float:
     """The sum of the rows' curvatures: how many unit observations they are worth."""
     if likelihood.layout.intercept:
-        return float(precision.corner[0, 0])
+        return float(precision.head[0, 0])
     columns = len(likelihood.layout.shift)
     squares = (moments.mean**2 + moments.squares / moments.weight)[:columns]
-    return float(precision.corner.diagonal()[:columns].sum() / max(squares.sum(), 1e-300))
+    return float(precision.head.diagonal()[:columns].sum() / max(squares.sum(), 1e-300))
 
 
-def shape_polynomial(posterior: Posterior) -> Array:
-    """What all of a fit's rows say about the log shape, as a parabola that is zero at its mean."""
-    if posterior.shapes is None:
-        return np.zeros(3)
-    nodes, shape_only = posterior.nodes, replace(posterior.prior, scales=posterior.prior.scales[:1])
-    mean = nodes.weights @ nodes.points[:, 0]
-    variance = nodes.weights @ (nodes.points[:, 0] - mean) ** 2
-    near = mean + _SHAPE_STEP * np.array([-1.0, 0.0, 1.0])
-    log_ratio = -((near - mean) ** 2) / (2 * variance) - shape_only.log_scale_density(near[:, None])
-    return np.polyfit(near, log_ratio - log_ratio[1], 2)
+def parabolas_of(posterior: Posterior) -> Array:
+    """What a fit's rows say about each log parameter, as a parabola that is zero at its mean."""
+    found = []
+    for scale, logs in zip(posterior.prior.scales, posterior.parameters.T, strict=False):
+        mean = posterior.weights @ logs
+        variance = posterior.weights @ (logs - mean) ** 2
+        log_ratio = -(_STEPS**2) / (2 * variance) - log_density(scale.prior, mean + _STEPS)
+        found.append(np.polyfit(mean + _STEPS, log_ratio - log_ratio[1], 2))
+    return np.reshape(found, (-1, 3))
 
 
 def _retire(rows: Rows, posterior: Posterior, family: Family) -> Retired:
-    """The rows' factor at the posterior: their expected slope, and their curvature."""
-    layout, shapes = posterior.layout, posterior.shapes
-    if shapes is not None:
-        family = NegativeBinomial(float(np.exp(posterior.weights @ np.log(shapes))))
-    likelihood = Likelihood(rows, layout, family, len(rows))
+    """The rows' factor at the posterior: their expected gradient, and their curvature."""
+    layout, logs = posterior.layout, posterior.weights @ posterior.parameters
+    likelihood = Likelihood(rows, layout, family := family.at(logs), len(rows))
     factor = likelihood.expand(posterior.mean).plus(likelihood.constant)
 
     def sums(block: Rows) -> tuple[Array, float]:
         a = layout.predictor(block, posterior.mean)
-        terms = family.derivatives(a, block.outcome, block.trials)[1:]
-        bend = block.weigh(terms[1])
-        total = float(bend.sum() if isinstance(family, Discrete) else bend[:, 0, 0].sum())
+        terms = family.derivatives(a, block.outcomes)[1:]
+        curvature = block.weigh(terms[1])
+        total = float(curvature.reshape(len(block), -1)[:, 0].sum())
         if posterior.method == "laplace":
             return np.zeros(len(posterior.mean)), total
         variance = component_moments(posterior.pooled or posterior, block)[1]
@@ -123,14 +119,14 @@ def _retire(rows: Rows, posterior: Posterior, family: Family) -> Retired:
         skew = family.skew(a, *terms, np.clip(variance, -1, 1))
         return layout.design(block).transposed_times(block.weigh(skew)) / 2, total
 
-    pull, curvature = rows.reduce(sums)
-    shape = np.zeros(3)
-    if isinstance(family, NegativeBinomial):
-        near = np.log(family.shape) + _SHAPE_STEP * np.array([-1.0, 0.0, 1.0])
-        others = (likelihood.with_shape(np.exp(at)) for at in near)
-        values = [other.slope(posterior.mean)[0] + other.constant for other in others]
-        shape = np.polyfit(near, np.array(values) - factor.value, 2)
-    return Retired(layout, factor.pulled(pull), rows.weight, curvature, shape)
+    (gradient, curvature), parabolas = rows.reduce(sums), []
+    for log, axis in zip(logs, np.eye(len(logs)), strict=True):
+        others = (likelihood.at(logs + step * axis) for step in _STEPS)
+        values = [other.gradient(posterior.mean)[0] + other.constant for other in others]
+        parabolas.append(np.polyfit(log + _STEPS, np.array(values) - factor.value, 2))
+    return Retired(
+        layout, factor.tilted(gradient), rows.weight, curvature, np.reshape(parabolas, (-1, 3))
+    )
 
 
 @dataclass(frozen=True, eq=False)

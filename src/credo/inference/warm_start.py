@@ -5,22 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
+from credo.algebra.factorisation import (
+    Factorisation,
+    SingularError,
+)
+from credo.algebra.precision import Precision
+from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array
 from credo.design.moments import Moments
-from credo.design.precision import Cholesky, Precision, SingularError
-from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows
-from credo.inference.laplace import improves
 from credo.inference.likelihood import Likelihood
+from credo.inference.methods.laplace import improves
 from credo.inference.problem import Problem
-from credo.priors.prior import SHRINKAGE, Kind
+from credo.terms.slopes import SHRINKAGE, Scaled
 
 _GRADIENT_STEPS = 25
 _USUAL_CONTRACTION = 0.02
 _UNSEEN = 1e-3
 
 
-def _bfgs_step(ascent: Array, guess: Cholesky, pairs: list[tuple[Array, Array]]) -> Array:
+def _bfgs_step(ascent: Array, guess: Factorisation, pairs: list[tuple[Array, Array]]) -> Array:
     if not pairs:
         return guess.solve(ascent)
     step, fall = pairs[-1]
@@ -44,7 +48,7 @@ def _quasi_newton(
     """
     point, value, gradient = start.point, start.value, start.gradient
     prior = prior_near(point)
-    guess = (start.precision + prior.precision).factor()
+    guess = (start.precision + prior.precision).factorise()
     pairs: list[tuple[Array, Array]] = []
     last = np.inf
     for _ in range(_GRADIENT_STEPS):
@@ -56,7 +60,7 @@ def _quasi_newton(
         if decrement * min(2 * decrement / last if pairs else contraction, 1.0) < tolerance:
             return point + step
         for _ in range(3):
-            reached, new_gradient = likelihood.slope(point + step)
+            reached, new_gradient = likelihood.gradient(point + step)
             after = prior.at(point + step)
             if improves(reached + after.value, value + density.value, float(step @ ascent)):
                 break
@@ -80,24 +84,31 @@ class _TrackingPrior:
 
     def __call__(self, point: Array) -> Quadratic:
         prior = self.problem.prior
-        shrunk = prior.having(Kind.SHRUNK)
-        if point[shrunk].any():
-            log_size = np.log(np.mean((point[shrunk] / prior.sd[shrunk]) ** 2)) / 2
+        for term in prior.terms_of(Scaled):
+            if term.multiplier != SHRINKAGE or not point[term.at].any():
+                continue
+            log_size = np.log(np.mean((point[term.at] / term.sd) ** 2)) / 2
             if abs(log_size - self.scales[prior.position[SHRINKAGE]]) > 0.05:
                 self.scales[prior.position[SHRINKAGE]] = log_size
                 self.density = self.problem.density(self.scales)
         return self.density
 
 
+def _firmer(factor: Quadratic, diagonal: Array) -> Quadratic:
+    return replace(
+        factor, precision=factor.precision.plus_diagonal(np.arange(len(diagonal)), diagonal)
+    )
+
+
 def _fit_sample(problem: Problem, rows: Rows, point: Array) -> tuple[Array, Precision]:
     """The sample's mode, roughly, and its curvature at the point that it started from."""
-    likelihood = problem.likelihood_at(problem.prior.start)
+    likelihood = problem.likelihood.at(problem.prior.start)
     sample, thinning = likelihood.on_sample(rows), likelihood.row_count / len(rows)
     start = sample.expand(point)
     # A sample has the weight of all rows but the noise of few: firm up the prior to match.
     firm = problem.density(problem.prior.start) * thinning
     # A tenth of a row's worth, to hold a slope that has a flat prior and no rows in the sample.
-    firm.precision.corner[np.diag_indices(len(point))] += thinning * problem.spread**2 / 40
+    firm = _firmer(firm, thinning * problem.spread**2 / 40)
     return _quasi_newton(sample, lambda _: firm, start, thinning * len(point) / 10), start.precision
 
 
@@ -117,9 +128,7 @@ def _with_unseen_columns(problem: Problem, start: Quadratic) -> Quadratic:
     """A column that the sample missed gets the curvature that its spread suggests."""
     usual = problem.information * problem.spread**2
     unseen = start.precision.diagonal() < _UNSEEN * usual
-    if not unseen.any():
-        return start
-    return replace(start, precision=start.precision + Precision(np.diag(unseen * usual)))
+    return _firmer(start, unseen * usual) if unseen.any() else start
 
 
 def head_start(problem: Problem, shift: Array) -> tuple[Quadratic, Moments] | None:
@@ -129,17 +138,17 @@ def head_start(problem: Problem, shift: Array) -> tuple[Quadratic, Moments] | No
     """
     if (found := _fit_samples(problem)) is None:
         return None
-    likelihood = problem.likelihood_at(problem.prior.start)
-    value, gradient, moments = likelihood.slope_and_moments(found[0], shift)
+    likelihood = problem.likelihood.at(problem.prior.start)
+    value, gradient, moments = likelihood.gradient_and_moments(found[0], shift)
     return Quadratic(found[0], value, gradient, found[1]), moments
 
 
 def warm_start(problem: Problem, start: Quadratic | None) -> tuple[Array | None, Array]:
     """Coefficients near the mode if there is a sample, and scales that suit them."""
     prior_near = _TrackingPrior(problem)
-    likelihood = problem.likelihood_at(prior_near.scales)
+    likelihood = problem.likelihood.at(prior_near.scales)
     if start is None and likelihood.samples and (found := _fit_samples(problem)):
-        start = Quadratic(found[0], *likelihood.slope(found[0]), found[1])
+        start = Quadratic(found[0], *likelihood.gradient(found[0]), found[1])
     if start is None:
         return None, prior_near.scales
     start = _with_unseen_columns(problem, start)

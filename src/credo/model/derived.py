@@ -11,24 +11,24 @@ from credo.design.layout import Layout
 from credo.design.rows import Rows
 from credo.distributions.coefficients import Coefficients
 from credo.distributions.far_tail import CAP, exponential_moments, warn_of_cap
-from credo.distributions.marginals import scale_values, summary_rows, weighted_row
+from credo.distributions.links import Log
+from credo.distributions.marginals import summary_rows, weighted_row
 from credo.distributions.mixture import mixture_moments
 from credo.distributions.predictor import Predictor
 from credo.errors import CredoError, listing
-from credo.families.links import Log
 from credo.model.fitted import Model
-from credo.model.predict import Functions, as_written, coefficients
-from credo.priors.prior import NOISE
+from credo.model.predict import Functions, coefficients
+from credo.terms.base import NOISE
 
 _EFFECT_ROW_DRAWS = 5e7
 
 
 def exponentiated(model: Model, rows: Array) -> Array:
     """Summary rows with the coefficients' as ratios. `p_positive` becomes the chance of over 1."""
-    if model.spec.family in ("gaussian", "probit"):
+    if not model.spec.family.gives_ratios:
         raise CredoError(
-            f"The {model.spec.family} family's coefficients are not log odds or log rates. For a "
-            "logged outcome, take exp() of the summary's lower and upper."
+            f"The {model.spec.family_name} family's coefficients are not log odds or log rates. "
+            f"For a logged outcome, take exp() of the summary's lower and upper."
         )
     distribution, link = coefficients(model.spec, model.posteriors), Log()
     assert isinstance(distribution, Coefficients)
@@ -43,11 +43,9 @@ def exponentiated(model: Model, rows: Array) -> Array:
     return ratios
 
 
-def combination_row(
-    model: Model, covered: int, mixing: Array, constant: float, level: float
-) -> Array:
-    """The summary row of a weighted sum of each predictor's first coefficients, plus a constant."""
-    distribution = Coefficients(model.posteriors[0], [""], np.arange(covered), mixing[None, :])
+def combination_row(model: Model, mixing: Array, constant: float, level: float) -> Array:
+    """The summary row of a weighted sum of the first coefficients, plus a constant."""
+    distribution = Coefficients(model.posteriors[0], [""], mixing[None, :])
     row = summary_rows(distribution, level)[0] + constant * np.array([1, 0, 1, 1, 0])
     row[4] = distribution.sf(-constant)[0]
     return floats(row)
@@ -55,16 +53,14 @@ def combination_row(
 
 def contrast_row(model: Model, weights: Array, constant: float, level: float) -> Array:
     """`combination_row`, for weights on the coefficients as they are reported."""
-    written = as_written(model.spec)
-    mixing = weights if written is None else weights @ written
-    return combination_row(model, len(model.spec.coefficient_names), mixing, constant, level)
+    return combination_row(model, weights @ model.spec.reporting, constant, level)
 
 
 def group_effect_rows(model: Model, term: int, level: float) -> tuple[list[str], Array]:
     """Effect by effect, each for all levels."""
     group, posterior = model.spec.groups[term], model.posteriors[0]
     names = [
-        f"{effect}|{group.factor}[{label}]" for effect in group.effects for label in group.levels
+        f"{effect}|{group.name}[{label}]" for effect in group.effects for label in group.levels
     ]
     # Each is the predictor of a row that has no other term.
     written = np.eye(len(group.effects)) if group.as_written is None else group.as_written
@@ -85,7 +81,7 @@ def average_change(model: Model, low: Rows, high: Rows, level: float) -> Array:
     """Summary rows of the mean change in the expected outcome: one, or one for each class."""
     spec, posterior = model.spec, model.posteriors[0]
     share = low.repeats / low.repeats.sum()
-    if spec.family == "gaussian":  # linear in the coefficients, and so exact
+    if spec.family.is_exact:  # linear in the coefficients, and so exact
         before, after = (
             posterior.layout.design(rows).transposed_times(share) for rows in (low, high)
         )
@@ -94,7 +90,7 @@ def average_change(model: Model, low: Rows, high: Rows, level: float) -> Array:
         offset = (
             0.0 if low.offset is None or high.offset is None else share @ (high.offset - low.offset)
         )
-        return combination_row(model, len(mixing), mixing, float(offset), level)[None, :]
+        return combination_row(model, mixing, float(offset), level)[None, :]
     count = int(np.clip(_EFFECT_ROW_DRAWS / max(len(low), len(posterior.mean)), 2000, 20_000))
     functions = Functions(spec, [posterior], count, np.random.default_rng(0))
     draws = sum(
@@ -123,7 +119,7 @@ def parameter_draws(model: Model, count: int, random: np.random.Generator) -> di
     assert isinstance(distribution, Coefficients)
     components, draws, noise = posterior.draw(count, random)
     uniform = random.random((count, len(posterior.prior.scales)))
-    scales = scale_values(model.spec, posterior.prior, posterior.nodes.spread(components, uniform))
-    if np.isfinite(posterior.freedom):
+    scales = posterior.prior.reported(posterior.nodes.spread(components, uniform))
+    if np.isfinite(posterior.degrees_of_freedom):
         scales[NOISE] = noise
     return dict(zip(distribution.names, distribution._report(draws), strict=True)) | scales

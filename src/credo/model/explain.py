@@ -5,11 +5,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from credo.algebra.factorisation import (
+    SingularError,
+)
+from credo.algebra.precision import Dense
 from credo.arrays import Array
 from credo.design.moments import Moments
-from credo.design.precision import Precision, SingularError
 from credo.design.rows import NonFiniteError, Source
-from credo.design.summary import Summary
+from credo.design.sufficient import SufficientStatistics
 from credo.errors import (
     ApproximationWarning,
     CollinearityWarning,
@@ -19,8 +22,9 @@ from credo.errors import (
     warn,
 )
 from credo.inference.separation import SeparationError
-from credo.priors.prior import Kind, Prior
-from credo.priors.specification import INTERCEPT, Specification
+from credo.model.specification import INTERCEPT, Specification
+from credo.terms.prior import Prior
+from credo.terms.slopes import is_shrinking
 
 _LARGEST_CHECKED = 1500
 
@@ -31,16 +35,14 @@ def _names(spec: Specification, coefficients: Iterable[int]) -> list[str]:
 
 def _separates(spec: Specification, coefficients: Iterable[int]) -> str:
     names = _names(spec, coefficients)
-    counts = spec.family in ("poisson", "negative_binomial")
     if names == [INTERCEPT]:
-        return "Every count is zero" if counts else "Every row has the same outcome"
+        return spec.family.words.all_alike
     subject = (
         f"Column {listing(names)} separates"
         if len(names) == 1
         else f"Columns {listing(names)} separate"
     )
-    classes = "the classes" if spec.family == "multinomial" else "the two classes"
-    return f"{subject} {'rows whose counts are all zero from the rest' if counts else classes}"
+    return f"{subject} {spec.family.words.separated}"
 
 
 @contextmanager
@@ -100,7 +102,7 @@ def warn_of_redundancy(
     if moments.observations <= count + 1:  # so few are bound to leave columns undetermined
         return
     # Empty buckets and a column for every level are what a shrinking prior is for.
-    shrunk = (prior.having(Kind.SHRUNK) | prior.having(Kind.RELEVANCE))[first : first + count]
+    shrunk = prior.where(is_shrinking)[first : first + count]
     mean, variance = moments.mean[:count], moments.squares[:count] / moments.weight
     expected = shrunk & (np.abs(variance - mean * (1 - mean)) <= 1e-9 * mean)
     constant = moments.idle(spec.intercept)[:count]
@@ -114,7 +116,7 @@ def warn_of_redundancy(
         return
     varying = np.append(np.arange(first), first + np.flatnonzero(~constant & ~expected))
     try:
-        Precision(gram[np.ix_(varying, varying)]).factor()
+        Dense(gram[np.ix_(varying, varying)]).factorise()
     except SingularError as error:
         warn(
             CollinearityWarning,
@@ -124,7 +126,9 @@ def warn_of_redundancy(
         )
 
 
-def warn_of_columns(spec: Specification, moments: Moments, prior: Prior, summary: Summary) -> None:
+def warn_of_columns(
+    spec: Specification, moments: Moments, prior: Prior, summary: SufficientStatistics
+) -> None:
     """`warn_of_redundancy`, for the linear model."""
     named = summary.root[:, : 1 + len(spec.columns)]
     squares = np.einsum("ij,ij->j", named, named)

@@ -8,18 +8,16 @@ import numpy as np
 from credo.design.chunked import Joined, Mapped
 from credo.design.moments import Moments, measure, moments_of
 from credo.design.rows import Rows, Source, add
-from credo.design.summary import Summary, summarise
+from credo.design.sufficient import SufficientStatistics, sufficient_statistics
 from credo.distributions.posterior import Posterior
 from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
-from credo.families.base import Family
-from credo.families.catalogue import family_named
 from credo.inference.stream import Retired, Stream, capacity
+from credo.model.assignment import assign
 from credo.model.explain import naming_causes, warn_of_columns
 from credo.model.solve_glm import measure_and_start, solve_glm
-from credo.model.solve_linear import solve_grouped_linear, solve_linear
-from credo.priors.assignment import assign
-from credo.priors.prior import Kind
-from credo.priors.specification import Specification
+from credo.model.solve_linear import solve_linear, solve_linear_rows
+from credo.model.specification import Specification
+from credo.terms.slopes import Uniform
 from credo.threads import using_cores
 
 
@@ -31,23 +29,25 @@ def _aged(source: Source, forgetting: float) -> Source:
     return source.reweighted(forgetting ** np.arange(len(source) - 1.0, -1, -1))
 
 
-def _digest(spec: Specification, source: Source) -> tuple[Moments, Summary | None]:
+def _digest(spec: Specification, source: Source) -> tuple[Moments, SufficientStatistics | None]:
     """The moments of the rows, and for the linear model their summary."""
-    if spec.family != "gaussian" or spec.groups:
+    if not spec.family.is_exact or spec.groups:
         return measure(source), None
-    summary = summarise(_aged(source, spec.forgetting))
+    summary = sufficient_statistics(_aged(source, spec.forgetting))
     if spec.forgetting == 1 and not spec.per_row and isinstance(source, Rows):
         return moments_of(summary, len(source)), summary
     return measure(source, summary.shift), summary
 
 
-def _column_summary(spec: Specification, source: Source) -> Summary | None:
+def _column_statistics(spec: Specification, source: Source) -> SufficientStatistics | None:
     """For centred columns, whose moments must follow when more rows move the centres."""
-    own_summary_serves = spec.family == "gaussian" and "noise_sd" not in spec.per_row
+    own_summary_serves = spec.family.is_exact and "noise_sd" not in spec.per_row
     if spec.as_written is None or spec.groups or own_summary_serves:
         return None
     plain = partial(replace, noise_sd=None)
-    return summarise(plain(source) if isinstance(source, Rows) else Mapped(source, plain))
+    return sufficient_statistics(
+        plain(source) if isinstance(source, Rows) else Mapped(source, plain)
+    )
 
 
 def require_weight(weight: float) -> None:
@@ -67,18 +67,18 @@ class Model:
 
     spec: Specification
     moments: Moments
-    memory: Summary | Stream | None
+    memory: SufficientStatistics | Stream | None
     solved: tuple[Posterior, ...] | None = None
     whole: Retired | None = None  # all rows as one factor, for saving without them
-    column_summary: Summary | None = None
+    column_statistics: SufficientStatistics | None = None
     told: tuple[str, ...] = ()  # the classes of the warnings that it and its forebears gave
 
     @staticmethod
     def fit(spec: Specification, source: Source) -> "Model":
         with using_cores(), naming_causes(spec, source), collecting_warnings() as found:
             assign(spec)  # a bad prior fails before the first pass
-            model = (Model._linear if spec.family == "gaussian" else Model._glm)(spec, source)
-            model.column_summary = _column_summary(spec, source)
+            model = (Model._linear if spec.family.is_exact else Model._glm)(spec, source)
+            model.column_statistics = _column_statistics(spec, source)
         model._tell(found)
         return model
 
@@ -92,7 +92,7 @@ class Model:
         moments, summary = _digest(spec, source)
         require_weight(moments.weight)
         if summary is None:
-            return Model(spec, moments, None, (solve_grouped_linear(spec, moments, source),))
+            return Model(spec, moments, None, (solve_linear_rows(spec, moments, source),))
         posteriors = solve_linear(spec, moments, summary)
         warn_of_columns(spec, moments, posteriors[0].prior, summary)
         return Model(spec, moments, summary, posteriors)
@@ -111,7 +111,7 @@ class Model:
     @staticmethod
     def begun(spec: Specification, source: Source) -> "Model":
         """A model of a stream's first batch, which need not have a posterior yet."""
-        if spec.family != "gaussian" and not (
+        if not spec.family.is_exact and not (
             isinstance(source, Rows) and len(source) <= capacity(source)
         ):
             return Model.fit(spec, source)
@@ -122,18 +122,12 @@ class Model:
     def _unsolved(spec: Specification, source: Source) -> "Model":
         with naming_causes(spec, source):
             moments, summary = _digest(spec, source)
-            columns = _column_summary(spec, source)
+            columns = _column_statistics(spec, source)
         if summary is not None:
-            return Model(spec, moments, summary, column_summary=columns)
+            return Model(spec, moments, summary, column_statistics=columns)
         rows = _aged(source, spec.forgetting)
         assert isinstance(rows, Rows)
-        return Model(spec, moments, Stream(None, rows.copy()), column_summary=columns)
-
-    @property
-    def family(self) -> Family | None:
-        """None for the Gaussian, whose factor is exact and needs no derivatives."""
-        spec = self.spec
-        return None if spec.family == "gaussian" else family_named(spec.family, len(spec.outcomes))
+        return Model(spec, moments, Stream(None, rows.copy()), column_statistics=columns)
 
     @property
     def posteriors(self) -> tuple[Posterior, ...]:
@@ -147,14 +141,13 @@ class Model:
     @property
     def log_evidence(self) -> float | None:
         prior = self.posteriors[0].prior
-        slopes = np.arange(len(prior.kind)) % prior.layout.width >= self.spec.intercept
-        if (prior.having(Kind.FLAT) & slopes).any():
+        if any(isinstance(term, Uniform) for term in prior.terms[self.spec.intercept :]):
             return None
         return float(sum(posterior.log_evidence for posterior in self.posteriors))
 
     def _solve(self, more: Source | None = None) -> None:
         require_weight(self.moments.weight)
-        if isinstance(self.memory, Summary):
+        if isinstance(self.memory, SufficientStatistics):
             self.solved = solve_linear(self.spec, self.moments, self.memory)
             return
         assert self.memory is not None
@@ -166,7 +159,7 @@ class Model:
         self.solved = (posterior,)
         self._tell(found)
 
-    def require_memory(self) -> Summary | Stream:
+    def require_memory(self) -> SufficientStatistics | Stream:
         if self.spec.groups:
             raise CredoError(
                 "A model with group terms cannot be updated or merged: new rows bring new levels "
@@ -183,13 +176,15 @@ class Model:
         memory = self.require_memory()
         if isinstance(source, Rows) and not len(source):
             return self
-        if isinstance(memory, Summary) or isinstance(source, Rows):
+        if isinstance(memory, SufficientStatistics) or isinstance(source, Rows):
             return self.merged(Model._unsolved(self.spec, source))
         _aged(source, self.spec.forgetting)
         with naming_causes(self.spec, source):
             moments = self.moments + measure(source)
             model = Model(self.spec, moments, Stream(memory.retired), told=self.told)
-            model.column_summary = add(self.column_summary, _column_summary(self.spec, source))
+            model.column_statistics = add(
+                self.column_statistics, _column_statistics(self.spec, source)
+            )
             model._solve(source if memory.buffer is None else Joined(memory.buffer, source))
         return replace(model, memory=Stream(model.whole))
 
@@ -200,11 +195,10 @@ class Model:
         if self.spec.forgetting < 1:
             ours = ours.discounted(self.spec.forgetting**later.moments.rows)
         model = Model(self.spec, self.moments + later.moments, ours + theirs)  # type: ignore[operator]
-        model.column_summary = add(self.column_summary, later.column_summary)
+        model.column_statistics = add(self.column_statistics, later.column_statistics)
         model.told = self.told + later.told
         if isinstance(model.memory, Stream) and model.memory.overfull:
-            assert model.family is not None
-            model.memory = model.memory.trimmed(model.posteriors[0], model.family)
+            model.memory = model.memory.trimmed(model.posteriors[0], self.spec.family)
         return model
 
     @property
@@ -217,7 +211,7 @@ class Model:
         model = replace(self)
         if self.holds_rows and not keep_rows:
             model.memory = Stream(self.whole) if self.whole else None
-            model.column_summary = self.column_summary if self.whole else None
+            model.column_statistics = self.column_statistics if self.whole else None
         return model
 
     def require_training_rows(self, source: Source, purpose: str) -> None:

@@ -7,20 +7,16 @@ import numpy as np
 from credo.arrays import Array, floats
 from credo.design.rows import Rows
 from credo.distributions.base import Distribution
-from credo.distributions.classes import Indicators, Logits, Probabilities
 from credo.distributions.coefficients import Coefficients
+from credo.distributions.links import Logit, probit_shortcut
 from credo.distributions.marginals import scale_summaries, summary_rows
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import Predictor
-from credo.distributions.responses import Counts, Expected
 from credo.distributions.stacked import Stacked
 from credo.errors import CredoError, listing
-from credo.families.catalogue import family_named
-from credo.families.discrete import Discrete
-from credo.families.links import Logit, probit_shortcut
-from credo.families.multinomial import Multinomial
+from credo.families.classes import Logits, Probabilities
 from credo.model.explain import naming_causes
-from credo.priors.specification import Specification
+from credo.model.specification import Specification
 
 _KINDS = ("outcome", "mean", "link")
 _INTEGRATIONS = ("quadrature", "probit", "plugin")
@@ -31,20 +27,12 @@ def _labelled(spec: Specification, names: Sequence[str]) -> list[str]:
     return [f"{label}:{name}" for label in spec.outcomes for name in names] or list(names)
 
 
-def as_written(spec: Specification) -> Array | None:
-    """The matrix that turns all classes' fitted coefficients into the reported ones."""
-    if spec.as_written is None:
-        return None
-    return floats(np.kron(np.eye(max(len(spec.outcomes), 1)), spec.as_written.toarray()))
-
-
 def coefficients(spec: Specification, posteriors: Sequence[Posterior]) -> Coefficients | Stacked:
-    names, chosen = _labelled(spec, spec.coefficient_names), np.arange(len(spec.coefficient_names))
+    names = _labelled(spec, spec.coefficient_names)
     if len(posteriors) == 1:
-        return Coefficients(posteriors[0], names, chosen, as_written(spec))
-    return Stacked(
-        [Coefficients(p, list(spec.coefficient_names), chosen) for p in posteriors], names
-    )
+        return Coefficients(posteriors[0], names, spec.reporting)
+    own = list(spec.coefficient_names)
+    return Stacked([Coefficients(each, own, spec.reporting) for each in posteriors], names)
 
 
 def summary_table(
@@ -52,26 +40,10 @@ def summary_table(
 ) -> tuple[list[str], Array]:
     """Names and summary rows: the coefficients, then the scales."""
     distribution = coefficients(spec, posteriors)
-    scales = [scale_summaries(spec, posterior, level) for posterior in posteriors]
-    names = _labelled(spec, list(scales[0])) if spec.family == "gaussian" else list(scales[0])
+    scales = [scale_summaries(posterior, level) for posterior in posteriors]
+    names = _labelled(spec, list(scales[0])) if spec.outcome_columns else list(scales[0])
     rows = [row for table in scales for row in table.values()]
     return distribution.names + names, np.vstack([summary_rows(distribution, level), *rows])
-
-
-def _one_predictive(
-    spec: Specification, posterior: Posterior, rows: Rows, kind: str
-) -> Distribution:
-    if spec.family == "gaussian":
-        return Predictor(posterior, rows, noisy=kind == "outcome")
-    family = family_named(spec.family, len(spec.outcomes))
-    if isinstance(family, Multinomial):
-        logits = Logits(posterior, rows, family)
-        return (
-            logits if kind == "link" else (Probabilities if kind == "mean" else Indicators)(logits)
-        )
-    assert isinstance(family, Discrete)
-    link = Predictor(posterior, rows)
-    return link if kind == "link" else (Expected if kind == "mean" else Counts)(link, family)
 
 
 def predictive(
@@ -83,17 +55,15 @@ def predictive(
     if keep and rows.X.size <= _COPIED_ELEMENTS:
         rows = rows.copy()
     with naming_causes(spec, rows):
-        parts = [_one_predictive(spec, posterior, rows, kind) for posterior in posteriors]
-    return Stacked(parts) if spec.family == "gaussian" and spec.outcomes else parts[0]
+        parts = [spec.family.predictive(posterior, rows, kind) for posterior in posteriors]
+    return Stacked(parts) if spec.outcome_columns else parts[0]
 
 
 def log_densities(spec: Specification, posteriors: Sequence[Posterior], rows: Rows) -> Array:
     """Each row's log predictive density, summed over its outcome columns."""
-    distribution = predictive(spec, posteriors, rows, "outcome")
-    if spec.family == "multinomial":
-        return floats(distribution.logpdf(1.0)[np.arange(len(rows)), rows.outcome.astype(np.intp)])
-    values = distribution.logpdf(rows.outcome)
-    return floats(values.sum(axis=1) if values.ndim == 2 else values)
+    with naming_causes(spec, rows):
+        each = map(spec.family.log_densities, posteriors, rows.by_outcome())
+        return floats(sum(each))
 
 
 def class_probabilities(
@@ -149,10 +119,5 @@ class Functions:
         spec, pairs = self._spec, zip(self._layouts, self._draws, strict=True)
         rows.require_finite(spec.feature_names)
         values = [np.moveaxis(layout.predictor(rows, draws), -1, 0) for layout, draws in pairs]
-        if spec.family == "gaussian":
-            return np.stack(values, axis=-1) if spec.outcomes else values[0]
-        family = family_named(spec.family, len(spec.outcomes))
-        if isinstance(family, Multinomial):
-            return np.exp(family.log_probabilities(values[0]))
-        assert isinstance(family, Discrete)
-        return family.link.inverse(values[0]) * (1.0 if rows.trials is None else rows.trials)
+        expected = [spec.family.expected(a, rows.outcomes) for a in values]
+        return np.stack(expected, axis=-1) if spec.outcome_columns else expected[0]

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from credo.algebra.precision import Dense
+from credo.algebra.quadratic import Quadratic
+from credo.algebra.roots import triangular
 from credo.arrays import Array, Matrix, floats
 from credo.design.moments import moments_of
-from credo.design.precision import Precision
 from credo.design.products import shifted
-from credo.design.quadratic import Quadratic
-from credo.design.roots import triangular
 from credo.design.rows import Rows
-from credo.design.summary import Summary
+from credo.design.sufficient import SufficientStatistics
 from credo.inference.stream import Retired, Stream
 from credo.model.fitted import Model
-from credo.priors.specification import Specification
+from credo.model.specification import Specification
 
 
 class _Change:
@@ -35,9 +35,9 @@ class _Change:
         named = len(self.constant)
         return np.append(values[:named] @ self.matrix + self.constant, values[named:])
 
-    def summary(self, summary: Summary) -> Summary:
+    def summary(self, summary: SufficientStatistics) -> SufficientStatistics:
         root = summary.root @ self._padded(self.matrix, 1, summary.root.shape[1])
-        return Summary(self.point(summary.shift), triangular(root))
+        return SufficientStatistics(self.point(summary.shift), triangular(root))
 
     def rows(self, rows: Rows) -> Rows:
         width = rows.X.shape[1]
@@ -55,7 +55,7 @@ class _Change:
         )
 
         def moved(factor: Quadratic) -> Quadratic:
-            precision = Precision(floats(matrix.T @ (factor.precision.corner @ matrix)))
+            precision = Dense(floats(matrix.T @ (factor.precision.head @ matrix)))
             return Quadratic(
                 inverse @ factor.point, factor.value, factor.gradient @ matrix, precision
             )
@@ -71,15 +71,15 @@ class _Change:
 def rebased(model: Model, spec: Specification, forward: Matrix, backward: Matrix) -> Model:
     """The unsolved model of the columns times `forward`, whose inverse is `backward`."""
     change, memory = _Change(spec, forward, backward), model.require_memory()
-    if isinstance(memory, Summary):
+    if isinstance(memory, SufficientStatistics):
         memory = change.summary(memory)
     else:
         buffer = None if memory.buffer is None else change.rows(memory.buffer)
         memory = Stream(memory.retired and change.retired(memory.retired), buffer)
-    columns = model.column_summary and change.summary(model.column_summary)
+    columns = model.column_statistics and change.summary(model.column_statistics)
     summary = columns or memory
-    assert isinstance(summary, Summary)
+    assert isinstance(summary, SufficientStatistics)
     moments = moments_of(summary, model.moments.rows, model.moments.extras)
     moments = replace(moments, weight=model.moments.weight)
     kept = None if spec.as_written is None else columns
-    return Model(spec, moments, memory, column_summary=kept, told=model.told)
+    return Model(spec, moments, memory, column_statistics=kept, told=model.told)

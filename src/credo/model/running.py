@@ -11,9 +11,9 @@ from scipy.linalg import blas, lapack
 
 from credo.arrays import Array
 from credo.design.rows import Rows
-from credo.design.summary import Summary
+from credo.design.sufficient import SufficientStatistics
 from credo.model.fitted import Model
-from credo.priors.resolve import depends_on_data, resolve
+from credo.model.resolve import depends_on_data, resolve
 from credo.threads import using_cores
 
 _WAITING_ROWS, _MOST_COLUMNS = 512, 90  # BLAS starts threads for larger matrices
@@ -22,7 +22,7 @@ _SMALLEST_PIVOT = 1e-2  # relative to its column; below it, the normal equations
 
 class Running:
     def __init__(self, model: Model) -> None:
-        assert isinstance(model.memory, Summary)
+        assert isinstance(model.memory, SufficientStatistics)
         self.model, self.summary, self.count = model, model.memory, 0
         self.kept, self.first = model.spec.forgetting, int(not model.spec.intercept)
         self.waiting = np.ones((_WAITING_ROWS, 1 + len(self.summary.shift)))  # [1, x, y]
@@ -33,7 +33,7 @@ class Running:
     @staticmethod
     def suits(model: Model) -> bool:
         spec = model.spec
-        plain = spec.family == "gaussian" and not (spec.outcomes or spec.per_row)
+        plain = spec.family.is_exact and not (spec.outcomes or spec.per_row)
         return plain and len(spec.columns) <= _MOST_COLUMNS
 
     def add(self, x: Array, y: float) -> bool:
@@ -68,7 +68,7 @@ class Running:
         centre = density.point.copy()
         centre[: int(spec.intercept)] -= shift[-1]
         prior = np.zeros((len(centre) + 1,) * 2, order="F")
-        prior[:-1, :-1], prior[:-1, -1] = density.precision.corner, density.precision @ centre
+        prior[:-1, :-1], prior[:-1, -1] = density.precision.head, density.precision.times(centre)
         prior *= spec.noise_sd**2
         ages = np.sqrt(self.kept) ** np.arange(self.count, -1, -1.0)
         recent = (self.waiting[: self.count] - self.shift) * ages[1:, None]

@@ -3,24 +3,23 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from credo.algebra.quadratic import Quadratic
 from credo.arrays import dense
 from credo.design.layout import Layout
 from credo.design.moments import Moments, measure
-from credo.design.quadratic import Quadratic
 from credo.design.rows import Rows, Source
 from credo.design.shift import choose_shift
 from credo.distributions.posterior import Posterior
-from credo.families.catalogue import family_named
-from credo.inference import glm, rowspace
+from credo.inference import approximate, rowspace
 from credo.inference.likelihood import Likelihood
 from credo.inference.problem import Problem
-from credo.inference.stream import Retired, shape_polynomial, total_curvature
+from credo.inference.stream import Retired, parabolas_of, total_curvature
 from credo.inference.warm_start import head_start
 from credo.limits import require_memory
 from credo.model import explain
-from credo.priors.prior import Prior
-from credo.priors.resolve import resolve
-from credo.priors.specification import Specification
+from credo.model.resolve import resolve
+from credo.model.specification import Specification
+from credo.terms.prior import Prior
 from credo.threads import LARGE_MATRIX
 
 _STREAM_ERROR = 0.2
@@ -40,24 +39,24 @@ def _solve_wide(spec: Specification, rows: Rows, prior: Prior) -> Posterior | No
     space = rowspace.RowSpace.of(dense(rows.X) - prior.layout.shift, prior, folded)
     offset = space.offset if rows.offset is None else space.offset + rows.offset
     inner, inner_prior = replace(rows, X=space.columns, offset=offset), space.inner_prior
-    likelihood = Likelihood(inner, inner_prior.layout, family_named(spec.family), len(rows))
+    likelihood = Likelihood(inner, inner_prior.layout, spec.family, len(rows))
     problem = Problem(likelihood, inner_prior, measure(inner))
-    return space.lift(glm.fit(problem, spec.method).posterior)
+    return space.lift(approximate.fit(problem, spec.method).posterior)
 
 
 def _likelihood(
     spec: Specification, source: Source, count: int, layout: Layout, retired: Retired | None = None
 ) -> Likelihood:
-    likelihood = Likelihood(source, layout, family_named(spec.family, len(spec.outcomes)), count)
+    likelihood = Likelihood(source, layout, spec.family, count)
     if retired:
-        likelihood = replace(likelihood, retired=retired.factor, retired_shape=retired.shape)
+        likelihood = replace(likelihood, retired=retired.factor, parabolas=retired.parabolas)
     return likelihood.with_samples()
 
 
 def measure_and_start(spec: Specification, source: Source) -> tuple[Moments, HeadStart | None]:
     """The rows' moments. On many rows, the pass that measures them takes the first gradient too."""
     shift = source.peek(choose_shift)
-    plain = spec.intercept and spec.predictors == 1 and spec.forgetting == 1
+    plain = spec.intercept and spec.family.predictors == 1 and spec.forgetting == 1
     # With many columns the pass saves little, and the sample's curvature is too large to keep.
     if plain and isinstance(source, Rows) and len(shift) < LARGE_MATRIX:
         likelihood = _likelihood(spec, source, len(source), spec.layout(shift))
@@ -81,7 +80,9 @@ def solve_glm(
     if isinstance(source, Rows) and not retired and (wide := _solve_wide(spec, source, prior)):
         return wide, None
     remedy = "Use fewer columns or classes, or merge rare levels."
-    require_memory(prior.corner**2, f"The covariance of {prior.corner:,} coefficients", remedy)
+    require_memory(
+        prior.dense_size**2, f"The covariance of {prior.dense_size:,} coefficients", remedy
+    )
     count, weight = moments.rows, moments.weight
     if isinstance(source, Rows):
         count, weight = len(source), source.weight + (retired.weight if retired else 0.0)
@@ -91,17 +92,17 @@ def solve_glm(
         layout = retired.layout if retired else spec.layout(source.peek(choose_shift))
         likelihood = _likelihood(spec, source, count, layout, retired)
     problem = Problem(likelihood, prior, moments)
-    result = glm.fit(problem, spec.method, start.factor if start else None)
+    result = approximate.fit(problem, spec.method, start.factor if start else None)
     precision, posterior = result.factor.precision, result.posterior
     curvature = total_curvature(precision, likelihood, moments)
     if len(result.separating):
         explain.warn_of_separation(spec, result.separating)
     # Under separation most rows have no curvature, and sound columns can look collinear.
-    gram = None if len(result.separating) else precision.corner
+    gram = None if len(result.separating) else precision.head
     explain.warn_of_redundancy(spec, moments, prior, gram)
     if retired and (error := retired.error(posterior.mean, weight, curvature)) > _STREAM_ERROR:
         explain.warn_of_drift(error)
-    if prior.groups:
+    if not prior.is_dense:
         return posterior, None
-    whole = Retired(layout, result.factor, weight, curvature, shape_polynomial(posterior))
+    whole = Retired(layout, result.factor, weight, curvature, parabolas_of(posterior))
     return posterior, whole.remembering(retired) if retired else whole

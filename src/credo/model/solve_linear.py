@@ -8,21 +8,25 @@ from credo.arrays import floats
 from credo.design.moments import Moments
 from credo.design.rows import Source
 from credo.design.shift import choose_shift
-from credo.design.summary import Summary
+from credo.design.sufficient import SufficientStatistics
 from credo.distributions.posterior import Posterior
-from credo.inference import linear
+from credo.inference.methods import exact
+from credo.inference.plan import plan
 from credo.model import explain
-from credo.priors.resolve import resolve
-from credo.priors.specification import Specification
+from credo.model.resolve import resolve
+from credo.model.specification import Specification
 
 
 def _rounding(spec: Specification, moments: Moments, outcome: int) -> float:
     at = len(spec.feature_names) + outcome
-    known = spec.noise_sd is not None or "noise_sd" in spec.per_row
-    return 0.0 if known else linear.rounding_of(moments.mean[at], moments.spread[at])
+    return exact.rounding_of(moments.mean[at], moments.spread[at]) * len(spec.family.parameters)
 
 
-def _finish_linear(posterior: Posterior, moments: Moments, by_row: bool) -> Posterior:
+def _finish_linear(
+    spec: Specification, posterior: Posterior, moments: Moments, by_row: bool
+) -> Posterior:
+    method, reason = plan(spec.family, posterior.prior)
+    posterior = replace(posterior, method=method, reason=reason)
     if not by_row:
         return posterior
     typical = moments.weight * np.log(posterior.noise[0])
@@ -31,7 +35,9 @@ def _finish_linear(posterior: Posterior, moments: Moments, by_row: bool) -> Post
     )
 
 
-def solve_linear(spec: Specification, moments: Moments, summary: Summary) -> tuple[Posterior, ...]:
+def solve_linear(
+    spec: Specification, moments: Moments, summary: SufficientStatistics
+) -> tuple[Posterior, ...]:
     by_row = "noise_sd" in spec.per_row
     weight, noise_sd = summary.weight, None
     if by_row:  # one typical sd stands for all, and each row is weighted by its ratio to that
@@ -41,18 +47,18 @@ def solve_linear(spec: Specification, moments: Moments, summary: Summary) -> tup
     for outcome in range(max(len(spec.outcomes), 1)):
         prior = resolve(spec, moments, outcome, noise_sd)
         rounding = _rounding(spec, moments, outcome)
-        posterior = linear.from_summary(summary, prior, outcome, weight, rounding)
-        posteriors.append(_finish_linear(posterior, moments, by_row))
+        posterior = exact.from_statistics(summary, prior, outcome, weight, rounding)
+        posteriors.append(_finish_linear(spec, posterior, moments, by_row))
     return tuple(posteriors)
 
 
-def solve_grouped_linear(spec: Specification, moments: Moments, source: Source) -> Posterior:
+def solve_linear_rows(spec: Specification, moments: Moments, source: Source) -> Posterior:
     by_row, noise_sd = "noise_sd" in spec.per_row, None
     if by_row:
         total = source.reduce(lambda rows: float(floats(rows.precisions).sum()))
         noise_sd = float(np.sqrt(moments.weight / total))
     prior, rounding = resolve(spec, moments, 0, noise_sd), _rounding(spec, moments, 0)
     layout = spec.layout(source.peek(choose_shift))
-    posterior = linear.with_groups(source, prior, layout, moments.weight, rounding)
+    posterior = exact.from_rows(source, prior, layout, moments.weight, rounding)
     explain.warn_of_redundancy(spec, moments, prior, None)
-    return _finish_linear(posterior, moments, by_row)
+    return _finish_linear(spec, posterior, moments, by_row)

@@ -13,7 +13,8 @@ import numpy as np
 from credo import limits
 from credo.atomic import FilePath, replacing
 from credo.errors import CredoError
-from credo.model_file.records import decode, encode
+from credo.model_file import version1
+from credo.model_file.codec import decode, encode, untagged
 
 Loaded = TypeVar("Loaded")
 
@@ -31,7 +32,9 @@ def _require_size(path: FilePath, size: int, limit: int) -> None:
 
 def write(path: FilePath, kind: str, content: dict[str, Any]) -> None:
     arrays: dict[int, tuple[int, Any]] = {}
-    tree = encode(content, lambda array: arrays.setdefault(id(array), (len(arrays), array))[0])
+    tree = encode(
+        content, kind, lambda array: arrays.setdefault(id(array), (len(arrays), array))[0]
+    )
     header = json.dumps({"format": FORMAT, "version": VERSION, "kind": kind, "content": tree})
     _require_size(path, len(header), limits.MODEL_HEADER_BYTES)
     _require_size(path, sum(a.nbytes for _, a in arrays.values()), limits.MODEL_FILE_BYTES)
@@ -74,7 +77,9 @@ def read(path: FilePath, build: Callable[[str, dict[str, Any]], Loaded]) -> Load
         with zipfile.ZipFile(path) as archive:
             header = _read_header(archive, path)
             fetch = cache(lambda number: _read_array(archive, f"arrays/{number}.npy"))
-            return build(header["kind"], decode(header["content"], fetch))
+            kind, content = header["kind"], untagged(header["content"], fetch)
+            content = version1.migrate(kind, content) if header["version"] == 1 else content
+            return build(kind, decode(content, {"fit": "fit", "estimator": "estimator"}[kind]))
     except CredoError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:

@@ -1,1 +1,1 @@
-"""Priors: as users write them, and as the maths needs them."""
+"""The priors that users write."""

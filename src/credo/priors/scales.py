@@ -1,19 +1,22 @@
 """Priors for standard deviations and other scales. Each gives the density of the log scale."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from math import lgamma, log, pi, sqrt
-from typing import TypeAlias
+from math import exp, isfinite, lgamma, log, pi, sqrt
+from numbers import Real
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from credo.arrays import LOG_TWO_PI, Array, floats
+from credo.errors import CredoError
 from credo.priors.coefficients import positive_number
 
 
-def _log_half_t(log_value: Array, freedom: float, scale: float) -> Array:
-    relative = log_value - log(scale * sqrt(freedom))
-    constant = log(2 / sqrt(pi)) + lgamma((freedom + 1) / 2) - lgamma(freedom / 2)
-    return floats(constant + relative - (freedom + 1) / 2 * np.logaddexp(0, 2 * relative))
+def _log_half_t(log_value: Array, df: float, scale: float) -> Array:
+    relative = log_value - log(scale * sqrt(df))
+    constant = log(2 / sqrt(pi)) + lgamma((df + 1) / 2) - lgamma(df / 2)
+    return floats(constant + relative - (df + 1) / 2 * np.logaddexp(0, 2 * relative))
 
 
 @dataclass(frozen=True)
@@ -73,17 +76,33 @@ class Conjugate:
 
 @dataclass(frozen=True)
 class HalfT:
-    freedom: float
+    df: float
     scale: float
 
     def _log_density(self, log_value: Array) -> Array:
-        return _log_half_t(log_value, self.freedom, self.scale)
+        return _log_half_t(log_value, self.df, self.scale)
 
 
 @dataclass(frozen=True)
 class LogNormal:
+    """A prior for a positive parameter whose logarithm is N(mean, sd²)."""
+
     mean: float
     sd: float
+
+    def __post_init__(self) -> None:
+        positive_number(self.sd, "LogNormal's sd")
+        if (
+            isinstance(self.mean, bool)
+            or not isinstance(self.mean, Real)
+            or not isfinite(self.mean)
+        ):
+            raise CredoError(f"LogNormal's mean must be one finite number, not {self.mean!r}.")
+
+    @property
+    def scale(self) -> float:
+        """The median."""
+        return exp(self.mean)
 
     def _log_density(self, log_value: Array) -> Array:
         return -0.5 * (((log_value - self.mean) / self.sd) ** 2 + LOG_TWO_PI) - log(self.sd)
@@ -102,9 +121,29 @@ class PartialCorrelation:
 
 ScalePrior: TypeAlias = HalfNormal | HalfCauchy | Conjugate | HalfT | LogNormal | PartialCorrelation
 
+FOR_POSITIVES = (HalfNormal, HalfCauchy, LogNormal)  # what a user may give an sd or a shape
 JEFFREYS = Conjugate(0.0)
 UNIFORM = Conjugate(-0.5)
 
 
 def log_density(prior: ScalePrior, log_value: Array) -> Array:
     return prior._log_density(log_value)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """An unknown that is integrated over: the log of a positive, or the artanh of a correlation.
+
+    With `per_noise`, the prior is on its ratio to the noise sd.
+    """
+
+    name: str
+    prior: ScalePrior
+    start: float
+    per_noise: bool = False
+
+    @staticmethod
+    def of_sd(name: str, given: Mapping[str, Any], unit: float) -> "Scale":
+        """For an sd of about `unit`, under the user's prior or the default half-t."""
+        prior = given.get(name, HalfT(4, unit))
+        return Scale(name, prior, log(min(unit / 2, prior.scale)))

@@ -31,7 +31,7 @@ class ExcelReader(Reader):
         self.path = path
         try:
             with CalamineWorkbook.from_path(path) as book:
-                sheet = self._choose(book, options.sheet)
+                sheet, sheets = self._choose(book, options.sheet), book.sheet_names
                 values = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
         except CalamineError as error:
             raise CredoError(f"{path.name} is not a readable workbook: {error}.") from None
@@ -40,6 +40,11 @@ class ExcelReader(Reader):
         if (header := find_header(rows, expected)) is None:
             raise CredoError(
                 f"Sheet {sheet!r} of {path.name} is empty. Choose another with --sheet."
+            )
+        if expected and not header.named and len(sheets) > 1:
+            raise CredoError(
+                f"Sheet {sheet!r} of {path.name} has none of the columns {listing(expected)}. "
+                f"Choose among {listing(sheets)} with --sheet (sheet= in Python)."
             )
         self.names, self.header_rows = column_names(rows[header.at]), first + header.at + 1
         self.index = [name for name in self.names if name.startswith(UNNAMED)]

@@ -21,7 +21,7 @@ class Options:
     encoding: str | None = None
     sheet: str | None = None
     decimal: str | None = None
-    seen: tuple[str, str] | None = None  # the separator and decimal mark of a model's own file
+    seen: tuple[str, ...] = ()  # the separator and decimal mark of a model's own file
 
 
 class Batch(NamedTuple):

@@ -1,0 +1,1 @@
+"""Gaussian factors, their precision matrices, and the factorisations of those."""

@@ -1,0 +1,1 @@
+"""`credo.fit`, its result, and the questions put to that."""

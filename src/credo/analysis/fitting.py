@@ -1,0 +1,168 @@
+"""`credo.fit`."""
+
+import re
+from contextlib import suppress
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from credo.analysis.fit import Fit
+from credo.assessment.diagnostics import diagnose
+from credo.errors import CredoError, collecting_warnings, issue, listing
+from credo.families.catalogue import family_named, implied
+from credo.formula import centring
+from credo.formula.encoding import Encoding
+from credo.formula.learning import learn, measuring
+from credo.formula.syntax import mentioned_columns, refuse_bare_names
+from credo.model.fitted import Model
+from credo.model.specification import Specification
+from credo.priors.coefficients import Weak
+from credo.tables.opening import open_table
+from credo.tables.readers import Options
+from credo.terms.group import Group
+from credo.terms.smooth import Smooth
+from credo.threads import using_cores
+
+
+def _implied_family(family: str, trials: Any, noise_sd: Any) -> str:
+    if family != "auto":
+        family_named(family)
+    for carried, value in (("trials", trials), ("noise_sd", noise_sd)):
+        family = family if value is None else implied(family, carried)
+    return family
+
+
+def _group_terms(encoding: Encoding, rows: float, known_noise: bool) -> tuple[Group, ...]:
+    terms = []
+    for group in encoding.groups:
+        terms.append(
+            Group(
+                ":".join(group["factors"]),
+                tuple(encoding.effect_names(group)),
+                tuple(group["levels"]),
+                tuple(group["spreads"]),
+                centring.effects_as_written(encoding, group),
+            )
+        )
+        if encoding.likelihood.is_exact and not known_noise and len(group["levels"]) >= rows:
+            raise CredoError(
+                f"The grouping factor {terms[-1].name!r} has one row per level, so its sd "
+                "cannot be told from the noise. Drop the group term, or give each row's noise_sd."
+            )
+    names = [name for term in terms for name in term.sd_names]
+    if twice := sorted({name for name in names if names.count(name) > 1}):
+        raise CredoError(
+            f"The formula asks for {listing(twice)} twice. Write the second as (0 + x | g)."
+        )
+    return tuple(terms)
+
+
+def _specification(
+    encoding: Encoding, rows: float, prior: Any, method: str, noise_sd: float | None
+) -> Specification:
+    columns: list[str] = []
+    terms = {}
+    for term, blocks in encoding.terms.items():
+        names = [name for block in blocks for name in encoding.block_names(block)]
+        terms[term] = tuple(range(len(columns), len(columns) + len(names)))
+        columns += names
+    if not (columns or encoding.intercept):
+        raise CredoError("The formula has no coefficients. Keep the intercept, or add a term.")
+    several = encoding.likelihood.predictors > 1
+    if several and (encoding.groups or encoding.smooths):
+        raise CredoError(
+            f"The {encoding.family} takes no group terms or smooths. Use C(g) and bs(x, df=5)."
+        )
+    known_noise = noise_sd is not None or "noise_sd" in encoding.extras
+    return Specification(
+        family_name=encoding.family,
+        columns=tuple(columns),
+        outcomes=tuple(encoding.classes) if several else (),
+        intercept=encoding.intercept,
+        prior=dict(prior) if isinstance(prior, dict) else prior,
+        default_slope_prior=Weak(),
+        noise_sd=noise_sd,
+        method=method,
+        per_row=tuple(name for name in encoding.extras if name != "weights"),
+        terms=terms,
+        smooths=tuple(Smooth(name, encoding.states[name]["width"]) for name in encoding.smooths),
+        groups=_group_terms(encoding, rows, known_noise),
+        as_written=centring.as_written(encoding),
+        implied_intercept=centring.implied_intercept(encoding),
+    )
+
+
+def _expected(formula: str, data: Any) -> list[str]:
+    """The formula's columns. If it cannot be read, a table at hand may show why."""
+    try:
+        return mentioned_columns(formula)
+    except CredoError:
+        if isinstance(formula, str):
+            names: list[str] = []
+            with suppress(CredoError):
+                names = open_table(data, Options(), re.findall(r"\w+", formula)).names
+            refuse_bare_names(formula, names, failed=True)
+        raise
+
+
+def fit(
+    formula: str,
+    data: Any,
+    *,
+    family: str = "auto",
+    prior: Any = "auto",
+    method: str = "auto",
+    weights: str | None = None,
+    offset: str | None = None,
+    trials: str | None = None,
+    noise_sd: str | float | None = None,
+    missing: str = "drop",
+    encoding: str | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+) -> Fit:
+    """Fit a regression to a table.
+
+    Parameters
+    ----------
+    formula : such as `"log(price) ~ log(carat) + cut"`.
+    data : a pandas, Polars, Arrow or Dask table, a dict of columns, or a path or glob of CSV,
+        TSV, Parquet or Excel files.
+    family : `"auto"` chooses from the outcome.
+    prior : for the slopes, or a dict by name. `"auto"` is `Weak()`.
+    weights, offset, trials, noise_sd : a column or an expression. `noise_sd` may be a number.
+    missing : `"drop"` drops incomplete rows, with a warning; `"error"` refuses them.
+    encoding, sheet, decimal : for a file: its text encoding, worksheet and decimal mark.
+    """
+    family = _implied_family(family, trials, noise_sd)
+    if missing not in ("drop", "error"):
+        raise CredoError(f"missing must be 'drop' or 'error', not {missing!r}.")
+    common_sd = None if noise_sd is None or isinstance(noise_sd, str) else noise_sd
+    given = {
+        "weights": weights,
+        "offset": offset,
+        "trials": trials,
+        "noise_sd": noise_sd if common_sd is None else None,
+    }
+    extras = {
+        name: str(v) if isinstance(v, Real) else v for name, v in given.items() if v is not None
+    }
+    if odd := [name for name, value in extras.items() if not isinstance(value, str)]:
+        raise CredoError(
+            f"{odd[0]} must name a column of data, or be an expression. Add it to the table."
+        )
+    with collecting_warnings() as found, using_cores():
+        table = open_table(data, Options(encoding, sheet, decimal), _expected(formula, data))
+        learned, rows = learn(formula, table, family, extras, missing)  # type: ignore[arg-type]
+        measure = measuring(learned, rows)
+        weight = measure(lambda chunk: np.zeros(chunk.length)).weight() if learned.groups else 0.0
+        plain = _specification(learned, weight, prior, method, common_sd)
+        learned = centring.centred(learned, plain, measure)
+        source = rows.as_source(partial(learned.rows, training=True))
+        model = Model.fit(_specification(learned, weight, prior, method, common_sd), source)
+        diagnose(model, source, list(found), learned.logs_offset)
+    for warning in found:
+        issue(warning)
+    return Fit(model, learned, missing, tuple(found), table.options)

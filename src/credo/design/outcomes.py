@@ -1,0 +1,22 @@
+"""What a likelihood needs of each row, besides its linear predictor."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from credo.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    values: Array
+    trials: Array | None = None
+    noise_sd: Array | None = None
+
+    def __getitem__(self, rows: Any) -> "Outcomes":
+        """Any NumPy index, so `outcomes[:, None]` makes columns."""
+        parts = {name: part[rows] for name, part in vars(self).items() if part is not None}
+        return Outcomes(**parts)
+
+    def at(self, values: Array) -> "Outcomes":
+        """The same rows, with other outcomes."""
+        return replace(self, values=values)

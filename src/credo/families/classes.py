@@ -1,0 +1,183 @@
+"""Predictives of the multinomial: a column for each class."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import expit, logit
+
+from credo.arrays import BLOCK_ELEMENTS, Array, floats, log_sum_exp
+from credo.design.rows import Rows
+from credo.distributions.base import Table, Tabulated
+from credo.distributions.coefficients import PosteriorMixture
+from credo.distributions.mixture import log_density
+from credo.distributions.posterior import Posterior
+from credo.distributions.predictor import component_moments, mean_predictor, rows_at_once
+from credo.quadrature import even_normal
+
+if TYPE_CHECKING:
+    from credo.families.multinomial import Multinomial
+
+_POINTS = 2048
+_COVARIANCE_DRAWS = 20_000
+
+
+def predictor_points(means: Array, variances: Array, count: int) -> Array:
+    """Evenly spread points of each row's normal predictor: rows x points x predictors."""
+    values, vectors = np.linalg.eigh(variances)
+    root = (vectors * np.sqrt(np.maximum(values, 0))[:, None, :]) @ vectors.mT
+    return floats(means[:, None, :] + even_normal(count, means.shape[1]) @ root)
+
+
+class Logits(PosteriorMixture):
+    """Centred to sum to zero over the classes."""
+
+    def __init__(self, posterior: Posterior, rows: Rows, family: "Multinomial") -> None:
+        super().__init__(posterior.compact, (len(rows), family.classes))
+        self._rows, self._family = rows, family
+        self._mean = mean_predictor(posterior, rows) @ family.basis
+        self._block_rows = rows_at_once(self._posterior, family.predictors**2)
+
+    def mean(self) -> Array:
+        return self._mean.copy()
+
+    def _table(self, rows: slice) -> Table:
+        means, variances = component_moments(self._posterior, self._rows[rows])
+        basis, components = self._family.basis, len(self._weights)
+        return (
+            (basis.T @ means).reshape(-1, components),
+            np.einsum("ac,bc,nabk->nck", basis, basis, variances).reshape(-1, components),
+        )
+
+    def _logits(self, coefficients: Array) -> Array:
+        predictors = self._posterior.layout.design(self._rows).times(coefficients)
+        return (self._family.basis.T @ predictors).reshape(self._mean.size, coefficients.shape[1])
+
+    def _cov(self) -> Array:
+        features = self._logits(np.eye(len(self._posterior.mean)))
+        within = features @ self._posterior.covariances.times(self._weights, features.T)
+        return within + self._between(self._logits(self._posterior.means.T))
+
+    def _sample(self, count: int, random: np.random.Generator) -> Array:
+        return self._logits(self._posterior.draw(count, random)[1]).T
+
+
+class Probabilities(Tabulated):
+    """The table is each probability at evenly spread points of the predictor."""
+
+    def __init__(self, logits: Logits) -> None:
+        self._logits, self._shape, self._family = logits, logits._shape, logits._family
+        masses = logits._weights
+        self._counts = {
+            at: 2 ** int(np.ceil(np.log2(max(_POINTS * mass, 8))))
+            for at, mass in enumerate(masses)
+            if mass > 1e-5
+        }
+        sizes = [len(even_normal(n, self._family.predictors)) for n in self._counts.values()]
+        weights = np.repeat(masses[list(self._counts)] / sizes, sizes)
+        self._weights = weights / weights.sum()
+        self._block_rows = max(4 * BLOCK_ELEMENTS // (len(weights) * self._family.classes), 1)
+
+    def _at_points(self, means: Array, variances: Array) -> Array:
+        parts = [
+            predictor_points(means[..., at], variances[..., at], count)
+            for at, count in self._counts.items()
+        ]
+        logs = self._family.log_probabilities(np.concatenate(parts, axis=1))
+        return floats(np.exp(logs)).swapaxes(1, 2)
+
+    def _table(self, rows: slice) -> Table:
+        moments = component_moments(self._logits._posterior, self._logits._rows[rows])
+        return (self._at_points(*moments).reshape(-1, len(self._weights)),)
+
+    @cached_property
+    def _mean(self) -> Array:
+        def average(rows: slice) -> Array:
+            means, variances = component_moments(self._logits._posterior, self._logits._rows[rows])
+            # Where the predictor hardly varies, a few points with its moments do as well.
+            narrow = np.einsum("naak->nk", variances).max(axis=1) < 0.02
+            result = np.zeros((len(means), self._family.classes))
+            for at, mass in enumerate(self._logits._weights if narrow.any() else ()):
+                points = predictor_points(means[narrow, :, at], variances[narrow, :, :, at], 8)
+                result[narrow] += mass * np.exp(self._family.log_probabilities(points)).mean(axis=1)
+            wide = np.flatnonzero(~narrow)
+            for run in range(0, len(wide), self._block_rows):
+                at_rows = wide[run : run + self._block_rows]
+                result[at_rows] = (
+                    self._at_points(means[at_rows], variances[at_rows]) @ self._weights
+                )
+            return result
+
+        return floats(np.concatenate(self._logits._blocks(average)))
+
+    def mean(self) -> Array:
+        return self._mean.copy()
+
+    def _table_moments(self, table: Table) -> tuple[Array, Array]:
+        mean = table[0] @ self._weights
+        return mean, (table[0] - mean[:, None]) ** 2 @ self._weights
+
+    def _tail(self, table: Table, x: Array, upper: bool) -> Array:
+        return floats(np.minimum(((table[0] > x[:, None]) == upper) @ self._weights, 1.0))
+
+    def _ppf(self, table: Table, q: Array) -> Array:
+        order, lines = np.argsort(table[0], axis=1), np.arange(len(q))
+        below = (np.cumsum(self._weights[order], axis=1) < q[:, None]).sum(axis=1)
+        found = table[0][lines, order[lines, np.minimum(below, order.shape[1] - 1)]]
+        return np.where((q == 0) | (q == 1), q, found)
+
+    def _logpdf(self, table: Table, x: Array) -> Array:
+        """A kernel estimate on the logit scale, shrunk so that it keeps the variance."""
+        inside = (x > 0) & (x < 1)
+        x = np.where(inside, x, 0.5)
+        points = logit(np.clip(table[0], expit(-700), expit(36)))
+        mean, variance = Probabilities._table_moments(self, (points,))
+        centres = mean[:, None] + np.sqrt(0.9) * (points - mean[:, None])
+        each = log_density(logit(x)[:, None] - centres, 0.1 * variance[:, None], np.inf)
+        return np.where(
+            inside, log_sum_exp(each + np.log(self._weights)) - np.log(x - x * x), -np.inf
+        )
+
+    def _cov(self) -> Array:
+        """From a fixed set of joint draws, so good to about 1%."""
+        random, total = np.random.default_rng(0), np.zeros((self._mean.size,) * 2)
+        for _ in range(_COVARIANCE_DRAWS // 1000):
+            gaps = (Probabilities._sample(self, 1000, random) - self._mean).reshape(1000, -1)
+            total += gaps.T @ gaps / _COVARIANCE_DRAWS
+        return total
+
+    def _sample(self, count: int, random: np.random.Generator) -> Array:
+        logits = self._logits._sample(count, random).reshape(count, *self._shape)
+        return floats(np.exp(logits - log_sum_exp(logits)[..., None]))
+
+
+class Indicators(Probabilities):
+    """A new outcome: 1 in the column of its class, 0 in the others."""
+
+    def _table(self, rows: slice) -> Table:
+        return (self._mean[rows].ravel(),)
+
+    def _table_moments(self, table: Table) -> tuple[Array, Array]:
+        return table[0], table[0] * (1 - table[0])
+
+    def _tail(self, table: Table, x: Array, upper: bool) -> Array:
+        above = np.where(x < 0, 1.0, np.where(x < 1, table[0], 0.0))
+        return above if upper else 1 - above
+
+    def _ppf(self, table: Table, q: Array) -> Array:
+        return floats(q > 1 - table[0])
+
+    def _logpdf(self, table: Table, x: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return floats(np.log((x == 1) * table[0] + (x == 0) * (1 - table[0])))
+
+    def _cov(self) -> Array:
+        matrix = super()._cov().reshape(self._shape * 2)
+        for row, chances in enumerate(self._mean):
+            matrix[row, :, row] = np.diag(chances) - np.outer(chances, chances)
+        return matrix.reshape(self._mean.size, -1)
+
+    def _sample(self, count: int, random: np.random.Generator) -> Array:
+        cumulative = np.cumsum(super()._sample(count, random), axis=2)[..., :-1]
+        drawn = (random.random((count, self._shape[0], 1)) > cumulative).sum(axis=2)
+        return floats(drawn[..., None] == np.arange(self._shape[1]))

@@ -1,0 +1,116 @@
+"""The fit of a family that is not Gaussian: find the mode, plan, and integrate over the scales."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from credo.algebra.quadratic import Quadratic
+from credo.arrays import Array, Indices
+from credo.design.layout import WithoutGroups
+from credo.distributions.posterior import Posterior
+from credo.inference.expansion import find_expansion, first_mode, frozen
+from credo.inference.methods.correction import Skew
+from credo.inference.methods.ep import propagate
+from credo.inference.methods.refitted import METHODS
+from credo.inference.plan import Plan, plan
+from credo.inference.problem import Problem
+from credo.inference.scales.driver import Found, integrate
+from credo.inference.separation import separating
+
+_FROZEN_ERROR = 0.02  # in posterior sds: well inside the 0.05 that a mean may be off
+_SUSPECT_SD = 0.1  # over the prior's: a separating column keeps more than this
+
+
+class Result(NamedTuple):
+    posterior: Posterior
+    factor: Quadratic  # of the data, with its constant, at the most probable scales
+    separating: Indices
+
+
+def _one_factor_serves(
+    problem: Problem, skew: Skew, factor: Quadratic, posterior: Posterior
+) -> bool:
+    """Whether the data's factor can stay as it is, for every value of the prior's scales.
+
+    Its error is about the variance of a times the squared distance of a component from its point.
+    """
+    if problem.prior.heavy_tailed and not skew.correctable:
+        return False
+    if len(posterior.weights) == 1:
+        return True
+    relative = posterior.diagonals / (posterior.weights @ posterior.diagonals)
+    moves = (posterior.means - factor.point) ** 2 / posterior.variance + (relative - 1) ** 2 / 4
+    return bool(min(skew.variance, 1) * (posterior.weights @ moves).max() < _FROZEN_ERROR)
+
+
+def _separating(problem: Problem, scales: Array, start: Array, suspected: bool) -> Indices:
+    """Columns that separate the outcomes on their own do so whatever any group effects are."""
+    likelihood, spread = problem.likelihood.at(scales), problem.spread
+    layout, free = likelihood.layout, ~problem.prior.where(lambda term: term.latent)[: len(spread)]
+    enough_rows = problem.moments.observations > 2 * layout.width  # fewer always separate
+    if not (suspected and enough_rows) or likelihood.retired is not None:
+        return np.zeros(0, np.intp)
+    if not problem.prior.is_dense:
+        likelihood = replace(likelihood, layout=WithoutGroups(layout.intercept, layout.shift))
+    return separating(likelihood, start[: len(spread)], spread, free)
+
+
+def _refitted(
+    problem: Problem,
+    chosen: Plan,
+    first: Found,
+    scales: Array,
+    tolerance: float,
+    shared: bool = False,
+) -> tuple[Posterior, Quadratic]:
+    """With the method's factor sought again for each value of the scales."""
+    tolerance = min(max(tolerance, 1e-7 if problem.prior.scales else 0.0), 0.1)
+    data = METHODS[chosen.method](first, problem.likelihood, tolerance, {} if shared else None)
+    posterior = integrate(data, problem.prior, problem.likelihood.layout, scales)
+    return replace(posterior, method=chosen.method, reason=chosen.reason), data.best[1]
+
+
+def _without_covariance(problem: Problem, asked: str) -> Result:
+    """Too many levels for a dense covariance, which measuring the skew would need."""
+    factor, scales = first_mode(problem, None)
+    chosen = plan(problem.likelihood.family, problem.prior, asked)
+    posterior, factor = _refitted(problem, chosen, Found(factor), scales, problem.tolerance)
+    named = ~problem.prior.where(lambda term: term.latent)
+    kept = np.sqrt(posterior.variance[named]) / problem.prior.sd_at(scales)[named]
+    return Result(
+        posterior, factor, _separating(problem, scales, problem.origin, any(kept > _SUSPECT_SD))
+    )
+
+
+def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Result:
+    if not problem.prior.is_dense:
+        return _without_covariance(problem, asked)
+    scales, tolerance, factor, posterior, skew, covariance = find_expansion(problem, head_start)
+    likelihood, sites = problem.likelihood.at(scales), None
+    chosen = plan(likelihood.family, problem.prior, asked, skew)
+    found = _separating(problem, scales, factor.point, skew.variance > 0.2)
+    serves = _one_factor_serves(problem, skew, factor, posterior)
+    if chosen.method == "ep" and serves:
+        del covariance, posterior  # with thousands of columns, these are most of the memory
+        factor, sites = propagate(likelihood, problem.density(scales), factor)
+        posterior = frozen(problem, factor)
+        serves = _one_factor_serves(problem, skew, factor, posterior)
+    if problem.prior.parameters or not serves:
+        shared = serves and skew.correctable
+        return Result(
+            *_refitted(problem, chosen, Found(factor, sites), scales, tolerance, shared), found
+        )
+    evidence = posterior.log_evidence + likelihood.constant
+    if chosen.method != "ep":
+        # The next terms of the likelihood and of the log determinant, on the way to the mode.
+        evidence += float(
+            (skew.drift_gradient / 3 + skew.gradient) @ (posterior.mean - factor.point)
+        )
+        gradient = skew.drift_gradient + skew.gradient * (chosen.method == "corrected_laplace")
+        factor = factor.tilted(gradient)
+        posterior = replace(posterior, means=posterior.means + covariance @ gradient)
+    posterior = replace(
+        posterior, log_evidence=float(evidence), method=chosen.method, reason=chosen.reason
+    )
+    return Result(posterior, factor.plus(likelihood.constant), found)

@@ -1,0 +1,1 @@
+"""Given the scales, the data as a Gaussian factor: one method to a file."""

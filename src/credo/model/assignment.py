@@ -1,0 +1,91 @@
+"""Which of the user's priors belongs to which parameter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from credo.arrays import Indices
+from credo.errors import CredoError, listing, nearest
+from credo.model.specification import INTERCEPT, Specification
+from credo.priors.coefficients import ARD, Flat, Normal, Shrinkage, Weak
+from credo.priors.scales import FOR_POSITIVES
+from credo.terms.base import NOISE
+
+
+@dataclass(frozen=True)
+class Assignment:
+    slopes: list[tuple[str, Indices, Any]]  # key, columns, prior
+    named: dict[str, Any]  # the intercept and the scales; absent means the default
+
+
+def _is_auto(prior: Any) -> bool:
+    return isinstance(prior, str) and prior == "auto"
+
+
+def _require_type(prior: Any, allowed: tuple[type, ...], what: str) -> None:
+    if not isinstance(prior, allowed):
+        options = ", ".join(f"credo.{kind.__name__}" for kind in allowed)
+        raise CredoError(f"{prior!r} is not a prior for {what}. Use 'auto' or one of {options}.")
+
+
+def _named_parameters(spec: Specification) -> dict[str, tuple[type, ...]]:
+    allowed: dict[str, tuple[type, ...]] = {INTERCEPT: (Normal, Flat)} if spec.intercept else {}
+    allowed |= dict.fromkeys(spec.family.parameters, spec.family.parameter_priors)
+    return allowed | {name: FOR_POSITIVES for term in spec.latent for name in term.sd_names}
+
+
+def _assign_slopes(spec: Specification, given: dict[Any, Any]) -> list[tuple[str, Indices, Any]]:
+    owners: dict[int, str] = {}
+    entries = []
+    for key, prior in given.items():
+        if key == "*":
+            continue
+        columns = spec.terms[key] if key in spec.terms else (spec.columns.index(key),)
+        for column in columns:
+            if owners.setdefault(column, key) != key:
+                raise CredoError(
+                    f"{spec.columns[column]!r} has a prior under both {owners[column]!r} and "
+                    f"{key!r}. Keep one of them."
+                )
+        entries.append((key, np.array(columns, dtype=np.intp), prior))
+    remaining = np.ones(len(spec.columns), dtype=bool)
+    remaining[list(owners)] = False
+    entries.append(("*", np.flatnonzero(remaining), given.get("*", "auto")))
+    entries = [(k, c, spec.default_slope_prior if _is_auto(p) else p) for k, c, p in entries]
+    for key, _, prior in entries:
+        what = "the slopes" if key == "*" else repr(key)
+        _require_type(prior, (Normal, Flat, Weak, Shrinkage, ARD), what)
+    return [entry for entry in entries if len(entry[1])]
+
+
+@lru_cache(maxsize=1)  # a fit asks more than once
+def assign(spec: Specification) -> Assignment:
+    given = dict(spec.prior) if isinstance(spec.prior, Mapping) else {"*": spec.prior}
+    allowed = _named_parameters(spec)
+    for key in given.keys() - {"*"}:
+        valid = list(dict.fromkeys([*allowed, "*", *spec.terms, *spec.columns]))
+        if key not in valid:
+            raise CredoError(
+                f"The prior names {key!r}, which is no parameter of this model that takes one."
+                f"{nearest(str(key), valid)} Valid keys: {listing(valid, 60)}."
+            )
+    named = {name: given.pop(name) for name in allowed if name in given}
+    for name, argument, prior in (
+        (INTERCEPT, "intercept_prior", spec.intercept_prior),
+        (NOISE, "noise_prior", spec.noise_prior),
+    ):
+        if _is_auto(prior):
+            continue
+        if name in named:
+            raise CredoError(f"{name!r} has a prior in both prior and {argument}. Keep one.")
+        if name not in allowed:
+            reason = "the noise sd is known" if name == NOISE else "the model has no intercept"
+            raise CredoError(f"{argument} is given, but {reason}. Leave it as 'auto'.")
+        named[name] = prior
+    named = {name: prior for name, prior in named.items() if not _is_auto(prior)}
+    for name, prior in named.items():
+        _require_type(prior, allowed[name], repr(name))
+    return Assignment(_assign_slopes(spec, given), named)

@@ -1,0 +1,51 @@
+"""Priors in words, for the printed fit."""
+
+import numpy as np
+
+from credo.model.assignment import assign
+from credo.model.specification import INTERCEPT, Specification
+from credo.priors.coefficients import Flat, Normal
+from credo.priors.scales import (
+    UNIFORM,
+    Conjugate,
+    PartialCorrelation,
+    ScalePrior,
+)
+from credo.terms.prior import Prior
+from credo.terms.slopes import RELEVANCE, SHRINKAGE
+
+
+def _scale_prior(prior: ScalePrior) -> str:
+    match prior:
+        case Conjugate(shape, rate) if rate:
+            return f"InverseGamma({shape:g}, {rate:g}) on the variance"
+        case Conjugate():
+            return "Flat()" if prior == UNIFORM else "proportional to 1/sigma"
+        case PartialCorrelation():
+            return "uniform"
+    return f"{type(prior).__name__}({', '.join(f'{value:.4g}' for value in vars(prior).values())})"
+
+
+def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
+    """Each prior in words, by the parameter that it is for."""
+    assignment, words = assign(spec), {}
+    if spec.intercept:
+        sd = prior.sd_at(prior.start)[0]
+        default = (
+            "Flat()"
+            if prior.flat[0]
+            else f"Normal({prior.mean[0]:.4g}, {sd:g}) at the column means"
+        )
+        words[INTERCEPT] = str(assignment.named.get(INTERCEPT, default))
+    for key, _, given in assignment.slopes:
+        others = "other slopes" if len(assignment.slopes) > 1 else "slopes"
+        centred = spec.as_written is not None and not isinstance(given, Normal | Flat)
+        words[others if key == "*" else key] = repr(given) + ", on centred columns" * centred
+    hidden = (SHRINKAGE, RELEVANCE)
+    words |= {s.name: _scale_prior(s.prior) for s in prior.scales if s.name not in hidden}
+    for term in spec.groups:
+        if term.as_written is not None:
+            moved = np.count_nonzero(term.as_written, axis=1) > 1
+            for name in (*np.array(term.sd_names)[moved], *term.correlation_names):
+                words[name] += " at the column means"
+    return words

@@ -1,0 +1,143 @@
+"""Turn the user's priors and the columns' scales into one `Prior`."""
+
+from math import log
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from credo.arrays import Array, Indices, floats
+from credo.design.layout import Layout
+from credo.design.moments import Moments
+from credo.errors import CredoError
+from credo.model.assignment import assign
+from credo.model.specification import INTERCEPT, Specification
+from credo.priors.coefficients import ARD, Flat, Normal, Shrinkage, Weak, covariance_root
+from credo.priors.scales import HalfCauchy, Scale
+from credo.terms.base import NOISE, Term
+from credo.terms.prior import Prior
+from credo.terms.slopes import RELEVANCE, SHRINKAGE, Horseshoe, Scaled, Uniform
+
+
+class _Entry(NamedTuple):
+    """Coefficients of one predictor, under one of the user's priors. A flat one has no sd."""
+
+    at: Indices
+    mean: Array | float = 0.0
+    sd: Array | None = None
+    multiplier: str | None = None
+    correlation_root: Array | None = None
+
+
+def _normal(
+    spec: Specification, at: Indices, prior: Normal, what: str, noise_sd: float | None
+) -> _Entry:
+    if prior.relative_to_noise and not spec.family.is_exact:
+        raise CredoError(f"The {spec.family_name} family has no noise sd: drop relative_to_noise.")
+    root = None if prior.cov is None else covariance_root(prior.cov)
+    sd = floats(prior.sd) if root is None else floats(np.linalg.norm(root, axis=1))
+    for name, values in (("mean", floats(prior.mean)), ("sd" if root is None else "cov", sd)):
+        if values.ndim and len(values) != len(at):
+            raise CredoError(
+                f"The prior's {name} has {len(values)} entries, but it covers {len(at)}: "
+                f"{what}. Give one for each; the intercept has a prior of its own."
+            )
+    unit = (noise_sd or 1.0) if prior.relative_to_noise else 1.0
+    multiplier = NOISE if prior.relative_to_noise and noise_sd is None else None
+    root = None if root is None else root / sd[:, None]
+    return _Entry(at, floats(prior.mean), np.full(len(at), unit) * sd, multiplier, root)
+
+
+def _term(entries: list[_Entry], starts: range) -> Term:
+    """One term for entries of one kind, in every predictor."""
+    first, entries = entries[0], entries * len(starts)
+    places = np.repeat(starts, len(entries) // len(starts))
+    at = np.concatenate([entry.at + start for entry, start in zip(entries, places, strict=True)])
+    if first.sd is None:
+        return Uniform(at)
+    sd = np.concatenate([floats(entry.sd) for entry in entries])
+    if first.multiplier == RELEVANCE:
+        return Horseshoe(at, sd)
+    roots = [entry.correlation_root for entry in entries if entry.correlation_root is not None]
+    return Scaled(at, sd, first.multiplier, block_diag(*roots) if roots else None)
+
+
+def resolve(
+    spec: Specification, moments: Moments, outcome: int = 0, noise_sd: float | None = None
+) -> Prior:
+    """The prior for one outcome column. `noise_sd` stands in for a noise that differs by row."""
+    family, assignment, first = spec.family, assign(spec), int(spec.intercept)
+    columns, given, spread = len(spec.feature_names), assignment.named, moments.spread
+    unit, level = family.unit(moments, columns + outcome), family.level(moments, columns + outcome)
+    noise_sd = None if family.is_exact and family.parameters else noise_sd or spec.noise_sd or 1.0
+    informed = ~moments.idle(spec.intercept)  # an idle column must not change the others' priors
+
+    def sharing(kind: type) -> int:
+        return max(
+            sum(informed[own].sum() for _, own, p in assignment.slopes if isinstance(p, kind)), 1
+        )
+
+    def slopes(key: str, own: Indices, prior: Any) -> _Entry:
+        # Columns that stand for the intercept must not be pulled toward zero.
+        mean = 0.0 if spec.implied_intercept is None else spec.implied_intercept[own] * level
+        match prior:
+            case Flat():
+                return _Entry(own + first)
+            case Weak(scale):
+                return _Entry(own + first, mean, scale * unit / spread[own])
+            case Shrinkage():
+                return _Entry(
+                    own + first, mean, sharing(Shrinkage) ** -0.5 / spread[own], SHRINKAGE
+                )
+            case ARD():
+                return _Entry(own + first, mean, unit / spread[own], RELEVANCE)
+        return _normal(
+            spec, own + first, prior, "the slopes" if key == "*" else repr(key), noise_sd
+        )
+
+    entries, kinds = [slopes(*each) for each in assignment.slopes], dict[Any, list[_Entry]]()
+    for entry in entries:
+        kinds.setdefault(
+            (entry.multiplier, entry.sd is None, entry.correlation_root is None), []
+        ).append(entry)
+    multipliers = {entry.multiplier for entry in entries if entry.sd is not None}
+    scales = family.scales(given, unit, multipliers <= {NOISE, SHRINKAGE} and not spec.latent)
+    if SHRINKAGE in multipliers:
+        scales.append(Scale(SHRINKAGE, family.shrinkage_prior, log(unit), per_noise=True))
+    if RELEVANCE in multipliers:
+        scales.append(Scale(RELEVANCE, HalfCauchy(1 / sharing(ARD)), -log(sharing(ARD))))
+
+    origin, at = moments.mean[:columns] * first, np.zeros(first, np.intp)
+    if isinstance(stated := given.get(INTERCEPT), Normal):  # it is on the value at zero, as written
+        origin = np.zeros(columns)
+        if spec.as_written is not None:
+            origin[: len(spec.columns)] = spec.as_written[:1, 1:].toarray()[0]
+        intercept = _normal(spec, at, stated, "the intercept", noise_sd)
+    elif stated is None and family.intercept_sd < np.inf:
+        intercept = _Entry(at, level, np.full(1, family.intercept_sd))
+    else:
+        intercept = _Entry(at)
+
+    size = family.predictors * (first + columns)
+    starts, place = range(0, size, first + columns), len(spec.coefficient_names)
+    terms = [_term(own, starts) for own in (*[[intercept]] * first, *kinds.values())]
+    for declared in spec.latent:
+        term, own_scales = declared.build(place + np.arange(declared.size), given, unit)
+        terms, scales, place = [*terms, term], [*scales, *own_scales], place + declared.size
+    mean = np.zeros(max(size, place))
+    # Under one prior for every class, a common mean is a shift that the report centres away.
+    for entry in (intercept, *entries) if family.predictors == 1 else ():
+        mean[entry.at] = entry.mean
+    layout = Layout(spec.intercept, origin, family.predictors)
+    return Prior(layout, mean, tuple(terms), tuple(scales), len(family.parameters), noise_sd)
+
+
+def depends_on_data(spec: Specification) -> bool:
+    """Whether any part of the prior is scaled or centred by the rows."""
+    assignment, family = assign(spec), spec.family
+    if any(not isinstance(prior, Normal | Flat) for _, _, prior in assignment.slopes):
+        return True
+    if not family.is_exact:
+        return spec.intercept and INTERCEPT not in assignment.named
+    absolute = any(isinstance(p, Normal) and not p.relative_to_noise for *_, p in assignment.slopes)
+    return absolute and spec.noise_sd is None and NOISE not in assignment.named

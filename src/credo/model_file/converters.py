@@ -1,0 +1,62 @@
+"""Which class stands for each record of the file. A record that has none is a plain dict."""
+
+from typing import Any
+
+from credo.algebra.factorisation import Cholesky, Schur
+from credo.algebra.precision import Dense
+from credo.algebra.quadratic import Quadratic
+from credo.design.layout import Layout
+from credo.design.moments import Moments
+from credo.design.rows import Rows
+from credo.design.sufficient import SufficientStatistics
+from credo.distributions import covariances
+from credo.distributions.posterior import Nodes, Posterior
+from credo.inference.stream import Retired, Stream
+from credo.model.fitted import Model
+from credo.model.specification import Specification
+from credo.model_file.schema import RECORDS
+from credo.priors import coefficients, scales
+from credo.terms import group, slopes, smooth
+from credo.terms.prior import Prior
+
+# fmt: off
+_CLASSES: dict[str, type] = {
+    "model": Model, "specification": Specification, "smooth": smooth.Smooth, "group": group.Group,
+    "moments": Moments, "statistics": SufficientStatistics, "stream": Stream, "rows": Rows,
+    "retired": Retired, "layout": Layout, "factor": Quadratic, "dense": Dense,
+    "posterior": Posterior, "nodes": Nodes, "shared_basis": covariances.SharedBasis,
+    "factorised": covariances.Factorised, "row_space": covariances.InRowSpace,
+    "cholesky": Cholesky, "schur": Schur, "prior": Prior, "uniform": slopes.Uniform,
+    "scaled": slopes.Scaled, "horseshoe": slopes.Horseshoe, "bends": smooth.Bends,
+    "effects": group.Effects, "scale": scales.Scale, "normal": coefficients.Normal,
+    "flat": coefficients.Flat, "weak": coefficients.Weak, "shrinkage": coefficients.Shrinkage,
+    "ard": coefficients.ARD, "half_normal": scales.HalfNormal, "half_cauchy": scales.HalfCauchy,
+    "half_t": scales.HalfT, "log_normal": scales.LogNormal, "inverse_gamma": scales.InverseGamma,
+    "conjugate": scales.Conjugate, "partial_correlation": scales.PartialCorrelation,
+}
+# fmt: on
+# Where a class has another name for a field.
+_ATTRIBUTES = {
+    "model": {"specification": "spec", "posteriors": "solved", "all_rows": "whole"},
+    "specification": {"family": "family_name"},
+    "rows": {"features": "X", "outcome": "y"},
+    "dense": {"matrix": "head"},
+}
+
+
+def to_fields(value: Any, kind: str) -> dict[str, Any] | None:
+    """The record's fields, if the value is of that kind."""
+    if kind not in _CLASSES:
+        return value if isinstance(value, dict) and value.keys() == RECORDS[kind].keys() else None
+    if type(value) is not _CLASSES[kind]:
+        return None
+    return {
+        name: getattr(value, _ATTRIBUTES.get(kind, {}).get(name, name)) for name in RECORDS[kind]
+    }
+
+
+def from_fields(kind: str, fields: dict[str, Any]) -> Any:
+    names = _ATTRIBUTES.get(kind, {})
+    return _CLASSES.get(kind, dict)(
+        **{names.get(name, name): part for name, part in fields.items()}
+    )

@@ -1,0 +1,1 @@
+"""The parts of a linear predictor, each with its Gaussian prior given some scales."""

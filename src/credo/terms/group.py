@@ -1,0 +1,96 @@
+"""Group effects: each level's effects are N(0, Σ)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from credo.algebra.factorisation import diagonals
+from credo.arrays import LOG_TWO_PI, Array, Indices, floats
+from credo.priors.scales import PartialCorrelation, Scale
+from credo.terms.base import Scales, Term
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    name: str  # of the grouping factor
+    effects: tuple[str, ...]
+    levels: tuple[str, ...]
+    spreads: tuple[float, ...]  # of the values that each effect multiplies
+    as_written: Array | None = None  # turns a level's fitted effects into the reported ones
+
+    @property
+    def size(self) -> int:
+        return len(self.levels) * len(self.effects)
+
+    @cached_property
+    def sd_names(self) -> list[str]:
+        return [f"sd({effect}|{self.name})" for effect in self.effects]
+
+    @cached_property
+    def correlation_names(self) -> dict[str, tuple[int, int]]:
+        return {
+            f"cor({self.effects[column]},{effect}|{self.name})": (row, column)
+            for row, effect in enumerate(self.effects)
+            for column in range(row)
+        }
+
+    def build(
+        self, at: Indices, given: Mapping[str, Any], unit: float
+    ) -> tuple["Effects", list[Scale]]:
+        pairs = zip(self.sd_names, self.spreads, strict=True)
+        scales = [Scale.of_sd(name, given, unit / spread) for name, spread in pairs]
+        # These shapes make the whole correlation matrix uniform (Lewandowski et al., 2009).
+        for name, (_, column) in self.correlation_names.items():
+            scales.append(Scale(name, PartialCorrelation((len(self.effects) - column) / 2), 0.0))
+        return Effects(at, self), scales
+
+
+@dataclass(frozen=True, eq=False)
+class Effects(Term):
+    """The coefficients run level by level. Σ's scales are its sds and partial correlations."""
+
+    group: Group
+    latent = True
+
+    @property
+    def block_size(self) -> int:  # type: ignore[override]
+        return len(self.group.effects)
+
+    def root(self, scales: Scales) -> Array:
+        """The lower Cholesky factor of Σ. A new level's effects are this times standard normals."""
+        left = [np.exp(scales[name]) for name in self.group.sd_names]
+        root = np.zeros((*np.shape(left[0]), len(left), len(left)))
+        for name, (row, column) in self.group.correlation_names.items():
+            root[..., row, column] = left[row] * np.tanh(scales[name])
+            left[row] = left[row] / np.cosh(scales[name])
+        for row, remaining in enumerate(left):
+            root[..., row, row] = remaining
+        return root
+
+    @cached_property
+    def pattern(self) -> tuple[Indices, Indices]:
+        runs = self.at.reshape(-1, self.block_size)
+        return np.repeat(self.at, self.block_size), np.tile(runs, self.block_size).ravel()
+
+    def entries(self, scales: Scales) -> Array:
+        root = self.root(scales)
+        inverse = 1 / root if self.block_size == 1 else np.linalg.inv(root)
+        block = (inverse.mT @ inverse).reshape(*root.shape[:-2], -1)
+        return np.tile(block, len(self.group.levels))
+
+    def log_normaliser(self, scales: Scales) -> Array:
+        each = (np.log(diagonals(self.root(scales))) + LOG_TWO_PI / 2).sum(axis=-1)
+        return floats(-len(self.group.levels) * each)
+
+    def reported(self, scales: Scales) -> dict[str, Array]:
+        group, root = self.group, self.root(scales)
+        root = root if group.as_written is None else group.as_written @ root
+        sds = np.linalg.norm(root, axis=-1)
+        correlations = (root @ root.mT) / (sds[..., None] * sds[..., None, :])
+        values = {name: sds[..., at] for at, name in enumerate(group.sd_names)}
+        return values | {
+            name: correlations[..., *at] for name, at in group.correlation_names.items()
+        }

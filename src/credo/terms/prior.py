@@ -1,0 +1,170 @@
+"""All terms together: a Gaussian prior for each value of the unknown scales."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from credo.algebra.precision import Bordered, Dense, Precision
+from credo.algebra.quadratic import Normalised, Quadratic
+from credo.arrays import Array, Mask, floats
+from credo.design.layout import Layout
+from credo.priors.scales import Scale, log_density
+from credo.terms.base import NOISE, Scales, Term
+from credo.terms.slopes import Horseshoe, Uniform
+
+Kind = TypeVar("Kind", bound=Term)
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A vector of scales starts with the family's own parameters. A matrix has one in each row."""
+
+    layout: Layout  # its shift is where the intercept's prior applies
+    mean: Array
+    terms: tuple[Term, ...]
+    scales: tuple[Scale, ...] = ()
+    parameters: int = 0  # how many of the scales are the family's
+    noise_sd: float | None = None  # if it is known; 1 for the families without noise
+
+    @property
+    def size(self) -> int:
+        return len(self.mean)
+
+    @property
+    def start(self) -> Array:
+        return np.array([scale.start for scale in self.scales])
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {scale.name: at for at, scale in enumerate(self.scales)}
+
+    def named(self, scales: Array) -> Scales:
+        return dict(zip(self.position, scales.T, strict=True))
+
+    def terms_of(self, kind: type[Kind]) -> list[Kind]:
+        return [term for term in self.terms if isinstance(term, kind)]
+
+    def where(self, test: Callable[[Term], object]) -> Mask:
+        """Which coefficients belong to a term that passes the test."""
+        mask = np.zeros(self.size, bool)
+        for term in filter(test, self.terms):
+            mask[term.at] = True
+        return mask
+
+    @cached_property
+    def flat(self) -> Mask:
+        return self.where(lambda term: isinstance(term, Uniform))
+
+    @cached_property
+    def heavy_tailed(self) -> Horseshoe | None:
+        """The term that is not Gaussian given the scales, if there is one."""
+        return next(iter(self.terms_of(Horseshoe)), None)
+
+    @cached_property
+    def dense_size(self) -> int:
+        """How many coefficients have a dense covariance: all but a last term's blocks."""
+        return self.size - len(self.terms[-1].at) * bool(self.terms[-1].block_size)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.dense_size == self.size
+
+    def without_parameters(self) -> "Prior":
+        return replace(self, scales=self.scales[self.parameters :], parameters=0)
+
+    def noise_at(self, scales: Array) -> Array:
+        if self.noise_sd is not None:
+            return np.full(scales.shape[:-1], self.noise_sd)
+        return floats(np.exp(scales[..., self.position[NOISE]]))
+
+    def sd_at(self, scales: Array) -> Array:
+        """Each named coefficient's sd; for ARD, the widest that it can be."""
+        sds = np.full(self.size, np.inf)
+        for term in self.terms:
+            sds[term.at] = term.sds(self.named(scales))
+        return sds
+
+    def reported(self, scales: Array) -> dict[str, Array]:
+        """The summary's rows after the coefficients, as functions of the scales."""
+        named = self.named(scales)
+        own = {scale.name: np.exp(named[scale.name]) for scale in self.scales[: self.parameters]}
+        return own | {name: v for term in self.terms for name, v in term.reported(named).items()}
+
+    def log_scale_density(self, scales: Array) -> Array:
+        total = np.zeros(scales.shape[:-1])
+        for scale, values in zip(self.scales, scales.T, strict=True):
+            # The integral runs over the scale itself, which the data pin down apart from the noise.
+            unit = np.log(self.noise_at(scales)) if scale.per_noise else 0.0
+            total += log_density(scale.prior, values - unit)
+        return total
+
+    def _levers(self, shift: Array) -> list[tuple[slice, Array]]:
+        """Each intercept that has a prior, as a sum of coefficients that are taken at `shift`."""
+        if not self.layout.intercept or shift is self.layout.shift or self.flat[0]:
+            return []
+        lever, width = np.append(1.0, self.layout.shift - shift), self.layout.width
+        return [
+            (slice(at * width, (at + 1) * width), lever) for at in range(self.layout.predictors)
+        ]
+
+    def at(self, scales: Array, shift: Array) -> Quadratic:
+        """The log density given the scales, for the intercept taken at `shift`."""
+        named, stack = self.named(scales), scales.shape[:-1]
+        head = np.zeros((*stack, self.dense_size, self.dense_size))
+        precision: Precision = Dense(head)
+        for term in self.terms:
+            if term is self.terms[-1] and (size := term.block_size):
+                entries = term.entries(named)
+                precision = Bordered(head, entries.reshape(*entries.shape[:-1], -1, size, size))
+            else:
+                head[..., *term.pattern] = term.entries(named)
+        for own, lever in self._levers(shift):
+            strength = head[..., own.start, own.start, None, None].copy()
+            head[..., own.start, own.start] = 0
+            head[..., own, own] += strength * np.outer(lever, lever)
+        value = sum(term.log_normaliser(named) for term in self.terms)
+        point = self.layout.move_coefficients(self.mean, shift)
+        return Quadratic(point, value, np.zeros(self.size), precision)
+
+    def expectation(
+        self, posterior: Normalised, shift: Array
+    ) -> tuple[Callable[[Array], Array], Callable[[Array], float]]:
+        """E log p(w | θ) and tr(Q(θ) S) as functions of θ, for w from this posterior N(m, S)."""
+        gaps = (
+            replace(self.layout, shift=shift).move_coefficients(posterior.mean, self.layout.shift)
+            - self.mean
+        )
+        covariances = [
+            posterior.factorisation.selected_inverse(*term.pattern) for term in self.terms
+        ]
+        for own, lever in self._levers(shift):
+            sums = np.zeros(self.size)
+            sums[own] = lever
+            for term, covariance in zip(self.terms, covariances, strict=True):
+                covariance[term.pattern[0] == own.start] = sums @ posterior.factorisation.solve(
+                    sums
+                )
+        pairs = list(zip(self.terms, covariances, strict=True))
+
+        def expected(scales: Array) -> Array:
+            named, total = self.named(scales), np.zeros(len(scales))
+            for term, covariance in pairs:
+                squares = covariance + gaps[term.pattern[0]] * gaps[term.pattern[1]]
+                total += term.log_normaliser(named) - term.entries(named) @ squares / 2
+            return total
+
+        return expected, lambda scales: sum(
+            float(t.entries(self.named(scales)) @ c) for t, c in pairs
+        )
+
+    def log_density(self, coefficients: Array, scales: Array, shift: Array) -> Array:
+        """Of each column of coefficients, given the scales."""
+        density = self.at(scales, shift)
+        gaps = coefficients - density.point[:, None]
+        total: Array = density.value - 0.5 * (gaps * (density.precision @ gaps)).sum(axis=0)
+        if term := self.heavy_tailed:
+            total += term.log_ratio(gaps[term.at], self.named(scales))
+        return total
