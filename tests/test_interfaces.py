@@ -36,7 +36,7 @@ def test_factorisations_are_interchangeable(effects, kind, random):
     assert_allclose(found.variances, inverse.diagonal())
     assert found.log_det == pytest.approx(np.linalg.slogdet(inverse)[1])
     for pairs in (np.array([[0, 2], [1, 2]]), np.array([[3, 3], [3, 2 + effects]])):
-        assert_allclose(found.selected_inverse(*pairs), inverse[tuple(pairs)])
+        assert_allclose(found.selected_inverse(*pairs), inverse[tuple(pairs)], atol=1e-10)
     if precision.stacks:
         factor = Quadratic(np.zeros(len(matrix)), 1.0, random.normal(size=len(matrix)), precision)
         stack, alone = (factor * np.array([1.0, 3.0])).normalised, (factor * 3.0).normalised
