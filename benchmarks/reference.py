@@ -49,14 +49,27 @@ def logistic_case(name, method="auto"):
     return model.fit(X, y), X, y, entry["parameters"]
 
 
-def nuts_fit(name, data=None):
-    """A formula model of nuts.json, and its reference parameters."""
-    entry = values("reference/nuts")[name]
+def _priors_of(entry):
     prior = {}
     for key, text in entry["priors"].items():
         if match := re.fullmatch(r"(\w+)\((.*)\)", text):
             numbers = [float(number) for number in match[2].split(",")]
             prior["*" if key == "slopes" else key] = getattr(credo, match[1])(*numbers)
+    return prior
+
+
+def wide_case(name):
+    """The summary of a model of nuts-wide.json, and its reference parameters."""
+    entry = values("reference/nuts-wide")[name]
+    options = {"family": entry["family"], "prior": _priors_of(entry), **entry["keywords"]}
+    fit = credo.fit(entry["formula"], SHARED / "data" / entry["csv"], **options)
+    return fit.summary(), entry["parameters"]
+
+
+def nuts_fit(name, data=None):
+    """A formula model of nuts.json, and its reference parameters."""
+    entry = values("reference/nuts")[name]
+    prior = _priors_of(entry)
     options = {key: entry[key] for key in ("family", "offset", "trials") if key in entry}
     data = table(name) if data is None else data
     return credo.fit(entry["formula"], data, prior=prior, **options), entry["parameters"]

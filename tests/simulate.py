@@ -11,7 +11,7 @@ import credo
 from credo import threads
 
 DISCRETE = ("logistic", "probit", "binomial", "poisson", "negative_binomial")
-FAMILIES = ("gaussian", *DISCRETE, "multinomial")
+FAMILIES = ("gaussian", *DISCRETE, "gamma", "multinomial")
 
 
 def problem(family, rows=120, columns=3, seed=0):
@@ -27,6 +27,7 @@ def problem(family, rows=120, columns=3, seed=0):
         "binomial": lambda: random.binomial(trials, expit(a)),
         "poisson": lambda: random.poisson(np.exp(a)),
         "negative_binomial": lambda: random.negative_binomial(2, 2 / (2 + np.exp(a))),
+        "gamma": lambda: random.gamma(3, np.exp(a) / 3),
         "multinomial": lambda: random.multinomial(
             1, softmax(np.column_stack([a, X[:, -1], 0 * a]), axis=1)
         ).argmax(axis=1),

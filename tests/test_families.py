@@ -22,6 +22,7 @@ LAWS = {
     "binomial": lambda a, n: stats.binom(n, expit(a)),
     "poisson": lambda a, n: stats.poisson(np.exp(a)),
     "negative_binomial": lambda a, n, k=1.7: stats.nbinom(k, k / (k + np.exp(a))),
+    "gamma": lambda a, n, k=1.7: stats.gamma(k, scale=np.exp(a) / k),
     "gaussian": lambda a, n, sd=1.7: stats.norm(a, sd),
 }
 
@@ -133,6 +134,8 @@ def test_mean_and_variance_of_a_probability(link, inverse, sd):
         ("binomial", 7999, 8000),
         ("poisson", 0, None),
         ("poisson", 40, None),
+        ("gamma", 0.01, None),
+        ("gamma", 30, None),
         ("negative_binomial", 3, None),
     ],
 )
@@ -141,7 +144,7 @@ def test_integrals_against_a_normal(name, y, trials, mean, sd):
     a, step = np.linspace(-90, 80, 170_001, retstep=True)
     normal, law = stats.norm(mean, sd).logpdf(a), LAWS[name](a, trials)
     with np.errstate(all="ignore"):
-        logs = np.nan_to_num(law.logpmf(y), nan=-np.inf) + normal
+        logs = np.nan_to_num(log_density(law, y), nan=-np.inf) + normal
         cdf = np.nansum(law.cdf(y) * np.exp(normal)) * step
     weights = np.exp(logs - logs.max())
     centre = np.average(a, weights=weights)
@@ -175,7 +178,7 @@ def test_predictive_agrees_with_its_own_draws(name, kind):
         quantile = predictive.ppf(q)
         assert_allclose((draws <= quantile).mean(axis=0), predictive.cdf(quantile), atol=0.012)
         assert_allclose(predictive.cdf(quantile) + predictive.sf(quantile), 1, atol=1e-7)
-        if kind == "outcome" and name != "gaussian":
+        if kind == "outcome" and not family_of(name).continuous:
             below, upto = predictive.cdf(quantile - 1), predictive.cdf(quantile)
             assert (below < q).all()
             assert (upto >= q).all()

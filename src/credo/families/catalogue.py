@@ -1,7 +1,7 @@
 """The families by name."""
 
 from credo.errors import CredoError, listing, nearest
-from credo.families import binomial, counts, gaussian, multinomial
+from credo.families import binomial, counts, gamma, gaussian, multinomial
 from credo.families.base import Family
 
 FAMILIES: dict[str, type[Family]] = {
@@ -13,6 +13,7 @@ FAMILIES: dict[str, type[Family]] = {
         binomial.Binomial,
         counts.Poisson,
         counts.NegativeBinomial,
+        gamma.Gamma,
         multinomial.Multinomial,
     )
 }

@@ -1,0 +1,75 @@
+"""Positive amounts whose sd grows in proportion to their mean, such as costs and durations."""
+
+from dataclasses import dataclass
+from math import lgamma, log
+
+import numpy as np
+from scipy import special
+
+from credo.arrays import Array, floats
+from credo.design.moments import Moments
+from credo.design.outcomes import Outcomes
+from credo.distributions.links import Log
+from credo.families.base import Where, Words
+from credo.families.counts import gamma_threshold
+from credo.families.outcomes import refuse_rows
+from credo.families.univariate import Univariate
+
+
+@dataclass(frozen=True)
+class Gamma(Univariate):
+    """y has the mean μ = exp(a) and the variance μ² / shape (McCullagh and Nelder, 1989, ch. 8).
+
+    With k the shape, log p(y) = -k (a + y / μ) + k log(k y) - log y - log Γ(k).
+    """
+
+    name, continuous, link = "gamma", True, Log()
+    words = Words("The log of the expected {}", "Outcomes have the variance mean²/shape.")
+    shape: float = 1.0
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return ("shape",)
+
+    def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
+        rule = "The gamma family needs outcomes above zero. For counts, use the negative_binomial."
+        refuse_rows(outcomes.values <= 0, outcomes.values, what, rule, where)
+
+    def start(self, moments: Moments) -> float:
+        return log(moments.mean_outcome)
+
+    def level(self, moments: Moments, outcome: int) -> float:
+        """The outcome has units, which the intercept's prior must follow."""
+        return self.start(moments) - moments.mean_offset
+
+    def _standardised(self, a: Array, outcomes: Outcomes) -> Array:
+        """k y / μ, which is a gamma variable of scale 1."""
+        return self.shape * outcomes.values * self.link.inverse(-a)
+
+    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
+        ratio = self._standardised(a, outcomes)
+        return -self.shape * a - ratio, ratio - self.shape, ratio
+
+    def constant(self, outcomes: Outcomes) -> Array:
+        logs = np.log(outcomes.values)
+        return floats(self.shape * (log(self.shape) + logs) - logs - lgamma(self.shape))
+
+    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+        return curvature * variance
+
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
+        return self.link.inverse(a) * random.gamma(self.shape, 1 / self.shape, a.shape)
+
+    def noise_variance(self, mean: Array, variance: Array, outcomes: Outcomes) -> Array:
+        return (mean**2 + variance) / self.shape
+
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
+        tail = special.gammaincc if upper else special.gammainc
+        return floats(tail(self.shape, self._standardised(a, outcomes)))
+
+    def threshold(self, z: Array, outcomes: Outcomes) -> Array:
+        quantiles = gamma_threshold(self.shape, -z[::-1])[::-1]  # it takes z in rising order
+        return floats(np.log(self.shape * outcomes.values) - quantiles)
+
+    def threshold_sd(self, outcomes: Outcomes) -> Array:
+        return np.full(outcomes.values.shape, special.polygamma(1, self.shape) ** 0.5)
