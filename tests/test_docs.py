@@ -1,5 +1,7 @@
 """The examples in the docs run, and the docs name everything that is public."""
 
+import doctest
+import inspect
 import re
 import runpy
 import shlex
@@ -37,3 +39,28 @@ def test_the_reference_names_all_that_is_exported():
 
 def test_the_bandit_follows_the_best_arm():
     assert runpy.run_path(str(ROOT / "examples" / "bandit.py"))["shares"][[1, 3]].min() > 0.7
+
+
+def public_callables():
+    for name in credo.__all__:
+        yield name, (thing := getattr(credo, name))
+        for member, value in inspect.getmembers(thing, inspect.isfunction):
+            if not member.startswith("_") and value.__module__.startswith("credo."):
+                yield f"{name}.{member}", value
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("name", "thing"),
+    list(public_callables()),
+    ids=lambda given: given if isinstance(given, str) else "",
+)
+def test_help_names_the_arguments_and_has_an_example_that_runs(name, thing, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = inspect.getdoc(thing)
+    made_by_credo = name == "Fit" or name.endswith(("Warning", "Error"))
+    arguments = [] if made_by_credo else inspect.signature(thing).parameters
+    assert [a for a in arguments if a != "self" and not re.search(rf"\b{a}\b", text)] == []
+    example = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted > failed == 0

@@ -27,6 +27,11 @@ def dense(matrix: Matrix) -> Array:
     return floats(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
+def identity(rows: int, columns: int) -> Matrix:
+    """Sparse if it is large. A small one is dense, as SciPy's calls are slow to start."""
+    return np.eye(rows, columns) if columns < 300 else sparse.eye_array(rows, columns, format="csr")
+
+
 def slices(length: int, step: int) -> Iterator[slice]:
     """Consecutive slices that cover `length` items: at least one, even for none."""
     step = max(step, 1)

@@ -16,7 +16,7 @@ from threadpoolctl import ThreadpoolController
 class _Libraries(NamedTuple):
     by_thread: list[Any]
     by_process: list[Any]
-    none: Any  # a controller of no library
+    no_limit: Any  # on no library
 
 
 @cache
@@ -30,7 +30,7 @@ def _libraries() -> _Libraries:
         if library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
     ]
     by_process = [library for library in found if library not in by_thread]
-    return _Libraries(by_thread, by_process, controller.select(user_api=[]))
+    return _Libraries(by_thread, by_process, controller.select(user_api=[]).limit())
 
 
 def limit_helper() -> None:
@@ -54,14 +54,13 @@ class Hold:
             self._take_over()
             assert Hold.owner is not None
             counts = Hold.owner.found | self.found
-        self.available: int = min(counts.values(), default=os.cpu_count() or 1)
+        self.available: int = min(counts.values()) if counts else os.cpu_count() or 1
 
     def _set(self, most: float) -> None:
-        lowered = {library: found for library, found in self.found.items() if found > 1}
-        for library, found in lowered.items():
-            library.set_num_threads(min(most, found))
-        if lowered:  # leaving a limit, even an empty one, gives up the sole right to set counts
-            _libraries().none.limit().__enter__().__exit__(None, None, None)
+        with _libraries().no_limit:  # leaving any limit gives up the sole right to set counts
+            for library, found in self.found.items():
+                if found > 1:
+                    library.set_num_threads(min(most, found))
 
     def _take_over(self) -> None:
         if Hold.owner is None:

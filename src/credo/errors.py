@@ -10,11 +10,27 @@ from difflib import get_close_matches
 
 
 class CredoError(ValueError):
-    """Bad input. The message says what is wrong, where, and what to do."""
+    """Bad input. The message says what is wrong, where, and what to do.
+
+    Examples
+    --------
+    >>> import credo
+    >>> try:
+    ...     credo.Normal(0, -1)
+    ... except credo.CredoError as error:
+    ...     print(error)
+    Normal's sd must be positive. To fix a coefficient, use an offset.
+    """
 
 
 class CredoWarning(UserWarning):
-    """The result stands, but its reader should know something about it."""
+    """The result stands, but its reader should know something about it.
+
+    Examples
+    --------
+    >>> import warnings, credo
+    >>> warnings.simplefilter("error", credo.CredoWarning)
+    """
 
     def __init__(self, *message: object, lasting: bool = False) -> None:
         super().__init__(*message)
@@ -22,27 +38,63 @@ class CredoWarning(UserWarning):
 
 
 class ApproximationWarning(CredoWarning):
-    """A number may be further from the exact posterior's than credo aims for."""
+    """A number may be further from the exact posterior's than credo aims for.
+
+    Examples
+    --------
+    >>> import warnings, credo
+    >>> warnings.simplefilter("error", credo.ApproximationWarning)
+    """
 
 
 class SeparationWarning(CredoWarning):
-    """Some columns predict the outcome perfectly, so only the prior limits their effect."""
+    """Some columns predict the outcome perfectly, so only the prior limits their effect.
+
+    Examples
+    --------
+    >>> import warnings, credo
+    >>> warnings.simplefilter("error", credo.SeparationWarning)
+    """
 
 
 class CollinearityWarning(CredoWarning):
-    """The data cannot tell some coefficients apart."""
+    """The data cannot tell some coefficients apart.
+
+    Examples
+    --------
+    >>> import warnings, credo
+    >>> warnings.simplefilter("error", credo.CollinearityWarning)
+    """
 
 
 class PriorWarning(CredoWarning):
-    """A prior decides more of the result than its user may expect."""
+    """A prior decides more of the result than its user may expect.
+
+    Examples
+    --------
+    >>> import warnings, credo
+    >>> warnings.simplefilter("error", credo.PriorWarning)
+    """
 
 
 class DataWarning(CredoWarning):
-    """Rows were dropped, or the table may not hold what was meant."""
+    """Rows were dropped, or the table may not hold what was meant.
+
+    Examples
+    --------
+    >>> import warnings, credo
+    >>> warnings.simplefilter("error", credo.DataWarning)
+    """
 
 
 class ModelFitWarning(CredoWarning):
-    """The model does not suit the data."""
+    """The model does not suit the data.
+
+    Examples
+    --------
+    >>> import warnings, credo
+    >>> warnings.simplefilter("error", credo.ModelFitWarning)
+    """
 
 
 _collected: ContextVar[list[CredoWarning] | None] = ContextVar("collected", default=None)

@@ -24,5 +24,24 @@ def _build(kind: str, content: dict[str, Any]) -> Any:
 
 
 def load(path: FilePath) -> Any:
-    """The estimator or `Fit` in a model file. Loading runs no code from the file."""
+    """Open a model file. Loading runs no code from it.
+
+    Parameters
+    ----------
+    path
+        A file from `save` or from `credo fit -o`, of this release or any earlier one.
+
+    Returns
+    -------
+    The `Fit` or the estimator.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data)
+    >>> fit.save("model.credo")
+    >>> credo.load("model.credo").formula
+    'y ~ x'
+    """
     return archive.read(path, _build)

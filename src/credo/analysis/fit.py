@@ -46,7 +46,18 @@ _Change = tuple[Model, Encoding, Source | None]
 
 
 class Fit:
-    """The result of `credo.fit`. It never changes: `update` and `merge` return a new one."""
+    """The result of `credo.fit`. It never changes: `update` and `merge` return a new one.
+
+    Print it for the model, its priors, its summary and its warnings.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data)
+    >>> fit.family, fit.method, fit.warnings
+    ('gaussian', 'exact', ())
+    """
 
     def __init__(
         self,
@@ -61,14 +72,17 @@ class Fit:
 
     @property
     def formula(self) -> str:
+        """The formula, as it was given."""
         return self._encoding.formula
 
     @property
     def family(self) -> str:
+        """The name of the likelihood."""
         return self._model.spec.family_name
 
     @property
     def method(self) -> str:
+        """How the posterior was found. The printed fit says why."""
         return self._model.posteriors[0].method
 
     @property
@@ -78,10 +92,12 @@ class Fit:
 
     @property
     def log_evidence(self) -> float | None:
+        """The log marginal likelihood; None under flat slopes, which have none."""
         return self._model.log_evidence
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        """The text of each warning that holds for this fit."""
         return tuple(map(str, self._warnings))
 
     def _described(self) -> text.Description:
@@ -94,7 +110,28 @@ class Fit:
         return text.as_html(self._described())
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
-        """Each parameter's mean, sd, interval and chance of being positive; or as ratios."""
+        """Summarise each parameter's posterior.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds.
+        exponentiate
+            Give odds or rate ratios. `p_positive` is then the chance of a ratio above 1.
+
+        Returns
+        -------
+        A data frame with a row for each parameter: `mean`, `sd`, `lower`, `upper`, and
+        `p_positive`, the chance that it is above zero.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> list(fit.summary().index)
+        ['Intercept', 'x', 'sigma']
+        """
         model = self._model
         names, rows = predict.summary_table(model.spec, model.posteriors, level)
         table = summary_frame(names, derived.exponentiated(model, rows) if exponentiate else rows)
@@ -109,7 +146,24 @@ class Fit:
         return sorted(range(len(groups)), key=lambda at: groups[at]["written"])
 
     def group_effects(self, level: float = 0.95) -> pd.DataFrame:
-        """A summary row for each level of each group term, named as in `1|Subject[308]`."""
+        """Summarise each level's departure from the common coefficients.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds.
+
+        Returns
+        -------
+        Summary rows, named as in `1|site[a]`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"site": list("aabbcc"), "y": [1.1, 1.3, 3.2, 2.9, 5.1, 5.8]}
+        >>> credo.fit("y ~ (1 | site)", data).group_effects().index[0]
+        '1|site[a]'
+        """
         if not self._model.spec.groups:
             raise CredoError("The formula has no group terms. Add one, such as (1 | site).")
         parts = (
@@ -118,7 +172,27 @@ class Fit:
         return pd.concat([summary_frame(*part) for part in parts])
 
     def contrast(self, combination: str, level: float = 0.95) -> "pd.Series[float]":
-        """The summary row of a linear combination of coefficients, such as `"a - b"`."""
+        """Summarise a linear combination of coefficients.
+
+        Parameters
+        ----------
+        combination
+            Names from the summary, added, subtracted and scaled by numbers.
+        level
+            The probability that each interval holds.
+
+        Returns
+        -------
+        One summary row, as a series.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> print(fit.contrast("Intercept + 3.5 * x")["mean"].round(1))
+        3.5
+        """
         names = predict.coefficients(self._model.spec, self._model.posteriors).names
         mixing, constant = linear_combination(combination, names, self._encoding.reference_names())
         row = derived.contrast_row(self._model, mixing, constant, level)
@@ -127,9 +201,30 @@ class Fit:
     def effect(
         self, data: Any, column: str, low: Any = None, high: Any = None, level: float = 0.95
     ) -> pd.DataFrame:
-        """The change in the expected outcome from `low` to `high`, averaged over the rows.
+        """The change in the expected outcome as one column goes from `low` to `high`.
 
-        The defaults are the quartiles of a number, or each level against the reference.
+        Parameters
+        ----------
+        data
+            The rows to average over.
+        column
+            The column to change.
+        low, high
+            By default a number's quartiles, or the reference level and each other level.
+        level
+            The probability that each interval holds.
+
+        Returns
+        -------
+        Summary rows, one for each change.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.effect(data, "x", 1, 3)["mean"].round(1).tolist()
+        [1.9]
         """
         encoding = self._encoding
         wanted = encoding.wanted(training=False, noise=False)
@@ -160,13 +255,58 @@ class Fit:
         return Gapped(inner, ~lacking) if counts else inner
 
     def predictive(self, data: Any, kind: str = "outcome") -> Distribution:
-        """The distribution of a new `"outcome"`, of its `"mean"`, or of the `"link"`."""
+        """The joint distribution of predictions.
+
+        Parameters
+        ----------
+        data
+            A table, in any form that `credo.fit` takes.
+        kind
+            "outcome" for a new observation, "mean" for its expected value, or "link" for
+            the linear predictor.
+
+        Returns
+        -------
+        A distribution with a value for each row. Incomplete rows are NaN, with a warning.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.predictive({"x": [3.5]}).sf(3.5).round(1).tolist()
+        [0.5]
+        """
         chunk = self._select(data, training=False, noise=kind == "outcome").whole()
         report_unpredicted(Selection.of(chunk), self._missing)
         return self._chunk_predictive(chunk, kind)
 
     def predict(self, data: Any, kind: str = "outcome", level: float = 0.95) -> pd.DataFrame:
-        """`mean`, `sd`, `lower` and `upper` for each row. For labels, each class's probability."""
+        """Predict each row, with its uncertainty.
+
+        Parameters
+        ----------
+        data
+            A table, in any form that `credo.fit` takes.
+        kind
+            "outcome" for a new observation, "mean" for its expected value, or "link" for
+            the linear predictor.
+        level
+            The probability that each interval holds.
+
+        Returns
+        -------
+        A data frame of `mean`, `sd`, `lower` and `upper`. For labels it has each class's
+        probability, with that probability's interval.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.predict({"x": [3.5]})["mean"].round(1).tolist()
+        [3.5]
+        """
         selection = self._select(data, training=False, noise=kind == "outcome")
         report_unpredicted(selection, self._missing)
         parts = [self._chunk_predictions(chunk, kind, level) for chunk in selection.chunks()]
@@ -178,11 +318,49 @@ class Fit:
         return prediction_table(self._encoding.classes, predictive, kind, level)
 
     def loo(self, data: Any) -> Loo:
-        """Leave-one-out on the training rows."""
+        """Score each row as if it had been left out of the fit.
+
+        Parameters
+        ----------
+        data
+            The table that the model was fitted to.
+
+        Returns
+        -------
+        A result with `elpd`, the summed log density, its standard error `se`, and `pointwise`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> len(fit.loo(data).pointwise)
+        6
+        """
         return leave_one_out(self._model, self._training_rows(data))
 
     def check(self, data: Any, random_state: Seed = 0) -> Check:
-        """Whether the approximation is good enough, from the training rows."""
+        """Test the approximation against the exact posterior.
+
+        Parameters
+        ----------
+        data
+            The table that the model was fitted to.
+        random_state
+            A seed, or a NumPy generator.
+
+        Returns
+        -------
+        A verdict with `ok`, `advice`, `pareto_k` and a corrected `summary()`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.check(data).ok
+        True
+        """
         return check(self._model, self._training_rows(data), random_state)
 
     def _followed_by(
@@ -200,7 +378,26 @@ class Fit:
         return Fit(model, encoding, self._missing, warnings, self._options)
 
     def update(self, data: Any) -> "Fit":
-        """A new fit, with these rows added. Levels, scales and knots stay as they are."""
+        """Add rows. Levels, scales and knots stay as they are.
+
+        Parameters
+        ----------
+        data
+            A table, in any form that `credo.fit` takes.
+
+        Returns
+        -------
+        A new `Fit`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> later = fit.update({"x": [7], "y": [7.1]})
+        >>> print(later.posterior.std()[1] < fit.posterior.std()[1])
+        True
+        """
 
         def change() -> _Change:
             model, encoding = self._model, self._encoding
@@ -218,7 +415,25 @@ class Fit:
         return self._followed_by(change, self._warnings)
 
     def merge(self, other: "Fit") -> "Fit":
-        """A new fit, with the rows of both."""
+        """Combine two fits of one model to different rows.
+
+        Parameters
+        ----------
+        other
+            A `Fit` with the same formula, levels and settings.
+
+        Returns
+        -------
+        A new `Fit`, of the rows of both.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.merge(credo.fit("y ~ x", data)).posterior.mean().round(1).tolist()
+        [0.1, 1.0]
+        """
         if not isinstance(other, Fit):
             raise CredoError(f"A formula fit cannot be merged with a {type(other).__name__}.")
 
@@ -240,7 +455,26 @@ class Fit:
         return self._followed_by(change, self._warnings + other._warnings)
 
     def plot(self, kind: str = "coefficients", data: Any = None) -> "Figure":
-        """`"coefficients"`; or with the table, `"effects"`, `"calibration"` or `"residuals"`."""
+        """Draw the fit.
+
+        Parameters
+        ----------
+        kind
+            "coefficients", "effects", "calibration" or "residuals".
+        data
+            The table, which all but the first kind need.
+
+        Returns
+        -------
+        A Matplotlib figure.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.plot("effects", data).savefig("effects.png")
+        """
         rows = (
             None
             if data is None
@@ -249,9 +483,28 @@ class Fit:
         return figures.figure(kind, self._model, self._encoding, self.summary, rows)
 
     def to_arviz(self, draws: int = 4000, random_state: Seed = None) -> Any:
-        """Independent draws of every row of the summary, as one chain.
+        """Draw from the posterior, for ArviZ.
 
         A coefficient named `chain` or `draw` gets an underscore after its name.
+
+        Parameters
+        ----------
+        draws
+            How many independent draws to make.
+        random_state
+            A seed, or a NumPy generator.
+
+        Returns
+        -------
+        ArviZ's data, with one chain and a variable for each row of the summary.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.to_arviz(100)["posterior"]["x"].shape
+        (1, 100)
         """
         try:
             import arviz
@@ -272,7 +525,22 @@ class Fit:
         return arviz.from_dict({"posterior": chain})
 
     def save(self, path: FilePath, keep_rows: bool = False) -> None:
-        """Write the model file. `keep_rows` also stores the rows that are held for updates."""
+        """Write the model file, for `credo.load`.
+
+        Parameters
+        ----------
+        path
+            The file. It is replaced all at once.
+        keep_rows
+            Also store the recent rows, which make later updates more exact.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.save("model.credo")
+        """
         content = {
             "model": self._model.for_saving(keep_rows),
             "encoding": self._encoding.as_data(),

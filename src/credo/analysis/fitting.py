@@ -123,18 +123,43 @@ def fit(
     sheet: str | None = None,
     decimal: str | None = None,
 ) -> Fit:
-    """Fit a regression to a table.
+    """Fit a regression to a table, and return its whole posterior.
 
     Parameters
     ----------
-    formula : such as `"log(price) ~ log(carat) + cut"`.
-    data : a pandas, Polars, Arrow or Dask table, a dict of columns, or a path or glob of CSV,
-        TSV, Parquet or Excel files.
-    family : `"auto"` chooses from the outcome.
-    prior : for the slopes, or a dict by name. `"auto"` is `Weak()`.
-    weights, offset, trials, noise_sd : a column or an expression. `noise_sd` may be a number.
-    missing : `"drop"` drops incomplete rows, with a warning; `"error"` refuses them.
-    encoding, sheet, decimal : for a file: its text encoding, worksheet and decimal mark.
+    formula
+        Such as "log(price) ~ carat * cut + s(depth) + (1 | shop)". It is never run as
+        Python.
+    data
+        A pandas, Polars, Arrow or Dask table, a dict of columns, or a path, folder or
+        glob of CSV, TSV, Parquet or Excel files.
+    family
+        The likelihood, such as "gaussian", "logistic", "poisson" or "gamma". "auto"
+        gives logistic for two distinct outcomes, multinomial for more labels, else
+        Gaussian.
+    prior
+        For the slopes, or a dict by row of the summary or by term. "auto" is `Weak()`.
+    method
+        "laplace" or "ep". "auto" picks the cheapest that is accurate.
+    weights, offset, trials, noise_sd
+        Each a column or an expression: counts of repeats, a known part of the
+        predictor, binomial totals, and the known noise sd, which may also be a number.
+    missing
+        "drop" drops incomplete rows, with a warning. "error" refuses them.
+    encoding, sheet, decimal
+        For a file: its text encoding, its worksheet and its decimal mark.
+
+    Returns
+    -------
+    A `Fit`. Print it for the summary.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data)
+    >>> fit.summary().loc["x", ["lower", "upper"]].round(1).tolist()
+    [0.8, 1.1]
     """
     family = _implied_family(family, trials, noise_sd)
     if missing not in ("drop", "error"):

@@ -36,7 +36,27 @@ class Average:
 
 
 def average(models: Mapping[Any, Any] | Sequence[Any], weights: Any) -> Average:
-    """Mix fitted models. `weights` is by name, as `compare`'s column is, or in their order."""
+    """Mix the predictions of fitted models.
+
+    Parameters
+    ----------
+    models
+        A dict by name, or a list.
+    weights
+        By name, as `compare`'s column is, or in the models' order.
+
+    Returns
+    -------
+    A mixture with `predict`, `predictive` and, for classes, `predict_proba`.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fits = {formula: credo.fit(formula, data) for formula in ("y ~ x", "y ~ I(x > 3)")}
+    >>> credo.average(fits, [0.8, 0.2]).predict({"x": [2]})["mean"].round().tolist()
+    [2.0]
+    """
     named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
     require_comparable(named)
     if isinstance(weights, Mapping | pd.Series) and isinstance(models, Mapping):

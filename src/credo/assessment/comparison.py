@@ -63,10 +63,29 @@ def _evidences(models: Mapping[Any, Model]) -> tuple[Array, list[str]]:
 
 
 def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.DataFrame:
-    """Rank fitted models on their training rows, best first.
+    """Rank fitted models by how well they predict left-out rows.
 
-    Give `X, y` for estimators (with `sample_weight`, `offset` and `trials` if they had them), or
-    the table for formula fits. Where evidence is left out, `attrs["notes"]` says why.
+    Parameters
+    ----------
+    models
+        A dict of fits or estimators of one outcome, by name.
+    *data
+        The training table, or `X, y` for estimators.
+    **row_arguments
+        The `sample_weight`, `offset` and `trials` that estimators had.
+
+    Returns
+    -------
+    A data frame, best first: `elpd`, its gap to the best with a standard error, the
+    stacking `weight`, and the evidence. Where that is left out, `attrs["notes"]` says why.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fits = {formula: credo.fit(formula, data) for formula in ("y ~ x", "y ~ I(x > 3)")}
+    >>> credo.compare(fits, data).index[0]
+    'y ~ x'
     """
     if not isinstance(models, Mapping):
         raise CredoError("models must be a dict of fitted models, by name.")

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import sparse
 
-from credo.arrays import Array, floats
+from credo.arrays import Array, floats, identity
 from credo.design.rows import Rows, Source
 from credo.distributions.coefficients import Coefficients
 from credo.distributions.links import Log
@@ -50,7 +49,7 @@ def _few_rows(model: Model) -> bool:
 def _fitted_coefficients(model: Model) -> Coefficients:
     """Of the centred columns, which are those that the priors are on."""
     names = list(model.spec.coefficient_names)
-    return Coefficients(model.posteriors[0], names, sparse.eye_array(len(names)))
+    return Coefficients(model.posteriors[0], names, identity(len(names), len(names)))
 
 
 def _default_prior_moves(model: Model) -> bool:

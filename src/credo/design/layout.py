@@ -62,7 +62,7 @@ class Layout:
     def move_coefficients(self, values: Array, shift: Array) -> Array:
         """Coefficients (along the first axis), with the intercept taken at another shift."""
         moved = floats(values).copy()
-        for intercept, slopes in self._pairs():
+        for intercept, slopes in self._pairs() if shift is not self.shift else ():
             moved[intercept] += (shift - self.shift) @ values[slopes]
         return moved
 

@@ -1,6 +1,7 @@
 """Column means and spreads: the scale of default priors, and a fingerprint of the rows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Moments:
             self.extras + other.extras,
         )
 
-    @property
+    @cached_property
     def constant(self) -> Mask:
         """Which columns vary by no more than their rounding."""
         return np.asarray(self.squares <= self.weight * (2 * EPSILON * self.mean) ** 2)
@@ -47,7 +48,7 @@ class Moments:
         """Which columns say nothing: those of zeros, and beside an intercept every constant."""
         return np.asarray(self.constant & (intercept | (self.mean == 0)))
 
-    @property
+    @cached_property
     def spread(self) -> Array:
         """Each column's sd. A constant takes its absolute value, or 1 if it is zero."""
         stand_in = np.where(self.mean == 0, 1.0, np.abs(self.mean))

@@ -38,17 +38,32 @@ def generator(random_state: Seed) -> np.random.Generator:
 
 
 class Distribution(ABC):
-    """The joint distribution of an array of values: coefficients, or one prediction a row."""
+    """The joint distribution of an array of values: coefficients, or one prediction a row.
+
+    Every method gives one result for each value, and its argument broadcasts against them.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data)
+    >>> lower, upper = fit.posterior.interval(0.9)
+    >>> fit.posterior.sample(100).shape
+    (100, 2)
+    """
 
     _shape: tuple[int, ...]
 
     @abstractmethod
-    def mean(self) -> Array: ...
+    def mean(self) -> Array:
+        """The mean of each value."""
 
     @abstractmethod
-    def var(self) -> Array: ...
+    def var(self) -> Array:
+        """The variance of each value; infinity where it has none."""
 
     def std(self) -> Array:
+        """The sd of each value."""
         return np.sqrt(self.var())
 
     def cov(self) -> Array:
@@ -66,6 +81,7 @@ class Distribution(ABC):
         return ends[0], ends[1]
 
     def cdf(self, x: ArrayLike) -> Array:
+        """The chance of a value of at most x."""
         return self._evaluate("cdf", self._spread_over(x, "x"))
 
     def sf(self, x: ArrayLike) -> Array:
@@ -73,7 +89,7 @@ class Distribution(ABC):
         return self._evaluate("sf", self._spread_over(x, "x"))
 
     def ppf(self, q: ArrayLike) -> Array:
-        """The quantile."""
+        """The quantile: the least value whose cdf reaches q."""
         if (np.abs(floats(q) - 0.5) > 0.5).any():
             raise CredoError("q must lie between 0 and 1.")
         return self._evaluate("ppf", self._spread_over(q, "q"))

@@ -1,13 +1,12 @@
 """The posterior of the coefficients, as they are reported."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, floats
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, floats
 from credo.design.features import Features
+from credo.design.layout import Layout
 from credo.distributions.base import Table
 from credo.distributions.mixture import Mixture
 from credo.distributions.posterior import Posterior
@@ -36,6 +35,8 @@ class PosteriorMixture(Mixture):
         return floats(gaps @ gaps.T)
 
     def _inflated_covariance(self, scale_matrix: Array) -> Array:
+        if self._posterior.has_variance:
+            return self._posterior.inflation * scale_matrix
         lacking = np.isinf(self.var())
         factors = np.where(np.outer(lacking, lacking), np.inf, self._posterior.inflation)
         return floats(np.where(scale_matrix != 0, factors, 0.0) * scale_matrix)
@@ -47,27 +48,34 @@ class Coefficients(PosteriorMixture):
     def __init__(self, posterior: Posterior, names: list[str], mixing: Matrix) -> None:
         """`mixing` covers the first coefficients; the others have no weight."""
         super().__init__(posterior, (len(names),))
-        self.names, self._mixing = names, sparse.csr_array(mixing)
+        self.names, self._mixing = names, mixing
 
     def _report(self, coefficients: Array) -> Array:
         layout = self._posterior.layout
-        moved = layout.move_coefficients(coefficients, np.zeros(len(layout.shift)))
-        return floats(self._mixing @ moved[: self._mixing.shape[1]])
+        if layout.shift.any():
+            coefficients = layout.move_coefficients(coefficients, np.zeros(len(layout.shift)))
+        return floats(self._mixing @ coefficients[: self._mixing.shape[1]])
 
     def _map(self, rows: Indices | slice = slice(None)) -> Array:
         """The matrix whose transpose `_report` applies."""
         layout, mixing = self._posterior.layout, self._mixing[rows]
         features = np.zeros((self._posterior.prior.size, mixing.shape[0]))
-        features[: mixing.shape[1]] = mixing.toarray().T
-        origin = replace(layout, shift=np.zeros(len(layout.shift)))
+        features[: mixing.shape[1]] = dense(mixing).T
+        origin = Layout(layout.intercept, np.zeros(len(layout.shift)), layout.predictors)
         return origin.move_features(features, layout.shift)
 
     def _variances(self) -> Array:
         posterior, mixing = self._posterior, self._mixing
         layout, covariances = posterior.layout, posterior.covariances
-        variances = floats(mixing.power(2) @ covariances.leading_diagonals(mixing.shape[1]).T)
-        moved = (np.arange(mixing.shape[1]) % layout.width == 0) * layout.shift.any()
-        if len(sums := np.flatnonzero(abs(mixing.sign()) @ (1 + moved) > 1)):
+        count = mixing.shape[1]
+        diagonals = (
+            posterior.diagonals
+            if posterior.prior.is_dense
+            else covariances.leading_diagonals(count)
+        )
+        variances = floats((mixing * mixing) @ diagonals[:, :count].T)
+        moved = (np.arange(count) % layout.width == 0) * layout.shift.any()
+        if len(sums := np.flatnonzero((mixing != 0) @ (1 + moved) > 1)):
             features = self._map(sums)
             if not features[posterior.prior.dense_size :].any():
                 rows = Features(features[: posterior.prior.dense_size].T, False)

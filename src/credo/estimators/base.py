@@ -49,7 +49,30 @@ class Estimator(Learner):
     def predictive(
         self, X: Any, kind: str = "outcome", *, offset: Any = None, trials: Any = None
     ) -> Distribution:
-        """The distribution of a new `"outcome"`, of its `"mean"`, or of the `"link"`."""
+        """The joint distribution of predictions.
+
+        Parameters
+        ----------
+        X
+            The rows, with the columns that the model was fitted to.
+        kind
+            "outcome" for a new observation, "mean" for its expected value, or "link" for
+            the linear predictor.
+        offset, trials
+            One value for each row. They are needed if the fit had them.
+
+        Returns
+        -------
+        A distribution with a value for each row.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+        >>> model = credo.BayesianLinearRegression().fit(X, y)
+        >>> model.predictive([[3.5]]).sf(3.5).round(1).tolist()
+        [0.5]
+        """
         rows, model = self._new_rows(X, offset, trials), self._model
         with self._cores():
             return predict.predictive(model.spec, model.posteriors, rows, kind)
@@ -57,7 +80,29 @@ class Estimator(Learner):
     def prior_predictive(
         self, X: Any, kind: str = "outcome", *, offset: Any = None, trials: Any = None
     ) -> Distribution:
-        """As `predictive`, before any data. It needs a fit only if the priors are scaled to one."""
+        """As `predictive`, before any data. It needs a fit only if the priors are scaled to one.
+
+        Parameters
+        ----------
+        X
+            The rows, with the columns that the model was fitted to.
+        kind
+            "outcome" for a new observation, "mean" for its expected value, or "link" for
+            the linear predictor.
+        offset, trials
+            One value for each row. They are needed if the fit had them.
+
+        Returns
+        -------
+        A distribution with a value for each row.
+
+        Examples
+        --------
+        >>> import credo
+        >>> model = credo.BayesianGLM("poisson", credo.Normal(0, 1), fit_intercept=False)
+        >>> model.prior_predictive([[2.0]], "link").std().tolist()
+        [2.0]
+        """
         if self.__sklearn_is_fitted__():
             spec, moments = self._model.spec, self._model.moments
             rows = self._new_rows(X, offset, trials)
@@ -78,7 +123,27 @@ class Estimator(Learner):
             return predict.predictive(spec, priors, rows, kind)
 
     def sample_functions(self, n: int, random_state: Seed = None) -> Callable[..., Array]:
-        """`f(X)` gives the expected outcome under the same `n` draws at every call."""
+        """Draw regression functions from the posterior.
+
+        Parameters
+        ----------
+        n
+            How many.
+        random_state
+            A seed, or a NumPy generator.
+
+        Returns
+        -------
+        `f`, where `f(X)` is the expected outcome under the same draws at every call.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+        >>> model = credo.BayesianLinearRegression().fit(X, y)
+        >>> model.sample_functions(20)(X).shape
+        (20, 6)
+        """
         model, frozen = self._model, copy.copy(self)
         count = check_draws(n, len(model.posteriors[0].mean))
         functions = predict.Functions(model.spec, model.posteriors, count, generator(random_state))
@@ -89,14 +154,51 @@ class Estimator(Learner):
         return f
 
     def summary(self, level: float = 0.95) -> "pd.DataFrame":
-        """Each parameter's mean, sd, interval and chance of being positive."""
+        """Summarise each parameter's posterior.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds.
+
+        Returns
+        -------
+        A data frame with a row for each parameter: `mean`, `sd`, `lower`, `upper`, and
+        `p_positive`, the chance that it is above zero.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+        >>> model = credo.BayesianLinearRegression().fit(X, y)
+        >>> list(model.summary().index)
+        ['Intercept', 'x0', 'sigma']
+        """
         model = self._model
         return summary_frame(*predict.summary_table(model.spec, model.posteriors, level))
 
     def loo(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
     ) -> Loo:
-        """Leave-one-out on the training rows."""
+        """Score each row as if it had been left out of the fit.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, trials
+            As they were given to `fit`.
+
+        Returns
+        -------
+        A result with `elpd`, the summed log density, its standard error `se`, and `pointwise`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+        >>> model = credo.BayesianLinearRegression().fit(X, y)
+        >>> len(model.loo(X, y).pointwise)
+        6
+        """
         extras = inputs.present(sample_weight=sample_weight, offset=offset, trials=trials)
         with self._cores():
             return leave_one_out(self._model, self._training_rows(X, y, extras))
@@ -111,7 +213,27 @@ class Estimator(Learner):
         offset: Any = None,
         trials: Any = None,
     ) -> Check:
-        """Whether the approximation is good enough, from the training rows."""
+        """Test the approximation against the exact posterior.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, trials
+            As they were given to `fit`.
+        random_state
+            A seed, or a NumPy generator.
+
+        Returns
+        -------
+        A verdict with `ok`, `advice`, `pareto_k` and a corrected `summary()`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+        >>> model = credo.BayesianLinearRegression().fit(X, y)
+        >>> model.check(X, y).ok
+        True
+        """
         extras = inputs.present(sample_weight=sample_weight, offset=offset, trials=trials)
         with self._cores():
             return check(self._model, self._training_rows(X, y, extras), random_state)
@@ -128,10 +250,12 @@ class Estimator(Learner):
 
     @property
     def log_evidence_(self) -> float | None:
+        """The log marginal likelihood; None under flat slopes, which have none."""
         return self._model.log_evidence
 
     @property
     def method_(self) -> str:
+        """How the posterior was found."""
         return self._model.posteriors[0].method
 
     # The methods of `assessment.comparable.Comparable`.

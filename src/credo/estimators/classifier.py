@@ -22,12 +22,28 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
 
     Parameters
     ----------
-    prior : for the slopes, or a dict by name. `"auto"` is `Shrinkage()`.
-    intercept_prior : `"auto"` is Normal(0, 10) at the column means.
-    method : `"laplace"`, `"ep"`, or `"auto"`: corrected Laplace where that is enough, else EP.
-    basis : a function or a transformer from inputs to features.
-    forgetting : the weight that a row keeps each time a later row arrives.
-    n_jobs : threads. None uses the cores available.
+    prior
+        For the slopes, or a dict by name. "auto" is `Shrinkage()`.
+    intercept_prior
+        "auto" is a normal of sd 10, at the column means.
+    method
+        "laplace" or "ep". "auto" picks the cheapest that is accurate.
+    fit_intercept
+        Whether the model has an intercept.
+    basis
+        A function or a scikit-learn transformer from inputs to features.
+    forgetting
+        The share of its weight that a row keeps each time a later row arrives.
+    n_jobs
+        Threads. None uses the cores available.
+
+    Examples
+    --------
+    >>> import credo
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], ["no", "no", "yes", "no", "yes", "yes"]
+    >>> model = credo.BayesianLogisticRegression().fit(X, y)
+    >>> model.predict([[0], [9]]).tolist()
+    ['no', 'yes']
     """
 
     def __init__(
@@ -74,13 +90,63 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """A weight is a count of repeats."""
+        """Find the posterior.
+
+        Parameters
+        ----------
+        X
+            Rows by columns: an array, a data frame, a sparse matrix or a Dask collection.
+        y
+            The labels, of any type.
+        sample_weight
+            How many times each row counts.
+        offset
+            A known part of each row's linear predictor.
+
+        Returns
+        -------
+        The estimator.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], ["no", "no", "yes", "no", "yes", "yes"]
+        >>> model = credo.BayesianLogisticRegression().fit(X, y)
+        >>> model.classes_.tolist()
+        ['no', 'yes']
+        """
         return self._start(X, y, present(sample_weight=sample_weight, offset=offset))
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> Self:
-        """Add rows. Name the `classes` in the first call, if its rows do not hold them all."""
+        """Add rows. The result stays near one fit to all rows, or warns.
+
+        Parameters
+        ----------
+        X
+            Rows by columns: an array, a data frame, a sparse matrix or a Dask collection.
+        y
+            The labels.
+        sample_weight
+            How many times each row counts.
+        offset
+            A known part of each row's linear predictor.
+        classes
+            All labels, in the first call, if its rows do not hold them all.
+
+        Returns
+        -------
+        The estimator.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], ["no", "no", "yes", "no", "yes", "yes"]
+        >>> model = credo.BayesianLogisticRegression().partial_fit(X[:2], y[:2], ["no", "yes"])
+        >>> model.partial_fit(X[2:], y[2:]).coef_.shape
+        (1, 1)
+        """
         known = vars(self).get("classes_")
         if (
             classes is not None
@@ -93,19 +159,82 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
     def predict_proba(
         self, X: Any, integration: str = "quadrature", *, offset: Any = None, trials: Any = None
     ) -> Array:
-        """Averaged over the posterior by `"quadrature"` or `"probit"`, or not (`"plugin"`)."""
+        """Each class's probability.
+
+        Parameters
+        ----------
+        X
+            The rows, with the columns that the model was fitted to.
+        integration
+            How to average over the posterior: "quadrature", the shortcut "probit", or
+            "plugin", which does not.
+        offset, trials
+            One value for each row. They are needed if the fit had them.
+
+        Returns
+        -------
+        Rows by classes.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], ["no", "no", "yes", "no", "yes", "yes"]
+        >>> model = credo.BayesianLogisticRegression().fit(X, y)
+        >>> model.predict_proba([[3.5]]).round(1).tolist()
+        [[0.5, 0.5]]
+        """
         spec, posterior = self._model.spec, self._model.posteriors[0]
         compute = partial(class_probabilities, spec, posterior, integration=integration)
         return floats(self._per_row(X, offset, trials, compute))
 
     def decision_function(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
-        """The log odds of `predict_proba`; from three classes on, its log."""
+        """The log odds of `predict_proba`; from three classes on, its log.
+
+        Parameters
+        ----------
+        X
+            The rows, with the columns that the model was fitted to.
+        offset, trials
+            One value for each row. They are needed if the fit had them.
+
+        Returns
+        -------
+        One value for each row, or rows by classes.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], ["no", "no", "yes", "no", "yes", "yes"]
+        >>> model = credo.BayesianLogisticRegression().fit(X, y)
+        >>> (model.decision_function([[0], [9]]) > 0).tolist()
+        [False, True]
+        """
         chances = self.predict_proba(X, offset=offset, trials=trials)
         logs = np.log(np.maximum(chances, np.finfo(float).tiny))
         return floats(logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs)
 
     def predict(self, X: Any, *, offset: Any = None, trials: Any = None) -> Any:
-        """The most probable label."""
+        """The most probable label.
+
+        Parameters
+        ----------
+        X
+            The rows, with the columns that the model was fitted to.
+        offset, trials
+            One value for each row. They are needed if the fit had them.
+
+        Returns
+        -------
+        One label for each row.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], ["no", "no", "yes", "no", "yes", "yes"]
+        >>> model = credo.BayesianLogisticRegression().fit(X, y)
+        >>> model.predict([[9]]).tolist()
+        ['yes']
+        """
         return self._predict_with(self, X, offset=offset, trials=trials)
 
     def _predict_with(self, mixture: Any, X: Any, **extras: Any) -> Any:
@@ -114,8 +243,10 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
 
     @property
     def coef_(self) -> Array:
+        """The slopes' posterior means."""
         return self._coefficient_table()[:, 1:]
 
     @property
     def intercept_(self) -> Array:
+        """The intercept's posterior mean."""
         return self._coefficient_table()[:, 0]

@@ -133,7 +133,25 @@ class Learner(Intake):
         return source
 
     def merge(self, other: Self) -> Self:
-        """A new model with the rows of both."""
+        """Combine two models of different rows.
+
+        Parameters
+        ----------
+        other
+            A fitted estimator with the same settings and columns.
+
+        Returns
+        -------
+        A new estimator, of the rows of both.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+        >>> model = credo.BayesianLinearRegression().fit(X, y)
+        >>> model.merge(model).coef_.round(1).tolist()
+        [1.0]
+        """
         ours = self._model
         if type(other) is not type(self):
             raise CredoError(f"Cannot merge a {type(self).__name__} with a {type(other).__name__}.")
@@ -148,7 +166,22 @@ class Learner(Intake):
         return merged
 
     def save(self, path: FilePath, keep_rows: bool = False) -> None:
-        """Write the model file. `keep_rows` also stores the rows that are held for updates."""
+        """Write the model file, for `credo.load`. Unlike a pickle, it opens in later releases.
+
+        Parameters
+        ----------
+        path
+            The file. It is replaced all at once.
+        keep_rows
+            Also store the recent rows, which make later updates more exact.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+        >>> model = credo.BayesianLinearRegression().fit(X, y)
+        >>> model.save("model.credo")
+        """
         model = self._model
         content = {
             "class": type(self).__name__,

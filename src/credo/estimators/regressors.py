@@ -21,7 +21,29 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
     def predict(
         self, X: Any, return_std: bool = False, *, offset: Any = None, trials: Any = None
     ) -> Any:
-        """The mean of a new outcome, and with `return_std` its sd."""
+        """Predict each row's mean outcome.
+
+        Parameters
+        ----------
+        X
+            The rows, with the columns that the model was fitted to.
+        return_std
+            Also give the sd of a new outcome.
+        offset, trials
+            One value for each row. They are needed if the fit had them.
+
+        Returns
+        -------
+        The means, or the means and the sds.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+        >>> model = credo.BayesianLinearRegression().fit(X, y)
+        >>> model.predict([[3.5]]).round(1).tolist()
+        [3.5]
+        """
         spec, posteriors = self._model.spec, self._model.posteriors
 
         def compute(rows: Rows) -> Array:
@@ -37,11 +59,13 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
     @property
     def coef_(self) -> Array:
+        """The slopes' posterior means."""
         slopes = self._coefficient_table()[:, 1:]
         return slopes if self._model.spec.outcomes else slopes[0]
 
     @property
     def intercept_(self) -> Any:
+        """The intercept's posterior mean."""
         intercepts = self._coefficient_table()[:, 0]
         return intercepts if self._model.spec.outcomes else float(intercepts[0])
 
@@ -51,12 +75,28 @@ class BayesianLinearRegression(Regressor):
 
     Parameters
     ----------
-    prior : for the slopes, or a dict by name. `"auto"` is `Shrinkage()`.
-    intercept_prior : `"auto"` is flat.
-    noise_sd : the known noise sd. With None it is inferred, under `noise_prior`.
-    basis : a function or a transformer from inputs to features.
-    forgetting : the weight that a row keeps each time a later row arrives.
-    n_jobs : threads. None uses the cores available.
+    prior
+        For the slopes, or a dict by name. "auto" is `Shrinkage()`.
+    intercept_prior
+        "auto" is flat.
+    noise_sd, noise_prior
+        The known noise sd. With None it is inferred, under `noise_prior`.
+    fit_intercept
+        Whether the model has an intercept.
+    basis
+        A function or a scikit-learn transformer from inputs to features.
+    forgetting
+        The share of its weight that a row keeps each time a later row arrives.
+    n_jobs
+        Threads. None uses the cores available.
+
+    Examples
+    --------
+    >>> import credo
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+    >>> model = credo.BayesianLinearRegression().fit(X, y)
+    >>> model.coef_.round(1).tolist()
+    [1.0]
     """
 
     def __init__(
@@ -98,11 +138,58 @@ class BayesianLinearRegression(Regressor):
         }
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """A weight is a count of repeats. `y` may have several columns."""
+        """Find the posterior.
+
+        Parameters
+        ----------
+        X
+            Rows by columns: an array, a data frame, a sparse matrix or a Dask collection.
+        y
+            The outcomes. There may be several columns.
+        sample_weight
+            How many times each row counts.
+        offset
+            A known part of each row's linear predictor.
+
+        Returns
+        -------
+        The estimator.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+        >>> credo.BayesianLinearRegression().fit(X, y).posterior_.names
+        ['Intercept', 'x0']
+        """
         return self._start(X, y, present(sample_weight=sample_weight, offset=offset))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
-        """Add rows. The result equals one fit to all rows."""
+        """Add rows. The result equals one fit to all rows.
+
+        Parameters
+        ----------
+        X
+            Rows by columns: an array, a data frame, a sparse matrix or a Dask collection.
+        y
+            The outcomes. There may be several columns.
+        sample_weight
+            How many times each row counts.
+        offset
+            A known part of each row's linear predictor.
+
+        Returns
+        -------
+        The estimator.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+        >>> model = credo.BayesianLinearRegression().partial_fit(X[:3], y[:3])
+        >>> model.partial_fit(X[3:], y[3:]).coef_.shape
+        (1,)
+        """
         if sample_weight is None and offset is None and self._is_plain_row(X) and self._queue(X, y):
             return self
         return self._update(X, y, present(sample_weight=sample_weight, offset=offset))
@@ -126,7 +213,6 @@ class BayesianLinearRegression(Regressor):
     def predict(
         self, X: Any, return_std: bool = False, *, offset: Any = None, trials: Any = None
     ) -> Any:
-        """The mean of a new outcome, and with `return_std` its sd."""
         quick = not return_std and offset is None and trials is None and self._is_plain_row(X)
         if quick and self._running is not None and (mean := self._running.mean(X)) is not None:
             return mean
@@ -134,10 +220,33 @@ class BayesianLinearRegression(Regressor):
 
 
 class BayesianGLM(Regressor):
-    """Regression for counts and proportions.
+    """Regression for counts, proportions and positive amounts.
 
-    `family` is `"poisson"`, `"negative_binomial"`, `"binomial"`, `"logistic"` or `"probit"`.
-    The other parameters are those of `BayesianLogisticRegression`.
+    Parameters
+    ----------
+    family
+        "poisson", "negative_binomial", "binomial", "logistic", "probit" or "gamma".
+    prior
+        For the slopes, or a dict by name. "auto" is `Shrinkage()`.
+    intercept_prior
+        "auto" is a normal of sd 10, at the column means.
+    method
+        "laplace" or "ep". "auto" picks the cheapest that is accurate.
+    fit_intercept
+        Whether the model has an intercept.
+    basis
+        A function or a scikit-learn transformer from inputs to features.
+    forgetting
+        The share of its weight that a row keeps each time a later row arrives.
+    n_jobs
+        Threads. None uses the cores available.
+
+    Examples
+    --------
+    >>> import credo
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [0, 2, 3, 5, 9, 14]
+    >>> credo.BayesianGLM("poisson").fit(X, y).coef_.round(1).tolist()
+    [0.6]
     """
 
     def __init__(
@@ -177,12 +286,63 @@ class BayesianGLM(Regressor):
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
     ) -> Self:
-        """A weight is a count of repeats. A binomial `y` counts successes out of `trials`."""
+        """Find the posterior.
+
+        Parameters
+        ----------
+        X
+            Rows by columns: an array, a data frame, a sparse matrix or a Dask collection.
+        y
+            The outcomes.
+        sample_weight
+            How many times each row counts.
+        offset
+            A known part of each row's linear predictor.
+        trials
+            For the binomial, the total that each `y` is out of.
+
+        Returns
+        -------
+        The estimator.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [0, 2, 3, 5, 9, 14]
+        >>> credo.BayesianGLM().fit(X, y).posterior_.names
+        ['Intercept', 'x0']
+        """
         return self._start(X, y, present(sample_weight=sample_weight, offset=offset, trials=trials))
 
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
     ) -> Self:
-        """Add rows. The result stays near one fit to all rows, or warns."""
+        """Add rows. The result stays near one fit to all rows, or warns.
+
+        Parameters
+        ----------
+        X
+            Rows by columns: an array, a data frame, a sparse matrix or a Dask collection.
+        y
+            The outcomes.
+        sample_weight
+            How many times each row counts.
+        offset
+            A known part of each row's linear predictor.
+        trials
+            For the binomial, the total that each `y` is out of.
+
+        Returns
+        -------
+        The estimator.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [0, 2, 3, 5, 9, 14]
+        >>> model = credo.BayesianGLM().partial_fit(X[:3], y[:3])
+        >>> model.partial_fit(X[3:], y[3:]).coef_.shape
+        (1,)
+        """
         extras = present(sample_weight=sample_weight, offset=offset, trials=trials)
         return self._update(X, y, extras)

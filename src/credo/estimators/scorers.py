@@ -31,7 +31,27 @@ def _held_out(estimator: Any, X: Any, y: Any, extras: dict[str, Any]) -> tuple[M
 def log_density_scorer(
     estimator: Any, X: Any, y: Any, sample_weight: Any = None, **extras: Any
 ) -> float:
-    """The mean log predictive density: `scoring=credo.log_density_scorer`."""
+    """Score held-out rows. Use it as `scoring=credo.log_density_scorer`.
+
+    Parameters
+    ----------
+    estimator
+        A fitted credo estimator, or a pipeline that ends in one.
+    X, y, sample_weight, **extras
+        The rows, with any `offset` and `trials`.
+
+    Returns
+    -------
+    The mean log predictive density. Higher is better.
+
+    Examples
+    --------
+    >>> import credo
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+    >>> model = credo.BayesianLinearRegression().fit(X, y)
+    >>> credo.log_density_scorer(model, X, y) > 0
+    True
+    """
     model, rows = _held_out(estimator, X, y, extras | {"sample_weight": sample_weight})
     return float(
         np.average(log_densities(model.spec, model.posteriors, rows), weights=rows.weights)
@@ -50,8 +70,25 @@ def _coverage(
 
 
 def coverage_scorer(level: float = 0.95) -> Callable[..., float]:
-    """The share of outcomes inside their interval: `scoring=credo.coverage_scorer(0.9)`.
+    """Make a scorer of the share of outcomes that lie inside their interval.
 
     The ideal is `level`, not 1, so report it; do not search for its maximum.
+
+    Parameters
+    ----------
+    level
+        The probability that each interval holds.
+
+    Returns
+    -------
+    A function for scikit-learn's `scoring=`.
+
+    Examples
+    --------
+    >>> import credo
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+    >>> model = credo.BayesianLinearRegression().fit(X, y)
+    >>> credo.coverage_scorer(0.99)(model, X, y)
+    1.0
     """
     return partial(_coverage, check_level(level))

@@ -118,18 +118,12 @@ class _Learner:
             not FAMILIES[family].most_classes or "trials" in self.encoding.extras
         ):
             return family, []
-        levels = (
-            tally.levels
-            if tally
-            else [
-                label_of(v)
-                for v in replace(self.variable(_source(parsed)), weights=None).distinct()
-            ]
-        )
-        family = automatic(len(levels), tally is not None) if family == "auto" else family
+        values = replace(self.variable(_source(parsed)), weights=None)
+        found = tally.levels if tally else values.distinct().tolist()
+        family = automatic(len(found), tally is not None) if family == "auto" else family
         if not (allowed := FAMILIES[family].most_classes):
             return family, []
-        if len(levels) < 2:
+        if len(levels := list(map(label_of, found))) < 2:
             raise CredoError(
                 f"{parsed.name!r} has only one class, {listing(levels)}. A model needs two."
             )

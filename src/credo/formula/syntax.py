@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -40,6 +41,11 @@ def _tokens(formula: str) -> list[Token]:
         raise CredoError(
             f"The formula must be text, such as 'y ~ x', not a {type(formula).__name__}."
         )
+    return list(_read_tokens(formula))
+
+
+@lru_cache(maxsize=1)  # a fit asks several times
+def _read_tokens(formula: str) -> list[Token]:
     if len(formula) > limits.FORMULA_CHARACTERS:
         raise CredoError(
             f"The formula has {len(formula):,} characters; the limit is "
@@ -127,6 +133,10 @@ class _Expander:
         others = [
             self._placeholder(expression(name, True)) for name in self.others if "." in tokens
         ]
+        if len(tokens) % 2 and set(tokens[1::2]) <= {"+"}:  # a plain sum needs no algebra
+            parts = [self.others if t == "." else [getattr(t, "name", "")] for t in tokens[::2]]
+            if [""] not in parts:
+                return [(), *dict.fromkeys((name,) for part in parts for name in part)]
         parser = DefaultFormulaParser()
         try:
             expands = {".", "*", ":", "**", "^"} & set(tokens)
@@ -205,6 +215,8 @@ def codings(terms: list[Term], categories: Collection[str]) -> list[list[list[tu
         raise CredoError(
             f"A term crosses {most} categorical columns; the limit is {_MOST_CATEGORIES_IN_A_TERM}."
         )
+    if () in terms and all(len(term) < 2 for term in terms):  # which spares a slow call below
+        return [[[(name, name in categories) for name in term]] for term in terms]
     # Only terms with the same numeric factors as a categorical term bear on its coding.
     numeric = [frozenset(term).difference(categories) for term in terms]
     crossed = {part for part, term in zip(numeric, terms, strict=True) if len(part) < len(term)}

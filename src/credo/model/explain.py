@@ -101,6 +101,8 @@ def warn_of_redundancy(
     count, first = len(spec.columns), int(spec.intercept)
     if moments.observations <= count + 1:  # so few are bound to leave columns undetermined
         return
+    if gram is None and not moments.constant[:count].any():
+        return
     # Empty buckets and a column for every level are what a shrinking prior is for.
     shrunk = prior.where(is_shrinking)[first : first + count]
     mean, variance = moments.mean[:count], moments.squares[:count] / moments.weight

@@ -50,9 +50,8 @@ def _normal(
 
 def _term(entries: list[_Entry], starts: range) -> Term:
     """One term for entries of one kind, in every predictor."""
+    at = np.concatenate([entry.at + start for start in starts for entry in entries])
     first, entries = entries[0], entries * len(starts)
-    places = np.repeat(starts, len(entries) // len(starts))
-    at = np.concatenate([entry.at + start for entry, start in zip(entries, places, strict=True)])
     if first.sd is None:
         return Uniform(at)
     sd = np.concatenate([floats(entry.sd) for entry in entries])

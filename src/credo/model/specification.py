@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import Array, Matrix
+from credo.arrays import Array, Matrix, identity
 from credo.design.layout import Layout
 from credo.errors import CredoError, listing
 from credo.families.base import Family
@@ -89,7 +89,7 @@ class Specification:
     def reporting(self) -> Matrix:
         """The matrix that turns the first coefficients into the reported ones, class by class."""
         named, width = len(self.coefficient_names), self.intercept + len(self.feature_names)
-        one = sparse.eye_array(named, width, format="csr")
+        one = identity(named, width)
         one = one if self.as_written is None else self.as_written @ one
         labels = self.family.labels
         return one if labels.size == 1 else sparse.kron(labels, one, format="csr")

@@ -50,9 +50,22 @@ def covariance_root(cov: Any) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Normal:
-    """A Gaussian prior, in the units of the data. Give `sd` or `cov`.
+    """A Gaussian prior for coefficients, in the units of the data.
 
-    With `relative_to_noise` the sd is multiplied by the noise sd: the conjugate prior.
+    Parameters
+    ----------
+    mean
+        One number, or one for each coefficient.
+    sd, cov
+        The spread. Give one of them.
+    relative_to_noise
+        Multiply the sd by the noise sd, which is the conjugate prior.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior={"x": credo.Normal(0, 1)})
     """
 
     mean: ArrayLike = 0
@@ -92,12 +105,31 @@ class Normal:
 
 @dataclass(frozen=True)
 class Flat:
-    """Uniform, on coefficients or on the noise sd."""
+    """A uniform prior, on coefficients or on the noise sd. It matches a classical fit.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior=credo.Flat())
+    """
 
 
 @dataclass(frozen=True)
 class Weak:
-    """A wide prior on each slope, scaled to its column: for reading coefficients."""
+    """A wide prior on each slope, N(0, (scale × sd of y / sd of x)²): for reading coefficients.
+
+    Parameters
+    ----------
+    scale
+        The prior's sd for a standardised slope.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior=credo.Weak(5))
+    """
 
     scale: float = 2.5
 
@@ -107,9 +139,23 @@ class Weak:
 
 @dataclass(frozen=True)
 class Shrinkage:
-    """One scale for all slopes, learned from the data: for prediction."""
+    """One scale for all standardised slopes, learned from the data: for prediction.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior=credo.Shrinkage())
+    """
 
 
 @dataclass(frozen=True)
 class ARD:
-    """One learned scale for each slope: for finding the few that matter."""
+    """One learned scale for each slope: for finding the few that matter.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior=credo.ARD())
+    """

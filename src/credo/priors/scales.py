@@ -21,7 +21,19 @@ def _log_half_t(log_value: Array, df: float, scale: float) -> Array:
 
 @dataclass(frozen=True)
 class HalfNormal:
-    """The positive half of a normal distribution, for an sd or for `shape`."""
+    """The positive half of a normal distribution, for an sd or for `shape`.
+
+    Parameters
+    ----------
+    scale
+        The normal's sd.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior={"sigma": credo.HalfNormal(1)})
+    """
 
     scale: float
 
@@ -35,7 +47,19 @@ class HalfNormal:
 
 @dataclass(frozen=True)
 class HalfCauchy:
-    """The positive half of a Cauchy distribution, for an sd or for `shape`."""
+    """The positive half of a Cauchy distribution, for an sd or for `shape`.
+
+    Parameters
+    ----------
+    scale
+        The median.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior={"sigma": credo.HalfCauchy(1)})
+    """
 
     scale: float
 
@@ -48,7 +72,19 @@ class HalfCauchy:
 
 @dataclass(frozen=True)
 class InverseGamma:
-    """A prior on the noise variance."""
+    """A prior on the noise variance v, with a density of v^(-shape - 1) exp(-scale / v).
+
+    Parameters
+    ----------
+    shape, scale
+        Both positive.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior={"sigma": credo.InverseGamma(2, 0.1)})
+    """
 
     shape: float
     scale: float
@@ -85,7 +121,19 @@ class HalfT:
 
 @dataclass(frozen=True)
 class LogNormal:
-    """A prior for a positive parameter whose logarithm is N(mean, sd²)."""
+    """A prior for an sd or for `shape`, whose logarithm is normal.
+
+    Parameters
+    ----------
+    mean, sd
+        Of the logarithm.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior={"sigma": credo.LogNormal(0, 1)})
+    """
 
     mean: float
     sd: float

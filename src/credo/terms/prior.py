@@ -124,7 +124,7 @@ class Prior:
         for own, lever in self._levers(shift):
             strength = head[..., own.start, own.start, None, None].copy()
             head[..., own.start, own.start] = 0
-            head[..., own, own] += strength * np.outer(lever, lever)
+            head[..., own, own] += strength * lever[:, None] * lever
         value = sum(term.log_normaliser(named) for term in self.terms)
         point = self.layout.move_coefficients(self.mean, shift)
         return Quadratic(point, value, np.zeros(self.size), precision)

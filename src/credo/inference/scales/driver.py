@@ -17,7 +17,7 @@ from credo.algebra.quadratic import Normalised, Quadratic
 from credo.arrays import Array, floats, gradient_of, slices
 from credo.design.layout import Layout
 from credo.distributions.covariances import Factorised
-from credo.distributions.posterior import Posterior
+from credo.distributions.posterior import Nodes, Posterior
 from credo.errors import CredoWarning, collecting_warnings, issue
 from credo.inference.methods.relevance import Sites, settle
 from credo.inference.scales import spectral
@@ -184,7 +184,13 @@ def integrate(data: Data, prior: Prior, layout: Layout, start: Array) -> Posteri
 
 def of_fixed_factor(factor: Quadratic, prior: Prior, layout: Layout) -> Posterior:
     """For a factor that does not change with the scales. One multiplier has a shortcut."""
-    if prior.scales and spectral.applies(prior):
+    if not prior.scales:
+        one = (factor + prior.at(prior.start, layout.shift)).normalised
+        covariances = Factorised((one.factorisation,))
+        return Posterior(
+            prior, layout, Nodes.single(prior.start), one.mean[None], covariances, one.log_mass
+        )
+    if spectral.applies(prior):
         data = spectral.LeastSquares.of(layout.move_factor(factor, prior.layout.shift))
         return spectral.moved(spectral.solve(data, prior, fine=False), layout)
     return integrate(Data(Found(factor)), prior, layout, prior.start)
