@@ -3,7 +3,7 @@ PYTHON ?= python3
 CASES ?=
 BUILD = pyproject.toml setup.py $(wildcard src/credo/design/kernel/*)
 
-.PHONY: demo test test-lowest lint test-browser bench accuracy clean
+.PHONY: demo test test-lowest test-sanitised lint test-browser bench accuracy clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv/ready
@@ -15,6 +15,16 @@ test: .venv-test/ready
 # The same tests, with the lowest version of each dependency that pyproject.toml allows.
 test-lowest: .venv-lowest/ready
 	.venv-lowest/bin/pytest -n auto
+
+# The kernel's tests, on a copy built with GCC's address and undefined-behaviour sanitisers.
+test-sanitised: .venv-test/ready
+	rm -rf build/sanitised && mkdir -p build/sanitised && cp -r src/credo build/sanitised
+	gcc -shared -fPIC -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
+		-I "$$(.venv-test/bin/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
+		src/credo/design/kernel/module.c -o build/sanitised/credo/design/_kernel.abi3.so
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
+		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=build/sanitised \
+		CREDO_EXPECT_KERNEL=build/sanitised .venv-test/bin/pytest -n auto tests/test_kernel.py
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .

@@ -93,6 +93,7 @@ def posteriors():
     for name in ("insurance", "quine", *reference.GROUPED):
         fit, truth = reference.nuts_fit(name)
         _against(name, fit.method, fit.summary(), truth)
+    _against("leuk", "ep", *reference.wide_case("leuk"))
     _against("eight schools", "exact", *reference.eight_schools()[1:])
     for family in (
         "gaussian",

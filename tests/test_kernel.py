@@ -30,7 +30,9 @@ SHAPES = [(1, 1), (64, 100), (200, 128), *((60 + 3 * width, width) for width in 
 
 @pytest.mark.skipif("CREDO_EXPECT_KERNEL" not in os.environ, reason="the kernel is optional")
 def test_the_kernel_was_built():
+    """The variable names the folder from which it must have been loaded."""
     assert products._kernel.widest_lanes() in (0, 4, 8)
+    assert os.environ["CREDO_EXPECT_KERNEL"] in products._kernel.__file__
 
 
 @pytest.mark.parametrize("lanes", [0, *WIDTHS])

@@ -53,7 +53,7 @@ def test_a_count_for_each_thread_is_put_back_in_each(monkeypatch):
         def set_num_threads(self, count):
             own.count = count
 
-    library, nothing = Library(), blas._libraries().none
+    library, nothing = Library(), blas._libraries().no_limit
     monkeypatch.setattr(blas, "_libraries", lambda: blas._Libraries([library], [], nothing))
 
     def counts():
