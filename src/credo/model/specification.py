@@ -92,7 +92,7 @@ class Specification:
         one = identity(named, width)
         one = one if self.as_written is None else self.as_written @ one
         labels = self.family.labels
-        return one if labels.size == 1 else sparse.kron(labels, one, format="csr")
+        return one if labels.size == 1 else sparse.csr_array(sparse.kron(labels, one))
 
     @property
     def feature_names(self) -> list[str]:
