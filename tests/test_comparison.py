@@ -7,7 +7,7 @@ from simulate import TABLE, problem
 
 import credo
 from credo import CredoError
-from credo.assessment.psis import smoothed_weights
+from credo.inference.refinement.psis import smoothed_weights
 
 FITS = {formula: credo.fit(formula, TABLE) for formula in ("y ~ g", "y ~ x", "y ~ 1 + h")}
 

@@ -1,6 +1,7 @@
 """Fits at the edge are right, or say what is wrong."""
 
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -42,11 +43,12 @@ def test_other_perfect_fits(formula, y):
     assert_allclose(fit.predict(data)["upper"], data["y"], atol=1e-3)
 
 
-def test_the_mean_of_a_level_without_events():
-    fit = credo.fit(
-        "y ~ (1 | g)", {"y": [3, 2, 0, 4, 1, 0] * 10, "g": list("abc") * 20}, family="poisson"
-    )
-    with pytest.warns(credo.ApproximationWarning):
+@pytest.mark.parametrize("method", ["auto", "ep"])
+def test_the_mean_of_a_level_without_events(method):
+    data = {"y": [3, 2, 0, 4, 1, 0] * 10, "g": list("abc") * 20}
+    fit = credo.fit("y ~ (1 | g)", data, family="poisson", method=method)
+    # Only a Gaussian's tail needs a cap.
+    with pytest.warns(credo.ApproximationWarning) if method == "ep" else nullcontext():
         table = fit.predict({"g": ["a", "c"]})
     assert table["mean"][0] == pytest.approx(3.5, abs=0.1)
     assert 0 < table["mean"][1] < 0.2

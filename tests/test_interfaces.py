@@ -105,7 +105,7 @@ def test_the_gradient_of_the_evidence_against_differences(formula, options, tole
     ("formula", "options", "line"),
     [
         ("y ~ x", {}, "exact: the posterior is Gaussian, given the scales"),
-        ("won ~ x", {}, "corrected_laplace: the posterior is nearly Gaussian"),
+        ("won ~ `my z`", {}, "corrected_laplace: the posterior is nearly Gaussian"),
         ("won ~ x", {"method": "ep"}, "ep: as asked"),
     ],
 )

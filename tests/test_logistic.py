@@ -48,13 +48,12 @@ def on_a_grid(x, y, log_prior):
 def test_ep_and_check_recover_a_skewed_posterior():
     X, y, _ = problem("logistic", 16, 1, seed=3)
     mean, sd, evidence = on_a_grid(X[:, 0], y, lambda b, w: stats.norm(0, 2).logpdf([b, w]).sum(0))
-    ep, laplace = (Classifier(method=method, **FIXED).fit(X, y) for method in ("auto", "laplace"))
-    assert ep.method_ == "ep"
+    ep, laplace = (Classifier(method=method, **FIXED).fit(X, y) for method in ("ep", "laplace"))
     assert_allclose(ep.posterior_.mean() / sd, mean / sd, atol=0.01)
     assert abs(ep.log_evidence_ - evidence) < abs(laplace.log_evidence_ - evidence) < 0.1
     verdict = laplace.check(X, y)
     assert not verdict.ok
-    assert "method='ep'" in str(verdict).replace("\n", " ")
+    assert "method='refined'" in str(verdict).replace("\n", " ")
     assert_allclose(verdict.summary()[["mean", "sd"]].T / sd, [mean, sd] / sd, atol=0.02)
 
 
@@ -89,20 +88,23 @@ def test_labels_of_any_type(labels):
 
 def test_no_class_of_the_multinomial_is_special():
     X, y, _ = problem("multinomial")
-    model, renamed = Classifier().fit(X, y), Classifier().fit(X, (y + 1) % 3)
+    model, renamed = (
+        Classifier(method="corrected_laplace").fit(X, labels) for labels in (y, (y + 1) % 3)
+    )
     assert model.posterior_.names[4:6] == ["1:Intercept", "1:x0"]
     assert_allclose(model.coef_.sum(axis=0), 0, atol=1e-12)
     assert_allclose(np.roll(model.coef_, 1, axis=0), renamed.coef_, atol=1e-5)
 
 
-def test_a_rare_column_that_the_sample_misses_still_gets_ep():
+def test_a_rare_column_that_the_sample_misses_is_still_refined():
     X, y, _ = problem("logistic", 50_000, 3)
     rare = np.zeros(len(y))
     rare[[*np.flatnonzero(y == 0)[:4], np.flatnonzero(y)[0]]] = 1
     X = np.column_stack([X, rare])
     model = Classifier(**FIXED).fit(X, y)
-    assert model.method_ == "ep"
+    assert model.method_ == "refined"
     assert distance(model, Classifier(method="laplace", **FIXED).fit(X, y))[0] > 0.05
+    assert max(distance(model, Classifier(method="ep", **FIXED).fit(X, y))) < 0.03
 
 
 def test_more_columns_than_rows(random, monkeypatch):

@@ -8,6 +8,7 @@ from simulate import problem, threads_of_a_large_fit
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -16,9 +17,22 @@ from credo import threads
 
 
 @pytest.mark.filterwarnings("ignore::credo.CredoWarning")
-@parametrize_with_checks([credo.BayesianLinearRegression(), credo.BayesianLogisticRegression()])
+@parametrize_with_checks(
+    [credo.BayesianLinearRegression(), credo.BayesianLogisticRegression(method="corrected_laplace")]
+)
 def test_conventions(estimator, check):
+    """The checks' toy classes are separated, so refining all their fits would take minutes."""
     check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore::credo.CredoWarning")
+@pytest.mark.parametrize(
+    "name", ["fit_idempotent", "methods_subset_invariance", "methods_sample_order_invariance"]
+)
+def test_conventions_of_a_refined_fit(name):
+    getattr(estimator_checks, f"check_{name}")(
+        "refined", credo.BayesianLogisticRegression(method="refined")
+    )
 
 
 def test_grid_search_over_a_pipeline_of_data_frames():

@@ -26,8 +26,16 @@ if TYPE_CHECKING:
     from credo.estimators.regressors import BayesianGLM, BayesianLinearRegression
     from credo.estimators.scorers import coverage_scorer, log_density_scorer
     from credo.loading import load
-    from credo.priors.coefficients import ARD, Flat, Normal, Shrinkage, Weak
-    from credo.priors.scales import HalfCauchy, HalfNormal, InverseGamma, LogNormal
+    from credo.priors.coefficients import ARD, Cauchy, Flat, Normal, Shrinkage, StudentT, Weak
+    from credo.priors.scales import (
+        Exponential,
+        Gamma,
+        HalfCauchy,
+        HalfNormal,
+        HalfT,
+        InverseGamma,
+        LogNormal,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,14 +44,18 @@ __all__ = [
     "BayesianGLM",
     "BayesianLinearRegression",
     "BayesianLogisticRegression",
+    "Cauchy",
     "CollinearityWarning",
     "CredoError",
     "CredoWarning",
     "DataWarning",
+    "Exponential",
     "Fit",
     "Flat",
+    "Gamma",
     "HalfCauchy",
     "HalfNormal",
+    "HalfT",
     "InverseGamma",
     "LogNormal",
     "ModelFitWarning",
@@ -51,6 +63,7 @@ __all__ = [
     "PriorWarning",
     "SeparationWarning",
     "Shrinkage",
+    "StudentT",
     "Weak",
     "average",
     "compare",
@@ -79,8 +92,16 @@ _MODULES = {
     "analysis.fit": ("Fit",),
     "analysis.fitting": ("fit",),
     "loading": ("load",),
-    "priors.coefficients": ("ARD", "Flat", "Normal", "Shrinkage", "Weak"),
-    "priors.scales": ("HalfCauchy", "HalfNormal", "InverseGamma", "LogNormal"),
+    "priors.coefficients": ("ARD", "Cauchy", "Flat", "Normal", "Shrinkage", "StudentT", "Weak"),
+    "priors.scales": (
+        "Exponential",
+        "Gamma",
+        "HalfCauchy",
+        "HalfNormal",
+        "HalfT",
+        "InverseGamma",
+        "LogNormal",
+    ),
 }
 
 

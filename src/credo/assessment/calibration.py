@@ -17,7 +17,9 @@ def _left_out_sample(model: Model, rows: Rows) -> tuple[Rows, LeftOut, Array]:
     model.require_training_rows(rows, "A left-out plot")
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(rows.repeats))[:_MOST_ROWS]
     sample = rows[np.sort(chosen)]
-    parts, log_weights, _ = left_out(model.posteriors[0].compact, sample, model.spec.family)
+    parts, log_weights, _ = left_out(
+        model.posteriors[0].gaussian.compact, sample, model.spec.family
+    )
     return sample, parts, np.exp(log_weights)
 
 
@@ -38,6 +40,6 @@ def quantile_residuals(model: Model, rows: Rows) -> tuple[Array, Array]:
     A count's place is drawn inside its step of the cdf. Under a true model the scores are N(0, 1).
     """
     rows, parts, weights = _left_out_sample(model, rows)
-    means, places = model.spec.family.places(model.posteriors[0].compact, rows, parts)
+    means, places = model.spec.family.places(model.posteriors[0].gaussian.compact, rows, parts)
     place = np.clip((weights * places).sum(axis=1), 1e-15, 1 - 1e-15)
     return floats((weights * means).sum(axis=1)), floats(ndtri(place))

@@ -9,6 +9,7 @@ from credo.design.rows import Rows, Source
 from credo.distributions.coefficients import Coefficients
 from credo.distributions.links import Log
 from credo.errors import (
+    ApproximationWarning,
     CollinearityWarning,
     CredoWarning,
     DataWarning,
@@ -90,7 +91,8 @@ def _prior_against_data(model: Model, explained: bool) -> None:
     if prior.layout.predictors > 1:
         return
     named = slice(len(names))
-    judged = ~(prior.flat | prior.where(is_shrinking))[named]
+    gives_way = prior.where(lambda term: is_shrinking(term) or term is prior.heavy_tailed)
+    judged = ~(prior.flat | gives_way)[named]
     judged[: int(spec.intercept and prior.layout.shift.any())] = False  # that prior is not at zero
     judged[int(spec.intercept) :] &= np.logical_not(model.moments.constant[: len(spec.columns)])
     after = _fitted_coefficients(model)
@@ -189,6 +191,17 @@ def _unlogged_offset(model: Model, source: Source) -> None:
         )
 
 
+def warn_of_ard(model: Model) -> None:
+    """For whoever reads intervals of single slopes."""
+    if (term := model.posteriors[0].prior.heavy_tailed) and not term.smooth:
+        warn(
+            ApproximationWarning,
+            "Under ARD() each slope's peaked posterior is replaced by a Gaussian, so its interval "
+            "ends may be off by several tenths of an sd. Predictions suffer far less. For exact "
+            "intervals under heavy tails, use a StudentT prior.",
+        )
+
+
 def diagnose(
     model: Model, source: Source | None, earlier: list[CredoWarning], logged_offset: bool
 ) -> None:
@@ -198,6 +211,7 @@ def diagnose(
     separated = any(isinstance(warning, SeparationWarning) for warning in earlier)
     if separated or not _default_prior_moves(model):
         _prior_against_data(model, explained or _near_collinearity(model))
+    warn_of_ard(model)
     if source is None:
         return
     if "offset" in model.spec.per_row and not logged_offset:

@@ -42,6 +42,8 @@ def total_and_error(pointwise: Array, weights: Array) -> tuple[float, float]:
 def _refit(model: Model, rows: Rows, row: int) -> float:
     """Under the prior of the whole fit, whose scales come from all rows."""
     spec, weights = model.spec, rows.repeats.copy()
+    if (draws := model.posteriors[0].draws) and spec.groups and not spec.family.is_exact:
+        spec = replace(spec, method=draws.start)  # chains for each refit would take minutes
     weights[row] -= min(weights[row], 1)
     others, kept = replace(rows, weights=weights), weights.sum() / model.moments.weight
     moments = replace(model.moments, weight=weights.sum(), squares=model.moments.squares * kept)

@@ -16,6 +16,11 @@ _PRIORS = (
     "HalfCauchy",
     "InverseGamma",
     "LogNormal",
+    "StudentT",
+    "Cauchy",
+    "HalfT",
+    "Gamma",
+    "Exponential",
 )
 
 
@@ -40,7 +45,8 @@ def _named_prior(text: str) -> tuple[str, Any]:
     raise CredoError(
         f"Cannot read --prior {text[:100]!r}. Write NAME=PRIOR, with one of normal(mean, sd), "
         "flat, weak(scale), shrinkage, ard, halfnormal(scale), halfcauchy(scale), "
-        "inversegamma(shape, scale), lognormal(mean, sd)."
+        "inversegamma(shape, scale), lognormal(mean, sd), studentt(df, mean, scale), cauchy(mean, "
+        "scale), halft(df, scale), gamma(shape, rate), exponential(rate)."
     )
 
 

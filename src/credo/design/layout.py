@@ -73,6 +73,11 @@ class Layout:
             moved[slopes] += np.multiply.outer(self.shift - shift, values[intercept])
         return moved
 
+    def from_zero(self, weights: Array) -> Array:
+        """Weights on coefficients whose intercept is at zero, as weights on this layout's."""
+        origin = Layout(self.intercept, np.zeros(len(self.shift)), self.predictors)
+        return origin.move_features(weights, self.shift)
+
     def move_factor(self, factor: Quadratic, shift: Array) -> Quadratic:
         """The same dense factor, with the intercept taken at another shift."""
         if not self.intercept or shift is self.shift:

@@ -6,24 +6,35 @@ import numpy as np
 
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, floats
 from credo.design.features import Features
-from credo.design.layout import Layout
 from credo.distributions.base import Table
+from credo.distributions.draws import Binned
 from credo.distributions.mixture import Mixture
 from credo.distributions.posterior import Posterior
+
+
+def every_draw(posterior: Posterior) -> Binned | None:
+    return Binned(posterior.draws, posterior.parameters[:, :0]) if posterior.draws else None
+
+
+def covariance_of(draws: Array) -> Array:
+    """Between the rows."""
+    return np.atleast_2d(np.cov(draws, bias=True))
 
 
 class PosteriorMixture(Mixture):
     """Linear functions of the coefficients."""
 
-    def __init__(self, posterior: Posterior, shape: tuple[int, ...]) -> None:
-        self._posterior, self._shape = posterior, shape
-        self._weights, self._degrees_of_freedom = posterior.weights, posterior.degrees_of_freedom
+    def __init__(self, posterior: Posterior, shape: tuple[int, ...], binned: Binned | None) -> None:
+        """Of a refined posterior, the mixture's components are the bins of its draws."""
+        self._posterior, self._shape, self._binned = posterior, shape, binned
+        self._weights = (binned or posterior).weights
+        self._degrees_of_freedom = posterior.degrees_of_freedom
         self._block_rows = max(BLOCK_ELEMENTS // len(self._weights), 1)
 
     def _inflated(self, squared_scales: Array) -> Array:
         """The components' variances. A value whose far tail carries its variance has none."""
         posterior = self._posterior
-        if posterior.has_variance:
+        if self._binned or posterior.has_variance:
             return posterior.inflation * squared_scales
         lacking = posterior.diverges(squared_scales) | (posterior.degrees_of_freedom <= 2)
         factors = np.where(lacking, np.inf, posterior.inflation)[:, None]
@@ -47,7 +58,7 @@ class Coefficients(PosteriorMixture):
 
     def __init__(self, posterior: Posterior, names: list[str], mixing: Matrix) -> None:
         """`mixing` covers the first coefficients; the others have no weight."""
-        super().__init__(posterior, (len(names),))
+        super().__init__(posterior, (len(names),), every_draw(posterior))
         self.names, self._mixing = names, mixing
 
     def _report(self, coefficients: Array) -> Array:
@@ -61,8 +72,7 @@ class Coefficients(PosteriorMixture):
         layout, mixing = self._posterior.layout, self._mixing[rows]
         features = np.zeros((self._posterior.prior.size, mixing.shape[0]))
         features[: mixing.shape[1]] = dense(mixing).T
-        origin = Layout(layout.intercept, np.zeros(len(layout.shift)), layout.predictors)
-        return origin.move_features(features, layout.shift)
+        return layout.from_zero(features)
 
     def _variances(self) -> Array:
         posterior, mixing = self._posterior, self._mixing
@@ -89,6 +99,8 @@ class Coefficients(PosteriorMixture):
 
     @cached_property
     def _whole(self) -> Table:
+        if self._binned:
+            return self._binned.table(self._report(self._binned.draws.values))
         return self._report(self._posterior.means.T), self._variances()
 
     def _table(self, rows: slice) -> Table:
@@ -101,6 +113,8 @@ class Coefficients(PosteriorMixture):
         return self._report(self._posterior.mean[:, None])[:, 0]
 
     def _cov(self) -> Array:
+        if self._binned:
+            return covariance_of(self._report(self._binned.draws.values))
         features = self._map()
         within = self._report(self._posterior.covariances.times(self._weights, features))
         return self._inflated_covariance(within) + self._between(self._whole[0])

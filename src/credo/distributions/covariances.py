@@ -1,7 +1,7 @@
 """The covariances of a mixture's components, in the three forms that inference produces."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -23,6 +23,9 @@ class Covariances(ABC):
     @abstractmethod
     def diagonals(self) -> Array:
         """Components x coefficients."""
+
+    @abstractmethod
+    def only(self, component: int) -> "Covariances": ...
 
     def leading_diagonals(self, count: int) -> Array:
         return self.diagonals()[:, :count]
@@ -54,6 +57,9 @@ class SharedBasis(Covariances):
     def of_rows(self, design: Design) -> Array:
         return design.squares(self.basis, self.variances)
 
+    def only(self, component: int) -> "SharedBasis":
+        return SharedBasis(self.basis, self.variances[[component]])
+
     def diagonals(self) -> Array:
         return floats(self.variances @ (self.basis**2).T)
 
@@ -80,6 +86,9 @@ class Factorised(Covariances):
 
     def of_rows(self, design: Design) -> Array:
         return np.stack([design.variances(each) for each in self.factorisations], axis=-1)
+
+    def only(self, component: int) -> "Factorised":
+        return Factorised((self.factorisations[component],))
 
     def diagonals(self) -> Array:
         return np.array([each.variances for each in self.factorisations])
@@ -137,6 +146,9 @@ class InRowSpace(Covariances):
         return floats(
             self.inner.of_rows(Features(inner, False)) + np.outer(remainder, self.outside)
         )
+
+    def only(self, component: int) -> "InRowSpace":
+        return replace(self, inner=self.inner.only(component), outside=self.outside[[component]])
 
     def diagonals(self) -> Array:
         padded = np.hstack([np.zeros((len(self.span), len(self.kept))), self.span])

@@ -12,6 +12,7 @@ from credo.arrays import Array, Mask, log_sum_exp
 from credo.distributions.base import Table
 from credo.distributions.coefficients import PosteriorMixture
 from credo.distributions.links import Log
+from credo.distributions.mixture import mixture_moments
 from credo.errors import ApproximationWarning, warn
 
 CAP = 0.99
@@ -29,11 +30,16 @@ def _log_capped(table: Table, cap: Array, power: int) -> Array:
     return np.asarray(np.logaddexp(below, power * cap[:, None] + log_ndtr(-z)))
 
 
+def is_wide(table: Table, weights: Array) -> Mask:
+    """Whether a far tail could matter."""
+    return np.asarray(np.maximum(table[1].max(axis=1), mixture_moments(weights, *table[:2])[1]) > 1)
+
+
 def exponential_moments(a: PosteriorMixture, table: Table) -> tuple[Array, Array, Mask]:
     """Each component's mean and variance of exp(a), and for which values each was capped."""
     means, variances = Log().average(*table[:2]), Log().variance(*table[:2])
     capped = np.zeros((2, len(means)), bool)
-    wide = np.flatnonzero(table[1].max(axis=1) > 1)
+    wide = np.flatnonzero(is_wide(table, a._weights))
     if not len(wide) or a._posterior.method == "exact":  # a prior's own lognormal is as it is
         return means, variances, capped
     table, log_weights = (table[0][wide], table[1][wide]), np.log(a._weights)

@@ -10,6 +10,7 @@ from credo.algebra.roots import triangular
 from credo.arrays import Array, Indices, Mask, floats
 from credo.design.layout import Layout
 from credo.distributions.covariances import Covariances, SharedBasis
+from credo.distributions.draws import FOR_ROWS, Binned, Draws
 from credo.terms.base import NOISE
 from credo.terms.group import Effects
 from credo.terms.prior import Prior
@@ -47,7 +48,10 @@ class Nodes:
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """With finite degrees of freedom, the noise is integrated out and the components are t."""
+    """With finite degrees of freedom, the noise is integrated out and the components are t.
+
+    With `draws`, those are the posterior, and the components are only where they started.
+    """
 
     prior: Prior
     layout: Layout
@@ -58,6 +62,17 @@ class Posterior:
     method: str = "exact"
     degrees_of_freedom: float = np.inf
     reason: str = ""  # for the method
+    draws: Draws | None = None
+
+    @cached_property
+    def gaussian(self) -> "Posterior":
+        """Without the draws."""
+        return replace(self, draws=None, method=self.draws.start) if self.draws else self
+
+    @cached_property
+    def binned(self) -> Binned | None:
+        """The draws that predictions use."""
+        return Binned(self.draws.thinned(FOR_ROWS), self.parameters) if self.draws else None
 
     @property
     def weights(self) -> Array:
@@ -65,6 +80,8 @@ class Posterior:
 
     @cached_property
     def mean(self) -> Array:
+        if self.draws:
+            return floats(self.draws.values.mean(axis=1))
         return floats(self.means[0] + self.weights @ (self.means - self.means[0]))
 
     @cached_property
@@ -119,6 +136,8 @@ class Posterior:
     @cached_property
     def pooled(self) -> "Posterior | None":
         """One component with this mean and covariance, where that is cheap to form."""
+        if self.draws:
+            return None
         if len(self.weights) == 1:
             return self
         if not isinstance(self.covariances, SharedBasis) or not self.has_variance:
@@ -153,6 +172,11 @@ class Posterior:
 
     def draw(self, count: int, random: np.random.Generator) -> tuple[Indices, Array, Array]:
         """Each draw's component, its coefficients (a column each) and its noise sd."""
+        if self.draws:
+            stored = len(self.draws.components)
+            at = np.resize(random.permutation(stored), count)
+            components = self.draws.components[at]
+            return components, self.draws.values[:, at], self.noise[components]
         components = random.choice(len(self.weights), count, p=self.weights)
         stretch = np.ones(count)
         if np.isfinite(self.degrees_of_freedom):

@@ -7,7 +7,8 @@ import numpy as np
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats
 from credo.design.rows import NonFiniteError, Rows
 from credo.distributions.base import Table
-from credo.distributions.coefficients import PosteriorMixture
+from credo.distributions.coefficients import PosteriorMixture, covariance_of
+from credo.distributions.draws import FOR_ROWS, Binned, Draws
 from credo.distributions.posterior import Posterior
 from credo.threads import using_cores
 
@@ -24,6 +25,8 @@ def mean_predictor(posterior: Posterior, rows: Rows) -> Array:
 
 
 def rows_at_once(posterior: Posterior, per_row: int = 1) -> int:
+    if posterior.draws:
+        return BLOCK_ELEMENTS // FOR_ROWS
     width = max(posterior.prior.dense_size, len(posterior.weights) * per_row)
     return max(BLOCK_ELEMENTS // width, 64)
 
@@ -38,20 +41,45 @@ def component_moments(posterior: Posterior, rows: Rows) -> tuple[Array, Array]:
     return posterior.layout.predictor(rows, posterior.means.T), variances
 
 
+def drawn_predictors(posterior: Posterior, rows: Rows, draws: Draws) -> Array:
+    """Rows x draws. A new level's effects come from fixed normals, in opposite pairs."""
+    a = posterior.layout.predictor(rows, draws.values)
+    for term, (group, roots) in enumerate(
+        zip(rows.groups, posterior.new_level_roots(), strict=True)
+    ):
+        if (new := group.codes >= group.levels).any():
+            half = np.random.default_rng(term).standard_normal(
+                (a.shape[1] // 2 + 1, roots.shape[-1])
+            )
+            white = np.stack([half, -half], axis=1).reshape(-1, half.shape[1])[: a.shape[1]]
+            effects = np.einsum("sab,sb->as", roots[draws.components], white / white.std(axis=0))
+            a[new] += group.values[new] @ (effects - effects.mean(axis=1, keepdims=True))
+    return a
+
+
 class Predictor(PosteriorMixture):
-    def __init__(self, posterior: Posterior, rows: Rows, noisy: bool = False) -> None:
-        super().__init__(posterior.compact, (len(rows),))
+    def __init__(
+        self, posterior: Posterior, rows: Rows, noisy: bool = False, binned: Binned | None = None
+    ) -> None:
+        super().__init__(posterior.compact, (len(rows),), binned or posterior.binned)
         self._rows, self._noisy = rows, noisy
         self._mean = mean_predictor(posterior, rows)
         self._block_rows = rows_at_once(self._posterior)
 
     def _noise_variances(self, posterior: Posterior, rows: slice) -> Array:
         known = self._rows.noise_sd
-        squares = posterior.noise[None, :] ** 2 if known is None else known[rows, None] ** 2
-        return squares * self._noisy
+        noise = (
+            posterior.prior.noise_at(self._binned.parameters) if self._binned else posterior.noise
+        )
+        return (noise[None, :] if known is None else known[rows, None]) ** 2 * self._noisy
 
     def _table_of(self, posterior: Posterior, rows: slice) -> Table:
-        means, variances = component_moments(posterior, self._rows[rows])
+        if binned := self._binned:
+            means, variances = binned.table(
+                drawn_predictors(posterior, self._rows[rows], binned.draws)
+            )
+        else:
+            means, variances = component_moments(posterior, self._rows[rows])
         return means, variances + self._noise_variances(posterior, rows)
 
     @cached_property
@@ -96,8 +124,13 @@ class Predictor(PosteriorMixture):
         """The weighted sum of the components' covariances between rows."""
         posterior, design = self._posterior, self._posterior.layout.design(self._rows)
         features = design.transposed_times(np.eye(len(self._rows)))
-        within = design.times(posterior.covariances.times(weights, features))
-        for group, roots in zip(self._rows.groups, posterior.new_level_roots(), strict=True):
+        return design.times(posterior.covariances.times(weights, features)) + self._of_new_levels(
+            weights
+        )
+
+    def _of_new_levels(self, weights: Array) -> Array:
+        within = np.zeros(self._shape * 2)
+        for group, roots in zip(self._rows.groups, self._posterior.new_level_roots(), strict=True):
             shared = (group.codes[:, None] == group.codes) & (group.codes >= group.levels)
             between_effects = np.tensordot(weights, roots @ roots.mT, 1)
             within += shared * (group.values @ between_effects @ group.values.T)
@@ -107,8 +140,14 @@ class Predictor(PosteriorMixture):
         return self._posterior.layout.predictor(self._rows, self._posterior.means.T)
 
     def _cov(self) -> Array:
-        matrix = self._inflated_covariance(self._within(self._weights))
-        matrix += self._between(self._centres())
+        if self._binned:
+            matrix = covariance_of(
+                self._posterior.layout.predictor(self._rows, self._binned.draws.values)
+            )
+            matrix += self._of_new_levels(self._posterior.weights)
+        else:
+            matrix = self._inflated_covariance(self._within(self._weights))
+            matrix += self._between(self._centres())
         np.fill_diagonal(matrix, self.var())
         return matrix
 

@@ -49,7 +49,7 @@ class Family(ABC):
     continuous: ClassVar[bool]
     most_classes: ClassVar[int] = 0  # 0 if the outcome is a number, not a label
     per_row: ClassVar[tuple[str, ...]] = ("offset",)  # what else its rows may carry
-    methods: ClassVar[tuple[str, ...]] = ("laplace", "ep")  # those that can fit it
+    methods: ClassVar[tuple[str, ...]] = ("laplace", "corrected_laplace", "ep", "refined")
     gives_ratios: ClassVar[bool] = True  # whether exp() of a coefficient is one
     has_constant: ClassVar[bool] = True
     intercept_sd: ClassVar[float] = 10.0
@@ -82,8 +82,14 @@ class Family(ABC):
         return ()
 
     def at(self, logs: Array) -> Self:
-        """With the logs of its parameters at the start of this vector."""
-        values: dict[str, Any] = dict(zip(self.parameters, np.exp(logs).tolist(), strict=False))
+        """With the logs of its parameters at the start of this vector.
+
+        A matrix has a row for each draw, and serves `kernel`, `gradient` and `constant`.
+        """
+        if not self.parameters:
+            return self
+        own = np.exp(logs[..., : len(self.parameters)].T)
+        values: dict[str, Any] = dict(zip(self.parameters, own, strict=False))
         return replace(self, **values) if values else self
 
     def scales(self, given: Mapping[str, Any], unit: float, scale_free: bool) -> list[Scale]:
@@ -117,6 +123,10 @@ class Family(ABC):
     def kernel(self, a: Array, outcomes: Outcomes) -> Array:
         """The first of the `derivatives`. `a` may have a last axis of draws."""
         return self.derivatives(a, outcomes)[0]
+
+    def gradient(self, a: Array, outcomes: Outcomes) -> Array:
+        """The second of the `derivatives`. `a` may have a last axis of draws."""
+        return self.derivatives(a, outcomes)[1]
 
     def constant(self, outcomes: Outcomes) -> Array:
         """The part of the log likelihood that does not depend on a."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import betainc, betaincinv, betaln, log_ndtr, ndtr
+from scipy.special import betainc, betaincinv, betaln, erfcx, log_ndtr, ndtr
 
 from credo.arrays import Array, floats
 from credo.design.moments import Moments
@@ -30,6 +30,19 @@ def logistic_terms(a: Array, successes: Array, trials: Array | None) -> tuple[Ar
     if trials is None:
         return successes * a - normaliser, successes - chance, curvature
     return successes * a - trials * normaliser, successes - trials * chance, trials * curvature
+
+
+def logistic_kernel(a: Array, successes: Array, trials: Array | None) -> Array:
+    normaliser = np.abs(a)
+    np.log1p(np.exp(np.negative(normaliser, out=normaliser), out=normaliser), out=normaliser)
+    normaliser += np.maximum(a, 0.0)
+    return floats(successes * a - (normaliser if trials is None else trials * normaliser))
+
+
+def logistic_gradient(a: Array, successes: Array, trials: Array | float) -> Array:
+    odds_against = links.Log().inverse(-a)
+    odds_against += 1
+    return floats(successes - trials / odds_against)
 
 
 def beta_threshold(link: links.Link, left: Array, right: Array | float, z: Array) -> Array:
@@ -58,8 +71,10 @@ class Binomial(Univariate):
         return logistic_terms(a, outcomes.values, outcomes.trials)
 
     def kernel(self, a: Array, outcomes: Outcomes) -> Array:
-        normaliser, trials = np.maximum(a, 0.0) + np.log1p(np.exp(-np.abs(a))), outcomes.trials
-        return floats(outcomes.values * a - (normaliser if trials is None else trials * normaliser))
+        return logistic_kernel(a, outcomes.values, outcomes.trials)
+
+    def gradient(self, a: Array, outcomes: Outcomes) -> Array:
+        return logistic_gradient(a, outcomes.values, self.largest(outcomes))
 
     def constant(self, outcomes: Outcomes) -> Array:
         if (trials := outcomes.trials) is None:
@@ -164,6 +179,10 @@ class Probit(Logistic):
 
     def kernel(self, a: Array, outcomes: Outcomes) -> Array:
         return floats(log_ndtr((2 * outcomes.values - 1) * a))
+
+    def gradient(self, a: Array, outcomes: Outcomes) -> Array:
+        sign = 2 * outcomes.values - 1
+        return floats(sign * np.sqrt(2 / np.pi) / erfcx(-sign / np.sqrt(2) * a))
 
     def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
         return (curvature * (a + 2 * gradient) - gradient) * variance

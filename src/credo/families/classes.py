@@ -4,12 +4,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 from credo.arrays import BLOCK_ELEMENTS, Array, floats, log_sum_exp
 from credo.design.rows import Rows
 from credo.distributions.base import Table, Tabulated
-from credo.distributions.coefficients import PosteriorMixture
+from credo.distributions.coefficients import PosteriorMixture, covariance_of
 from credo.distributions.mixture import log_density
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import component_moments, mean_predictor, rows_at_once
@@ -33,7 +33,7 @@ class Logits(PosteriorMixture):
     """Centred to sum to zero over the classes."""
 
     def __init__(self, posterior: Posterior, rows: Rows, family: "Multinomial") -> None:
-        super().__init__(posterior.compact, (len(rows), family.classes))
+        super().__init__(posterior.compact, (len(rows), family.classes), posterior.binned)
         self._rows, self._family = rows, family
         self._mean = mean_predictor(posterior, rows) @ family.basis
         self._block_rows = rows_at_once(self._posterior, family.predictors**2)
@@ -42,6 +42,8 @@ class Logits(PosteriorMixture):
         return self._mean.copy()
 
     def _table(self, rows: slice) -> Table:
+        if self._binned:
+            return self._binned.table(self._logits(self._binned.draws.values, rows))
         means, variances = component_moments(self._posterior, self._rows[rows])
         basis, components = self._family.basis, len(self._weights)
         return (
@@ -49,11 +51,15 @@ class Logits(PosteriorMixture):
             np.einsum("ac,bc,nabk->nck", basis, basis, variances).reshape(-1, components),
         )
 
-    def _logits(self, coefficients: Array) -> Array:
-        predictors = self._posterior.layout.design(self._rows).times(coefficients)
-        return (self._family.basis.T @ predictors).reshape(self._mean.size, coefficients.shape[1])
+    def _logits(self, coefficients: Array, rows: slice = slice(None)) -> Array:
+        predictors = self._posterior.layout.design(self._rows[rows]).times(coefficients)
+        return (self._family.basis.T @ predictors).reshape(
+            len(predictors) * self._family.classes, coefficients.shape[1]
+        )
 
     def _cov(self) -> Array:
+        if self._binned:
+            return covariance_of(self._logits(self._binned.draws.values))
         features = self._logits(np.eye(len(self._posterior.mean)))
         within = features @ self._posterior.covariances.times(self._weights, features.T)
         return within + self._between(self._logits(self._posterior.means.T))
@@ -63,7 +69,7 @@ class Logits(PosteriorMixture):
 
 
 class Probabilities(Tabulated):
-    """The table is each probability at evenly spread points of the predictor."""
+    """The table is each probability at evenly spread points of the predictor, or at its draws."""
 
     def __init__(self, logits: Logits) -> None:
         self._logits, self._shape, self._family = logits, logits._shape, logits._family
@@ -75,6 +81,7 @@ class Probabilities(Tabulated):
         }
         sizes = [len(even_normal(n, self._family.predictors)) for n in self._counts.values()]
         weights = np.repeat(masses[list(self._counts)] / sizes, sizes)
+        weights = np.ones(len(logits._binned.draws.components)) if logits._binned else weights
         self._weights = weights / weights.sum()
         self._block_rows = max(4 * BLOCK_ELEMENTS // (len(weights) * self._family.classes), 1)
 
@@ -87,12 +94,19 @@ class Probabilities(Tabulated):
         return floats(np.exp(logs)).swapaxes(1, 2)
 
     def _table(self, rows: slice) -> Table:
+        if binned := self._logits._binned:
+            logits = self._logits._logits(binned.draws.values, rows)
+            by_class = logits.reshape(-1, self._family.classes, logits.shape[1])
+            return (softmax(by_class, axis=1).reshape(logits.shape),)
         moments = component_moments(self._logits._posterior, self._logits._rows[rows])
         return (self._at_points(*moments).reshape(-1, len(self._weights)),)
 
     @cached_property
     def _mean(self) -> Array:
         def average(rows: slice) -> Array:
+            if self._logits._binned:
+                drawn = Probabilities._table(self, rows)[0]
+                return floats(drawn.mean(axis=1)).reshape(-1, self._family.classes)
             means, variances = component_moments(self._logits._posterior, self._logits._rows[rows])
             # Where the predictor hardly varies, a few points with its moments do as well.
             narrow = np.einsum("naak->nk", variances).max(axis=1) < 0.02

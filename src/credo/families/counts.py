@@ -11,7 +11,12 @@ from credo.design.moments import Moments
 from credo.design.outcomes import Outcomes
 from credo.distributions import links
 from credo.families.base import Compiled, Where, Words
-from credo.families.binomial import beta_threshold, logistic_terms
+from credo.families.binomial import (
+    beta_threshold,
+    logistic_gradient,
+    logistic_kernel,
+    logistic_terms,
+)
 from credo.families.outcomes import check_counts
 from credo.families.univariate import Univariate
 
@@ -110,6 +115,16 @@ class NegativeBinomial(Poisson):
 
     def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
         return logistic_terms(a - log(self.shape), outcomes.values, outcomes.values + self.shape)
+
+    def kernel(self, a: Array, outcomes: Outcomes) -> Array:
+        return logistic_kernel(
+            a - np.log(self.shape), outcomes.values, outcomes.values + self.shape
+        )
+
+    def gradient(self, a: Array, outcomes: Outcomes) -> Array:
+        return logistic_gradient(
+            a - np.log(self.shape), outcomes.values, outcomes.values + self.shape
+        )
 
     def constant(self, outcomes: Outcomes) -> Array:
         y = outcomes.values

@@ -1,7 +1,7 @@
 """Positive amounts whose sd grows in proportion to their mean, such as costs and durations."""
 
 from dataclasses import dataclass
-from math import lgamma, log
+from math import log
 
 import numpy as np
 from scipy import special
@@ -52,7 +52,7 @@ class Gamma(Univariate):
 
     def constant(self, outcomes: Outcomes) -> Array:
         logs = np.log(outcomes.values)
-        return floats(self.shape * (log(self.shape) + logs) - logs - lgamma(self.shape))
+        return floats(self.shape * (np.log(self.shape) + logs) - logs - special.gammaln(self.shape))
 
     def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
         return curvature * variance

@@ -10,6 +10,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 from scipy.linalg import helmert
+from scipy.special import softmax
 
 from credo import limits
 from credo.arrays import Array, floats, log_sum_exp
@@ -30,7 +31,8 @@ class Multinomial(Family):
     words = Words("The log odds of each class of {}", separated="the classes")
     continuous, most_classes, has_constant = False, limits.CLASSES, False
     per_row: ClassVar[tuple[str, ...]] = ()  # an offset common to all classes would cancel
-    methods: ClassVar[tuple[str, ...]] = ("laplace",)  # EP needs sites in one dimension
+    # EP needs sites in one dimension.
+    methods: ClassVar[tuple[str, ...]] = ("laplace", "corrected_laplace", "refined")
     classes: int = 3
 
     @classmethod
@@ -55,8 +57,14 @@ class Multinomial(Family):
 
     def kernel(self, a: Array, outcomes: Outcomes) -> Array:
         """`a` is rows x predictors, or rows x predictors x draws."""
-        logs = self.log_probabilities(np.moveaxis(a, 1, -1))
-        return logs[np.arange(len(a)), ..., outcomes.values.ravel().astype(np.intp)]
+        logits = np.tensordot(self.basis.T, a, (1, 1))
+        own = logits[outcomes.values.ravel().astype(np.intp), np.arange(len(a))]
+        return floats(own - log_sum_exp(logits, axis=0))
+
+    def gradient(self, a: Array, outcomes: Outcomes) -> Array:
+        residuals = -softmax(np.tensordot(self.basis.T, a, (1, 1)), axis=0)
+        residuals[outcomes.values.ravel().astype(np.intp), np.arange(len(a))] += 1
+        return floats(np.tensordot(self.basis, residuals, 1).swapaxes(0, 1))
 
     def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
         logs, labels = self.log_probabilities(a), outcomes.values.astype(np.intp)

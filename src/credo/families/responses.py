@@ -1,17 +1,19 @@
 """Expected outcomes and new outcomes of the families that have a link."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import elementwise
 from scipy.special import gammaincinv, ndtri
 
-from credo.arrays import Array, Mask, floats, log_sum_exp
+from credo.arrays import Array, Indices, Mask, floats, log_sum_exp, slices
 from credo.design.outcomes import Outcomes
 from credo.distributions.base import Table, Tabulated
-from credo.distributions.far_tail import exponential_moments, warn_of_cap
+from credo.distributions.coefficients import covariance_of
+from credo.distributions.draws import FOR_ROWS
+from credo.distributions.far_tail import exponential_moments, is_wide, warn_of_cap
 from credo.distributions.links import Log
 from credo.distributions.mixture import mixture_moments
 from credo.distributions.predictor import Predictor
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from credo.families.univariate import Univariate
 
 _LARGEST_COUNT = 2.0**53
+_PAIRS_AT_ONCE = 4096
 
 
 class Expected(Tabulated):
@@ -28,7 +31,7 @@ class Expected(Tabulated):
     def __init__(self, predictor: Predictor, family: "Univariate") -> None:
         self._predictor, self._family, self._link = predictor, family, family.link
         self._shape, self._weights = predictor._shape, predictor._weights
-        self._block_rows = max(predictor._block_rows // 4, 64)
+        self._block_rows = max(predictor._block_rows // 4, min(predictor._block_rows, 64))
         trials = predictor._rows.trials
         self._has_trials = trials is not None
         self._trials = np.ones(self._shape) if trials is None else trials
@@ -51,7 +54,7 @@ class Expected(Tabulated):
     def _mean(self) -> Array:
         def average(rows: slice) -> Array:
             table = self._table(rows)
-            wide = isinstance(self._link, Log) and table[1].max(initial=0) > 1
+            wide = isinstance(self._link, Log) and is_wide(table, self._weights).any()
             means = self._link_moments(table)[0] if wide else self._link.average(*table[:2])
             return floats(means @ self._weights * table[2])
 
@@ -99,6 +102,13 @@ class Expected(Tabulated):
         return np.where(inside, self._predictor._logpdf(table, a) - stretch, -np.inf)
 
     def _cov(self) -> Array:
+        if self._predictor._binned:
+            matrix = covariance_of(Expected._sample(self, 4 * FOR_ROWS, np.random.default_rng(0)).T)
+            alone = Expected(self._predictor, self._family).std()
+            stretch = alone / np.sqrt(matrix.diagonal() + np.finfo(float).tiny)
+            matrix *= np.outer(stretch, stretch)
+            np.fill_diagonal(matrix, self.var())
+            return matrix
         centres, total = self._predictor._centres(), np.zeros(self._shape * 2)
         averages = np.empty_like(centres)
         for at, alone in enumerate(np.eye(len(self._weights))):
@@ -117,19 +127,33 @@ class _Outcome(Expected):
     """A new outcome."""
 
     @cached_property
-    def _families(self) -> list["Univariate"]:
-        return self._family.of_components(self._predictor._posterior)
+    def _families(self) -> list[tuple["Univariate", Indices]]:
+        """The family at each value of its parameters, and the components that have that value."""
+        parameters = (self._predictor._binned or self._predictor._posterior).parameters
+        values, which = np.unique(parameters, axis=0, return_inverse=True)
+        return [
+            (self._family.at(logs), np.flatnonzero(which == at)) for at, logs in enumerate(values)
+        ]
 
     def _outcomes(self, values: Array, trials: Array) -> Outcomes:
         return Outcomes(values, trials if self._has_trials else None)
 
-    def _each(self, compute: Callable[..., Array], means: Array, variances: Array) -> Array:
-        """`compute` takes a component's family, means and variances."""
-        return np.stack(list(map(compute, self._families, means.T, variances.T)), axis=1)
+    def _each(
+        self, compute: Callable[..., Array], means: Array, variances: Array, outcomes: Outcomes
+    ) -> Array:
+        """By row and component. `compute` takes a family, means, variances and outcomes."""
+        result = np.empty(means.shape)
+        for family, own in self._families:
+            for part in slices(len(own), _PAIRS_AT_ONCE // max(len(means), 1)):
+                at = own[part]
+                given = outcomes[np.repeat(np.arange(len(means)), len(at))]
+                values = compute(family, means[:, at].ravel(), variances[:, at].ravel(), given)
+                result[:, at] = values.reshape(-1, len(at))
+        return result
 
     def _noise(self, means: Array, variances: Array, trials: Array) -> Array | float:
         given = self._outcomes(trials, trials)
-        return self._each(lambda family, *at: family.noise_variance(*at, given), means, variances)
+        return self._each(type(self._family).noise_variance, means, variances, given)
 
     def _inside(self, outcomes: Outcomes) -> Mask:
         low = outcomes.values > 0 if self._family.continuous else outcomes.values >= 0
@@ -139,11 +163,8 @@ class _Outcome(Expected):
         outcomes = self._outcomes(x if self._family.continuous else np.floor(x), table[2])
         inside = self._inside(outcomes)
         result = floats((x < self._family.largest(outcomes)) == upper)
-        tails = self._each(
-            lambda family, *at: family.average_tail(*at, outcomes[inside], upper),
-            table[0][inside],
-            table[1][inside],
-        )
+        average = partial(type(self._family).average_tail, upper=upper)
+        tails = self._each(average, table[0][inside], table[1][inside], outcomes[inside])
         result[inside] = np.minimum(tails @ self._weights, 1.0)
         return result
 
@@ -154,16 +175,15 @@ class _Outcome(Expected):
             at_top = np.isfinite(x) & (x == self._family.largest(outcomes))
             possible = (possible | at_top) & (x == np.floor(x))
         given = outcomes.at(np.where(possible, x, self._family.continuous / 2))
-        each = self._each(lambda family, *at: family.tilted(*at, given)[0], *table[:2])
+        each = self._each(lambda family, *at: family.tilted(*at)[0], table[0], table[1], given)
         return np.where(possible, log_sum_exp(each + np.log(self._weights)), -np.inf)
 
     def _sample(self, count: int, random: np.random.Generator) -> Array:
         components, draws, _ = self._predictor._draw(count, random)
         for component in np.unique(components):
             at = components == component
-            draws[at] = self._families[component].draw(
-                draws[at], self._predictor._rows.outcomes, random
-            )
+            family = self._family.at(self._predictor._posterior.parameters[component])
+            draws[at] = family.draw(draws[at], self._predictor._rows.outcomes, random)
         return draws
 
 

@@ -22,7 +22,7 @@ from credo.model.assignment import assign
 from credo.model.fitted import Model
 from credo.model.rebasing import rebased
 from credo.model.specification import Specification
-from credo.priors.coefficients import Normal
+from credo.priors.coefficients import IN_OWN_UNITS
 from credo.tables.columns import Chunk
 
 Measure = Callable[[Callable[[Chunk], Array]], Variable]
@@ -109,7 +109,7 @@ def centred(encoding: Encoding, spec: Specification, measure: Measure) -> Encodi
     assignment, centres, groups = assign(spec), {}, []
     if _needs_centres(encoding):
         columns = _fixed_columns(encoding)
-        stated = (own for _, own, prior in assignment.slopes if isinstance(prior, Normal))
+        stated = (own for _, own, prior in assignment.slopes if isinstance(prior, IN_OWN_UNITS))
         held = {int(at) + spec.intercept for own in stated for at in own}
         variables = polynomials.movable(columns, _variables(columns), held)
         products = [c for c in columns if len(c.monomial.zeros) > 1 or c.rest != ONE]

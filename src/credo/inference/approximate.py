@@ -26,6 +26,7 @@ class Result(NamedTuple):
     posterior: Posterior
     factor: Quadratic  # of the data, with its constant, at the most probable scales
     separating: Indices
+    end_error: float | None = None  # if finding the posterior has already measured it
 
 
 def _one_factor_serves(
@@ -35,7 +36,7 @@ def _one_factor_serves(
 
     Its error is about the variance of a times the squared distance of a component from its point.
     """
-    if problem.prior.heavy_tailed and not skew.correctable:
+    if problem.prior.heavy_tailed and (not skew.correctable or skew.drift > 1):
         return False
     if len(posterior.weights) == 1:
         return True
@@ -91,6 +92,7 @@ def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Re
     chosen = plan(likelihood.family, problem.prior, asked, skew)
     found = _separating(problem, scales, factor.point, skew.variance > 0.2)
     serves = _one_factor_serves(problem, skew, factor, posterior)
+    error = None if chosen.method == "ep" or problem.prior.heavy_tailed else skew.end_error
     if chosen.method == "ep" and serves:
         del covariance, posterior  # with thousands of columns, these are most of the memory
         factor, sites = propagate(likelihood, problem.density(scales), factor)
@@ -99,7 +101,9 @@ def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Re
     if problem.prior.parameters or not serves:
         shared = serves and skew.correctable
         return Result(
-            *_refitted(problem, chosen, Found(factor, sites), scales, tolerance, shared), found
+            *_refitted(problem, chosen, Found(factor, sites), scales, tolerance, shared),
+            found,
+            error,
         )
     evidence = posterior.log_evidence + likelihood.constant
     if chosen.method != "ep":
@@ -113,4 +117,4 @@ def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Re
     posterior = replace(
         posterior, log_evidence=float(evidence), method=chosen.method, reason=chosen.reason
     )
-    return Result(posterior, factor.plus(likelihood.constant), found)
+    return Result(posterior, factor.plus(likelihood.constant), found, error)

@@ -74,7 +74,7 @@ def find_expansion(problem: Problem, head_start: Quadratic | None) -> ExpansionP
             _centre(posterior, scales),
             posterior.covariances.average(posterior.weights, problem.prior.size),
         )
-        skew = measure_skew(likelihood, factor, posterior.mean, covariance)
+        skew = measure_skew(likelihood, factor, posterior.mean, covariance, problem.reported)
         exact = centred and tolerance == laplace.STRICT and not heavy_tailed
         # Next to Laplace's own error, which grows with the variance, more drift is harmless.
         negligible = max(_NEGLIGIBLE_DRIFT, 0.02 * min(skew.variance, 0.15) * likelihood.large)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from credo.algebra.quadratic import Quadratic
-from credo.arrays import Array
+from credo.arrays import Array, Matrix
 from credo.design.moments import Moments
 from credo.inference.likelihood import Likelihood
 from credo.inference.methods.laplace import STRICT
@@ -17,6 +17,7 @@ class Problem:
     likelihood: Likelihood
     prior: Prior
     moments: Moments
+    reported: Matrix | None = None  # a row of weights for each coefficient that users see
 
     def density(self, scales: Array) -> Quadratic:
         return self.prior.at(scales, self.likelihood.layout.shift)

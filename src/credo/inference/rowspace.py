@@ -18,6 +18,8 @@ def foldable(prior: Prior, rows: int) -> Scaled | None:
     """The largest term of slopes with one white prior, if it is much larger than the rows."""
     if prior.size < LARGE_MATRIX or prior.layout.predictors > 1 or not prior.is_dense:
         return None
+    if prior.heavy_tailed:  # its sites and draws need the coefficients themselves
+        return None
     white = (term for term in prior.terms_of(Scaled) if term.correlation_root is None)
     largest = max(white, key=lambda term: len(term.at), default=None)
     return largest if largest and len(largest.at) > max(1.2 * rows, 1) else None

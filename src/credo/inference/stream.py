@@ -41,6 +41,7 @@ class Retired:
     curvature: float  # summed over the rows, when they retired
     parabolas: Array  # see `Likelihood`
     drift: Quadratic | None = None  # None while all rows retired at the factor's point
+    skew_error: float = 0.0  # of an interval's end, if this Gaussian were all the data
 
     def _drift(self) -> Quadratic:
         """Minus half the rows' summed squared change in the predictor, since they retired."""
@@ -52,7 +53,9 @@ class Retired:
     def remembering(self, older: "Retired") -> "Retired":
         """For a factor that includes `older`, whose rows stay as stale as they were."""
         share = max(1 - older.weight / self.weight, 0.0)
-        return replace(self, drift=self._drift() * share + older._drift())
+        stale = older.layout.move_factor(older._drift(), self.layout.shift)
+        lost = self.skew_error + older.lost_skew(self.weight)
+        return replace(self, drift=self._drift() * share + stale, skew_error=lost)
 
     def __add__(self, other: "Retired") -> "Retired":
         shift = self.layout.shift
@@ -63,6 +66,7 @@ class Retired:
             self.curvature + other.curvature,
             self.parabolas + other.parabolas,
             other.layout.move_factor(other._drift(), shift) + self._drift(),
+            sum(part.lost_skew(self.weight + other.weight) for part in (self, other)),
         )
 
     def discounted(self, kept: float) -> "Retired":
@@ -73,7 +77,12 @@ class Retired:
             self.curvature * kept,
             self.parabolas * kept,
             None if self.drift is None else self.drift * kept,
+            self.skew_error,
         )
+
+    def lost_skew(self, weight: float) -> float:
+        """What having made these rows a Gaussian costs an interval's end, among so many in all."""
+        return float(self.skew_error * (self.weight / max(weight, 1e-300)) ** 1.5)
 
     def error(self, mean: Array, weight: float, curvature: float) -> float:
         """Roughly how many posterior sds the stale expansions cost: their next term."""
@@ -101,7 +110,7 @@ def parabolas_of(posterior: Posterior) -> Array:
     return np.reshape(found, (-1, 3))
 
 
-def _retire(rows: Rows, posterior: Posterior, family: Family) -> Retired:
+def retire(rows: Rows, posterior: Posterior, family: Family) -> Retired:
     """The rows' factor at the posterior: their expected gradient, and their curvature."""
     layout, logs = posterior.layout, posterior.weights @ posterior.parameters
     likelihood = Likelihood(rows, layout, family := family.at(logs), len(rows))
@@ -152,9 +161,9 @@ class Stream:
     def overfull(self) -> bool:
         return self.buffer is not None and len(self.buffer) > capacity(self.buffer)
 
-    def trimmed(self, posterior: Posterior, family: Family) -> "Stream":
+    def trimmed(self, posterior: Posterior, family: Family, skew_error: float) -> "Stream":
         """With the buffer cut to half its capacity."""
         assert self.buffer is not None
         cut = len(self.buffer) - capacity(self.buffer) // 2
-        old = Stream(_retire(self.buffer[:cut], posterior, family))
+        old = Stream(replace(retire(self.buffer[:cut], posterior, family), skew_error=skew_error))
         return Stream(self.retired) + old + Stream(None, self.buffer[cut:].copy())

@@ -10,7 +10,7 @@ import numpy as np
 from credo.arrays import Indices
 from credo.errors import CredoError, listing, nearest
 from credo.model.specification import INTERCEPT, Specification
-from credo.priors.coefficients import ARD, Flat, Normal, Shrinkage, Weak
+from credo.priors.coefficients import ARD, IN_OWN_UNITS, Flat, Shrinkage, Weak
 from credo.priors.scales import FOR_POSITIVES
 from credo.terms.base import NOISE
 
@@ -32,7 +32,9 @@ def _require_type(prior: Any, allowed: tuple[type, ...], what: str) -> None:
 
 
 def _named_parameters(spec: Specification) -> dict[str, tuple[type, ...]]:
-    allowed: dict[str, tuple[type, ...]] = {INTERCEPT: (Normal, Flat)} if spec.intercept else {}
+    allowed: dict[str, tuple[type, ...]] = (
+        {INTERCEPT: (*IN_OWN_UNITS, Flat)} if spec.intercept else {}
+    )
     allowed |= dict.fromkeys(spec.family.parameters, spec.family.parameter_priors)
     return allowed | {name: FOR_POSITIVES for term in spec.latent for name in term.sd_names}
 
@@ -57,7 +59,7 @@ def _assign_slopes(spec: Specification, given: dict[Any, Any]) -> list[tuple[str
     entries = [(k, c, spec.default_slope_prior if _is_auto(p) else p) for k, c, p in entries]
     for key, _, prior in entries:
         what = "the slopes" if key == "*" else repr(key)
-        _require_type(prior, (Normal, Flat, Weak, Shrinkage, ARD), what)
+        _require_type(prior, (*IN_OWN_UNITS, Flat, Weak, Shrinkage, ARD), what)
     return [entry for entry in entries if len(entry[1])]
 
 
@@ -65,8 +67,13 @@ def _assign_slopes(spec: Specification, given: dict[Any, Any]) -> list[tuple[str
 def assign(spec: Specification) -> Assignment:
     given = dict(spec.prior) if isinstance(spec.prior, Mapping) else {"*": spec.prior}
     allowed = _named_parameters(spec)
+    # A column of that name keeps the key.
+    every_sd = ["sd"] if spec.groups and "sd" not in (*spec.terms, *spec.columns) else []
+    if every_sd and "sd" in given:
+        sds = [name for group in spec.groups for name in group.sd_names]
+        given = dict.fromkeys(sds, given.pop("sd")) | given
     for key in given.keys() - {"*"}:
-        valid = list(dict.fromkeys([*allowed, "*", *spec.terms, *spec.columns]))
+        valid = list(dict.fromkeys([*allowed, *every_sd, "*", *spec.terms, *spec.columns]))
         if key not in valid:
             raise CredoError(
                 f"The prior names {key!r}, which is no parameter of this model that takes one."

@@ -9,7 +9,7 @@ from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
 from credo.design.groups import Grouping
 from credo.design.layout import Layout
 from credo.design.rows import Rows
-from credo.distributions.coefficients import Coefficients
+from credo.distributions.coefficients import Coefficients, every_draw
 from credo.distributions.far_tail import CAP, exponential_moments, warn_of_cap
 from credo.distributions.links import Log
 from credo.distributions.marginals import summary_rows, weighted_row
@@ -74,7 +74,7 @@ def group_effect_rows(model: Model, term: int, level: float) -> tuple[list[str],
     groups[term] = Grouping(np.arange(len(names)) % count, np.repeat(written, count, axis=0), count)
     bare = replace(posterior, layout=Layout(False, np.zeros(posterior.layout.width)))
     rows = Rows(sparse.csr_array((len(names), posterior.layout.width)), groups=tuple(groups))
-    return names, summary_rows(Predictor(bare, rows), level)
+    return names, summary_rows(Predictor(bare, rows, binned=every_draw(bare)), level)
 
 
 def average_change(model: Model, low: Rows, high: Rows, level: float) -> Array:
@@ -91,7 +91,7 @@ def average_change(model: Model, low: Rows, high: Rows, level: float) -> Array:
             0.0 if low.offset is None or high.offset is None else share @ (high.offset - low.offset)
         )
         return combination_row(model, mixing, float(offset), level)[None, :]
-    count = int(np.clip(_EFFECT_ROW_DRAWS / max(len(low), len(posterior.mean)), 2000, 20_000))
+    count = int(np.clip(_EFFECT_ROW_DRAWS / max(len(low), len(posterior.mean)), 2000, 2**15))
     functions = Functions(spec, [posterior], count, np.random.default_rng(0))
     draws = sum(
         np.tensordot(functions.at(high[part]) - functions.at(low[part]), share[part], (1, 0))

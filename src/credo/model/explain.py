@@ -74,12 +74,25 @@ def naming_causes(spec: Specification, source: Source | None = None) -> Iterator
         ) from None
 
 
-def warn_of_separation(spec: Specification, coefficients: Iterable[int]) -> None:
+def warn_of_separation(
+    spec: Specification, coefficients: Iterable[int], heavy_tailed: bool
+) -> None:
     warn(
         SeparationWarning,
         f"{_separates(spec, coefficients)}. The data then give no upper limit to the effect, and "
-        "its size comes from the prior. Its posterior is skewed, and the interval shown is too "
-        "narrow: run check() to correct it, or set a prior that you can defend.",
+        "its size comes from the prior: set one that you can defend."
+        + " Under a Cauchy prior it has no mean or sd, so read its interval."
+        * heavy_tailed,
+    )
+
+
+def warn_of_lost_skew(error: float) -> None:
+    warn(
+        ApproximationWarning,
+        f"Interval ends may be off by about {error:.1f} sd: the older rows had a skewed posterior, "
+        "and only a Gaussian summary of them was kept. Save small models with keep_rows=True "
+        "(--keep-rows), or refit to all rows.",
+        lasting=True,
     )
 
 

@@ -11,6 +11,7 @@ from credo.design.rows import Rows, Source, add
 from credo.design.sufficient import SufficientStatistics, sufficient_statistics
 from credo.distributions.posterior import Posterior
 from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
+from credo.inference.plan import needs_refining
 from credo.inference.stream import Retired, Stream, capacity
 from credo.model.assignment import assign
 from credo.model.explain import naming_causes, warn_of_columns
@@ -145,7 +146,7 @@ class Model:
             return None
         return float(sum(posterior.log_evidence for posterior in self.posteriors))
 
-    def _solve(self, more: Source | None = None) -> None:
+    def _solve(self, more: Source | None = None, refine: bool = True) -> None:
         require_weight(self.moments.weight)
         if isinstance(self.memory, SufficientStatistics):
             self.solved = solve_linear(self.spec, self.moments, self.memory)
@@ -155,7 +156,9 @@ class Model:
         if rows is None:
             rows = Rows(np.zeros((0, len(self.spec.feature_names))), np.zeros(0))
         with collecting_warnings() as found:
-            posterior, self.whole = solve_glm(self.spec, self.moments, rows, self.memory.retired)
+            posterior, self.whole = solve_glm(
+                self.spec, self.moments, rows, self.memory.retired, refine=refine
+            )
         self.solved = (posterior,)
         self._tell(found)
 
@@ -198,7 +201,12 @@ class Model:
         model.column_statistics = add(self.column_statistics, later.column_statistics)
         model.told = self.told + later.told
         if isinstance(model.memory, Stream) and model.memory.overfull:
-            model.memory = model.memory.trimmed(model.posteriors[0], self.spec.family)
+            with using_cores(), naming_causes(self.spec):
+                model._solve(refine=False)  # retiring rows needs only the Gaussians
+            posterior, error = model.posteriors[0], model.whole.skew_error if model.whole else 0.0
+            model.memory = model.memory.trimmed(posterior, self.spec.family, error)
+            if needs_refining(posterior.prior, self.spec.method, error):
+                model.solved = None
         return model
 
     @property

@@ -25,11 +25,14 @@ def prior_as_posterior(spec: Specification, prior: Prior) -> Posterior:
             "intercept_prior=Normal(0, 10), noise_prior=HalfNormal(1)."
         )
     if prior.heavy_tailed:
-        raise CredoError("ARD's heavy-tailed prior has no prior predictive here. Use Shrinkage().")
+        raise CredoError(
+            "A heavy-tailed prior (ARD, StudentT or Cauchy) has no prior predictive here. Use "
+            "Normal or Shrinkage()."
+        )
     if spec.family.is_exact:
         width = len(prior.layout.shift) + 1
         nothing = SufficientStatistics(np.zeros(width), np.zeros((1, 1 + width)))
-        return from_statistics(nothing, prior, 0, 0.0, 0.0)
+        return from_statistics(nothing, prior, 0, 0.0, 0.0, spec.reporting)
     require_memory(prior.size**2, "The prior's covariance", "Use fewer columns.")
     zeros, flat = np.zeros(prior.size), Dense(np.zeros((prior.size, prior.size)))
     return of_fixed_factor(Quadratic(zeros, 0.0, zeros, flat), prior, prior.layout)

@@ -4,7 +4,7 @@ import numpy as np
 
 from credo.model.assignment import assign
 from credo.model.specification import INTERCEPT, Specification
-from credo.priors.coefficients import Flat, Normal
+from credo.priors.coefficients import IN_OWN_UNITS, Flat
 from credo.priors.scales import (
     UNIFORM,
     Conjugate,
@@ -39,7 +39,7 @@ def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
         words[INTERCEPT] = str(assignment.named.get(INTERCEPT, default))
     for key, _, given in assignment.slopes:
         others = "other slopes" if len(assignment.slopes) > 1 else "slopes"
-        centred = spec.as_written is not None and not isinstance(given, Normal | Flat)
+        centred = spec.as_written is not None and not isinstance(given, (*IN_OWN_UNITS, Flat))
         words[others if key == "*" else key] = repr(given) + ", on centred columns" * centred
     hidden = (SHRINKAGE, RELEVANCE)
     words |= {s.name: _scale_prior(s.prior) for s in prior.scales if s.name not in hidden}

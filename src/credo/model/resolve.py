@@ -12,11 +12,22 @@ from credo.design.moments import Moments
 from credo.errors import CredoError
 from credo.model.assignment import assign
 from credo.model.specification import INTERCEPT, Specification
-from credo.priors.coefficients import ARD, Flat, Normal, Shrinkage, Weak, covariance_root
+from credo.priors.coefficients import (
+    ARD,
+    IN_OWN_UNITS,
+    Cauchy,
+    Flat,
+    Normal,
+    Shrinkage,
+    StudentT,
+    Weak,
+    covariance_root,
+)
 from credo.priors.scales import HalfCauchy, Scale
 from credo.terms.base import NOISE, Term
+from credo.terms.heavy_tailed import Horseshoe, Student
 from credo.terms.prior import Prior
-from credo.terms.slopes import RELEVANCE, SHRINKAGE, Horseshoe, Scaled, Uniform
+from credo.terms.slopes import RELEVANCE, SHRINKAGE, Scaled, Uniform
 
 
 class _Entry(NamedTuple):
@@ -27,6 +38,14 @@ class _Entry(NamedTuple):
     sd: Array | None = None
     multiplier: str | None = None
     correlation_root: Array | None = None
+    df: Array | None = None  # of a Student-t
+
+
+def _student(spec: Specification, at: Indices, prior: StudentT | Cauchy) -> _Entry:
+    if spec.family.predictors > 1:
+        raise CredoError(f"The {spec.family_name} family cannot take {prior}. Use Normal.")
+    scale, df = np.full(len(at), float(prior.scale)), np.full(len(at), float(prior.df))
+    return _Entry(at, prior.mean, scale, df=df)
 
 
 def _normal(
@@ -57,8 +76,22 @@ def _term(entries: list[_Entry], starts: range) -> Term:
     sd = np.concatenate([floats(entry.sd) for entry in entries])
     if first.multiplier == RELEVANCE:
         return Horseshoe(at, sd)
+    if first.df is not None:
+        return Student(at, sd, np.concatenate([floats(entry.df) for entry in entries]))
     roots = [entry.correlation_root for entry in entries if entry.correlation_root is not None]
     return Scaled(at, sd, first.multiplier, block_diag(*roots) if roots else None)
+
+
+def _by_kind(intercept: list[_Entry], slopes: list[_Entry]) -> list[list[_Entry]]:
+    """The entries that share each term. The intercept's is first, and its own unless a t's."""
+    kinds: dict[Any, list[_Entry]] = {}
+    for place, entry in enumerate(intercept + slopes):
+        kind = (entry.multiplier, entry.sd is None, entry.correlation_root is None)
+        key = "t" if entry.df is not None else INTERCEPT if place < len(intercept) else kind
+        kinds.setdefault(key, []).append(entry)
+    if "t" in kinds and any(entry.multiplier == RELEVANCE for entry in slopes):
+        raise CredoError("ARD() cannot be mixed with StudentT or Cauchy. Use Normal for those.")
+    return list(kinds.values())
 
 
 def resolve(
@@ -84,21 +117,24 @@ def resolve(
                 return _Entry(own + first)
             case Weak(scale):
                 return _Entry(own + first, mean, scale * unit / spread[own])
-            case Shrinkage():
+            case Shrinkage(standardize):
+                squares = spread[own][informed[own]] ** 2
+                sds = spread[own] if standardize or not len(squares) else squares.mean() ** 0.5
                 return _Entry(
-                    own + first, mean, sharing(Shrinkage) ** -0.5 / spread[own], SHRINKAGE
+                    own + first,
+                    mean,
+                    np.full(len(own), sharing(Shrinkage) ** -0.5) / sds,
+                    SHRINKAGE,
                 )
+            case StudentT() | Cauchy():
+                return _student(spec, own + first, prior)
             case ARD():
                 return _Entry(own + first, mean, unit / spread[own], RELEVANCE)
         return _normal(
             spec, own + first, prior, "the slopes" if key == "*" else repr(key), noise_sd
         )
 
-    entries, kinds = [slopes(*each) for each in assignment.slopes], dict[Any, list[_Entry]]()
-    for entry in entries:
-        kinds.setdefault(
-            (entry.multiplier, entry.sd is None, entry.correlation_root is None), []
-        ).append(entry)
+    entries = [slopes(*each) for each in assignment.slopes]
     multipliers = {entry.multiplier for entry in entries if entry.sd is not None}
     scales = family.scales(given, unit, multipliers <= {NOISE, SHRINKAGE} and not spec.latent)
     if SHRINKAGE in multipliers:
@@ -107,11 +143,15 @@ def resolve(
         scales.append(Scale(RELEVANCE, HalfCauchy(1 / sharing(ARD)), -log(sharing(ARD))))
 
     origin, at = moments.mean[:columns] * first, np.zeros(first, np.intp)
-    if isinstance(stated := given.get(INTERCEPT), Normal):  # it is on the value at zero, as written
+    if isinstance(stated := given.get(INTERCEPT), IN_OWN_UNITS):  # on the value at zero, as written
         origin = np.zeros(columns)
         if spec.as_written is not None:
             origin[: len(spec.columns)] = spec.as_written[:1, 1:].toarray()[0]
-        intercept = _normal(spec, at, stated, "the intercept", noise_sd)
+        intercept = (
+            _normal(spec, at, stated, "the intercept", noise_sd)
+            if isinstance(stated, Normal)
+            else _student(spec, at, stated)
+        )
     elif stated is None and family.intercept_sd < np.inf:
         intercept = _Entry(at, level, np.full(1, family.intercept_sd))
     else:
@@ -119,7 +159,7 @@ def resolve(
 
     size = family.predictors * (first + columns)
     starts, place = range(0, size, first + columns), len(spec.coefficient_names)
-    terms = [_term(own, starts) for own in (*[[intercept]] * first, *kinds.values())]
+    terms = [_term(own, starts) for own in _by_kind([intercept] * first, entries)]
     for declared in spec.latent:
         term, own_scales = declared.build(place + np.arange(declared.size), given, unit)
         terms, scales, place = [*terms, term], [*scales, *own_scales], place + declared.size
@@ -134,7 +174,7 @@ def resolve(
 def depends_on_data(spec: Specification) -> bool:
     """Whether any part of the prior is scaled or centred by the rows."""
     assignment, family = assign(spec), spec.family
-    if any(not isinstance(prior, Normal | Flat) for _, _, prior in assignment.slopes):
+    if any(not isinstance(prior, (*IN_OWN_UNITS, Flat)) for _, _, prior in assignment.slopes):
         return True
     if not family.is_exact:
         return spec.intercept and INTERCEPT not in assignment.named

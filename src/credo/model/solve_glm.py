@@ -1,6 +1,7 @@
 """From a specification and rows to the posterior, for the families that are not Gaussian."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from credo.algebra.quadratic import Quadratic
@@ -10,15 +11,19 @@ from credo.design.moments import Moments, measure
 from credo.design.rows import Rows, Source
 from credo.design.shift import choose_shift
 from credo.distributions.posterior import Posterior
-from credo.inference import approximate, rowspace
+from credo.inference import approximate, end_error, rowspace
 from credo.inference.likelihood import Likelihood
+from credo.inference.plan import needs_refining
 from credo.inference.problem import Problem
+from credo.inference.refinement.finish import finish
+from credo.inference.refinement.rows import exact_target
 from credo.inference.stream import Retired, parabolas_of, total_curvature
 from credo.inference.warm_start import head_start
 from credo.limits import require_memory
 from credo.model import explain
 from credo.model.resolve import resolve
 from credo.model.specification import Specification
+from credo.terms.heavy_tailed import Student
 from credo.terms.prior import Prior
 from credo.threads import LARGE_MATRIX
 
@@ -30,7 +35,25 @@ class HeadStart(NamedTuple):
     factor: Quadratic  # its precision is a sample's
 
 
-def _solve_wide(spec: Specification, rows: Rows, prior: Prior) -> Posterior | None:
+def _finished(
+    spec: Specification,
+    posterior: Posterior,
+    likelihood: Likelihood,
+    error: float | None,
+    refine: bool,
+) -> tuple[Posterior, float]:
+    """Refined if need be, with the estimated error of the Gaussians' interval ends."""
+    if spec.method not in ("auto", "refined"):
+        return posterior, 0.0
+    if error is None:
+        error = end_error.estimate(posterior, likelihood, spec.reporting)
+    if refine and needs_refining(posterior.prior, spec.method, error):
+        target = partial(exact_target, posterior, likelihood)
+        posterior = finish(posterior, target, spec.reporting, spec.method == "refined", error)
+    return posterior, error
+
+
+def _solve_wide(spec: Specification, rows: Rows, prior: Prior, refine: bool) -> Posterior | None:
     folded = rowspace.foldable(prior, len(rows))
     if folded is None:
         return None
@@ -41,7 +64,10 @@ def _solve_wide(spec: Specification, rows: Rows, prior: Prior) -> Posterior | No
     inner, inner_prior = replace(rows, X=space.columns, offset=offset), space.inner_prior
     likelihood = Likelihood(inner, inner_prior.layout, spec.family, len(rows))
     problem = Problem(likelihood, inner_prior, measure(inner))
-    return space.lift(approximate.fit(problem, spec.method).posterior)
+    posterior = space.lift(approximate.fit(problem, spec.method).posterior)
+    return _finished(
+        spec, posterior, Likelihood(rows, prior.layout, spec.family, len(rows)), None, refine
+    )[0]
 
 
 def _likelihood(
@@ -49,7 +75,8 @@ def _likelihood(
 ) -> Likelihood:
     likelihood = Likelihood(source, layout, spec.family, count)
     if retired:
-        likelihood = replace(likelihood, retired=retired.factor, parabolas=retired.parabolas)
+        factor = retired.layout.move_factor(retired.factor, layout.shift)
+        likelihood = replace(likelihood, retired=factor, parabolas=retired.parabolas)
     return likelihood.with_samples()
 
 
@@ -63,7 +90,8 @@ def measure_and_start(spec: Specification, source: Source) -> tuple[Moments, Hea
         rough = measure(likelihood.samples[0], shift) if likelihood.samples else None
         if rough and rough.weight:
             problem = Problem(likelihood, resolve(spec, rough), rough)
-            if found := head_start(problem, shift):
+            same = problem.prior.layout_near(likelihood.layout) is likelihood.layout
+            if same and (found := head_start(problem, shift)):
                 return found[1], HeadStart(likelihood, found[0])
     return measure(source, shift), None
 
@@ -74,10 +102,15 @@ def solve_glm(
     source: Source,
     retired: Retired | None = None,
     start: HeadStart | None = None,
+    refine: bool = True,
 ) -> tuple[Posterior, Retired | None]:
     """The posterior, and all of its rows as one factor, where that can be formed."""
     prior = resolve(spec, moments)
-    if isinstance(source, Rows) and not retired and (wide := _solve_wide(spec, source, prior)):
+    if (
+        isinstance(source, Rows)
+        and not retired
+        and (wide := _solve_wide(spec, source, prior, refine))
+    ):
         return wide, None
     remedy = "Use fewer columns or classes, or merge rare levels."
     require_memory(
@@ -90,19 +123,28 @@ def solve_glm(
         likelihood, layout = start.likelihood, start.likelihood.layout
     else:
         layout = retired.layout if retired else spec.layout(source.peek(choose_shift))
+        layout = prior.layout_near(layout)
         likelihood = _likelihood(spec, source, count, layout, retired)
-    problem = Problem(likelihood, prior, moments)
+    problem = Problem(likelihood, prior, moments, spec.reporting)
     result = approximate.fit(problem, spec.method, start.factor if start else None)
     precision, posterior = result.factor.precision, result.posterior
     curvature = total_curvature(precision, likelihood, moments)
     if len(result.separating):
-        explain.warn_of_separation(spec, result.separating)
+        explain.warn_of_separation(spec, result.separating, bool(prior.terms_of(Student)))
     # Under separation most rows have no curvature, and sound columns can look collinear.
     gram = None if len(result.separating) else precision.head
     explain.warn_of_redundancy(spec, moments, prior, gram)
-    if retired and (error := retired.error(posterior.mean, weight, curvature)) > _STREAM_ERROR:
-        explain.warn_of_drift(error)
+    if retired:
+        mean = layout.move_coefficients(posterior.mean, retired.layout.shift)
+        if (error := retired.error(mean, weight, curvature)) > _STREAM_ERROR:
+            explain.warn_of_drift(error)
+            refine = False  # no draws could mend that
+        if (lost := retired.lost_skew(weight)) > end_error.PROMISED and error <= _STREAM_ERROR:
+            explain.warn_of_lost_skew(lost)
+    finished, error = _finished(spec, posterior, likelihood, result.end_error, refine)
     if not prior.is_dense:
-        return posterior, None
-    whole = Retired(layout, result.factor, weight, curvature, parabolas_of(posterior))
-    return posterior, whole.remembering(retired) if retired else whole
+        return finished, None
+    whole = Retired(
+        layout, result.factor, weight, curvature, parabolas_of(posterior), None, min(error, 1.0)
+    )
+    return finished, whole.remembering(retired) if retired else whole

@@ -25,8 +25,8 @@ def _rounding(spec: Specification, moments: Moments, outcome: int) -> float:
 def _finish_linear(
     spec: Specification, posterior: Posterior, moments: Moments, by_row: bool
 ) -> Posterior:
-    method, reason = plan(spec.family, posterior.prior)
-    posterior = replace(posterior, method=method, reason=reason)
+    if not posterior.reason:
+        posterior = replace(posterior, reason=plan(spec.family, posterior.prior).reason)
     if not by_row:
         return posterior
     typical = moments.weight * np.log(posterior.noise[0])
@@ -47,7 +47,7 @@ def solve_linear(
     for outcome in range(max(len(spec.outcomes), 1)):
         prior = resolve(spec, moments, outcome, noise_sd)
         rounding = _rounding(spec, moments, outcome)
-        posterior = exact.from_statistics(summary, prior, outcome, weight, rounding)
+        posterior = exact.from_statistics(summary, prior, outcome, weight, rounding, spec.reporting)
         posteriors.append(_finish_linear(spec, posterior, moments, by_row))
     return tuple(posteriors)
 
@@ -58,7 +58,7 @@ def solve_linear_rows(spec: Specification, moments: Moments, source: Source) -> 
         total = source.reduce(lambda rows: float(floats(rows.precisions).sum()))
         noise_sd = float(np.sqrt(moments.weight / total))
     prior, rounding = resolve(spec, moments, 0, noise_sd), _rounding(spec, moments, 0)
-    layout = spec.layout(source.peek(choose_shift))
-    posterior = exact.from_rows(source, prior, layout, moments.weight, rounding)
+    layout = prior.layout_near(spec.layout(source.peek(choose_shift)))
+    posterior = exact.from_rows(source, prior, layout, moments.weight, rounding, spec.reporting)
     explain.warn_of_redundancy(spec, moments, prior, None)
     return _finish_linear(spec, posterior, moments, by_row)

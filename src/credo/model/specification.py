@@ -18,7 +18,7 @@ from credo.terms.group import Group
 from credo.terms.smooth import Smooth
 
 INTERCEPT = "Intercept"
-_METHODS = ("auto", "laplace", "ep")
+_METHODS = ("auto", "laplace", "corrected_laplace", "ep", "refined")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Specification:
         if self.method not in ("auto", *self.family.methods) and not self.family.is_exact:
             raise CredoError(
                 f"method={self.method!r} is not available for the {self.family_name} family. Use "
-                "method='auto', which corrects Laplace's mean."
+                "method='auto' or 'refined'."
             )
         if unfit := [name for name in self.per_row if name not in self.family.per_row]:
             takers = (name for name, family in FAMILIES.items() if unfit[0] in family.per_row)

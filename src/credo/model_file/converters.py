@@ -10,13 +10,14 @@ from credo.design.moments import Moments
 from credo.design.rows import Rows
 from credo.design.sufficient import SufficientStatistics
 from credo.distributions import covariances
+from credo.distributions.draws import Draws
 from credo.distributions.posterior import Nodes, Posterior
 from credo.inference.stream import Retired, Stream
 from credo.model.fitted import Model
 from credo.model.specification import Specification
 from credo.model_file.schema import RECORDS
 from credo.priors import coefficients, scales
-from credo.terms import group, slopes, smooth
+from credo.terms import group, heavy_tailed, slopes, smooth
 from credo.terms.prior import Prior
 
 # fmt: off
@@ -27,12 +28,15 @@ _CLASSES: dict[str, type] = {
     "posterior": Posterior, "nodes": Nodes, "shared_basis": covariances.SharedBasis,
     "factorised": covariances.Factorised, "row_space": covariances.InRowSpace,
     "cholesky": Cholesky, "schur": Schur, "prior": Prior, "uniform": slopes.Uniform,
-    "scaled": slopes.Scaled, "horseshoe": slopes.Horseshoe, "bends": smooth.Bends,
+    "scaled": slopes.Scaled, "horseshoe": heavy_tailed.Horseshoe, "bends": smooth.Bends,
     "effects": group.Effects, "scale": scales.Scale, "normal": coefficients.Normal,
     "flat": coefficients.Flat, "weak": coefficients.Weak, "shrinkage": coefficients.Shrinkage,
     "ard": coefficients.ARD, "half_normal": scales.HalfNormal, "half_cauchy": scales.HalfCauchy,
     "half_t": scales.HalfT, "log_normal": scales.LogNormal, "inverse_gamma": scales.InverseGamma,
     "conjugate": scales.Conjugate, "partial_correlation": scales.PartialCorrelation,
+    "student": heavy_tailed.Student, "student_t": coefficients.StudentT,
+    "cauchy": coefficients.Cauchy, "gamma": scales.Gamma, "exponential": scales.Exponential,
+    "draws": Draws,
 }
 # fmt: on
 # Where a class has another name for a field.

@@ -11,13 +11,14 @@ from typing import Any
 ARRAYS = {"vector": ("f", 1), "matrix": ("f", 2), "stack": ("f", 3), "places": ("i", 1)}
 SCALARS = {"text": (str,), "boolean": (bool,), "integer": (int,), "number": (int, float)}
 # What "value" may hold besides plain data: the priors that users write.
-USER_PRIORS = "normal|flat|weak|shrinkage|ard|half_normal|half_cauchy|inverse_gamma|log_normal"
+_POSITIVE = "half_normal|half_cauchy|half_t|log_normal|gamma|exponential"
+USER_PRIORS = f"normal|student_t|cauchy|flat|weak|shrinkage|ard|inverse_gamma|{_POSITIVE}"
 
 _NAMES, _EXPRESSION = ("text", ...), ("text", "boolean")
 _PRODUCTS = [[("text", "boolean")]]
 _FEATURES = "matrix|sparse"
 _COVARIANCES = "shared_basis|factorised|row_space"
-_SCALE_PRIOR = "half_normal|half_cauchy|half_t|log_normal|conjugate|partial_correlation"
+_SCALE_PRIOR = f"{_POSITIVE}|conjugate|partial_correlation"
 
 # fmt: off
 RECORDS: dict[str, dict[str, Any]] = {
@@ -61,13 +62,14 @@ RECORDS: dict[str, dict[str, Any]] = {
     "rows": {"features": _FEATURES, "outcome": "vector", "weights": "vector?", "offset": "vector?",
              "trials": "vector?"},
     "retired": {"layout": "layout", "factor": "factor", "weight": "number", "curvature": "number",
-                "parabolas": "matrix", "drift": "factor?"},
+                "parabolas": "matrix", "drift": "factor?", "skew_error": "number"},
     "layout": {"intercept": "boolean", "shift": "vector", "predictors": "integer"},
     "factor": {"point": "vector", "value": "number", "gradient": "vector", "precision": "dense"},
     "dense": {"matrix": "matrix"},
     "posterior": {"prior": "prior", "layout": "layout", "nodes": "nodes", "means": "matrix",
                   "covariances": _COVARIANCES, "log_evidence": "number", "method": "text",
-                  "degrees_of_freedom": "number", "reason": "text"},
+                  "degrees_of_freedom": "number", "reason": "text", "draws": "draws?"},
+    "draws": {"values": "matrix", "components": "places", "start": "text"},
     "nodes": {"points": "matrix", "weights": "vector", "log_cells": "vector", "widths": "matrix?"},
     "shared_basis": {"basis": "matrix", "variances": "matrix"},
     "factorised": {"factorisations": ("cholesky|schur", ...)},
@@ -76,17 +78,23 @@ RECORDS: dict[str, dict[str, Any]] = {
     "cholesky": {"upper": "matrix"},
     "schur": {"complement": "cholesky", "block_roots": "stack", "coupling": _FEATURES},
     "prior": {"layout": "layout", "mean": "vector",
-              "terms": ("uniform|scaled|horseshoe|bends|effects", ...), "scales": ("scale", ...),
-              "parameters": "integer", "noise_sd": "number?"},
+              "terms": ("uniform|scaled|horseshoe|student|bends|effects", ...),
+              "scales": ("scale", ...), "parameters": "integer", "noise_sd": "number?"},
     "uniform": {"at": "places"},
     "scaled": {"at": "places", "sd": "vector", "multiplier": "text?",
                "correlation_root": "matrix?"},
     "horseshoe": {"at": "places", "sd": "vector"},
+    "student": {"at": "places", "sd": "vector", "df": "vector"},
     "bends": {"at": "places", "sd": "vector", "multiplier": "text"},
     "effects": {"at": "places", "group": "group"},
     "scale": {"name": "text", "prior": _SCALE_PRIOR, "start": "number", "per_noise": "boolean"},
     "normal": {"mean": "value", "sd": "value", "cov": "value", "relative_to_noise": "boolean"},
-    "flat": {}, "shrinkage": {}, "ard": {},
+    "flat": {}, "ard": {},
+    "shrinkage": {"standardize": "boolean"},
+    "student_t": {"df": "number", "mean": "number", "scale": "number"},
+    "cauchy": {"mean": "number", "scale": "number"},
+    "gamma": {"shape": "number", "rate": "number"},
+    "exponential": {"rate": "number"},
     "weak": {"scale": "number"},
     "half_normal": {"scale": "number"},
     "half_cauchy": {"scale": "number"},

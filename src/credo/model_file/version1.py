@@ -27,7 +27,9 @@ _ADDED: dict[str, Record] = {
     "model": {"column_statistics": None, "told": []},
     "specification": {"as_written": None, "implied_intercept": None},
     "group": {"as_written": None},
-    "posterior": {"reason": ""},
+    "posterior": {"reason": "", "draws": None},
+    "retired": {"skew_error": 0.0},
+    "shrinkage": {"standardize": True},
 }
 # Fields that hold users' own values keep their tags.
 _VALUES = ("prior", "intercept_prior", "noise_prior", "mean", "sd", "cov")

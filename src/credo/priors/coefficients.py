@@ -1,7 +1,8 @@
 """The priors that users write for coefficients."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from numbers import Real
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,11 @@ def positive_number(value: Any, what: str) -> float:
     if not 0 < value < np.inf:
         raise CredoError(f"{what} must be positive and finite, not {value!r}.")
     return float(value)
+
+
+def finite_number(value: Any, what: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not np.isfinite(float(value)):
+        raise CredoError(f"{what} must be one finite number, not {value!r}.")
 
 
 def _finite(values: Any, what: str, dimensions: tuple[int, ...]) -> Array:
@@ -104,6 +110,62 @@ class Normal:
 
 
 @dataclass(frozen=True)
+class StudentT:
+    """A prior for coefficients, in the units of the data, that gives way if they contradict it.
+
+    Parameters
+    ----------
+    df
+        The degrees of freedom. The fewer, the heavier its tails.
+    mean, scale
+        Its centre and width.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior={"x": credo.StudentT(3, 0, 2.5)})
+    """
+
+    df: float
+    mean: float = 0
+    scale: float = 1
+
+    def __post_init__(self) -> None:
+        positive_number(self.df, "StudentT's df")
+        finite_number(self.mean, "StudentT's mean")
+        positive_number(self.scale, "StudentT's scale")
+
+
+@dataclass(frozen=True)
+class Cauchy:
+    """The Student-t prior with one degree of freedom.
+
+    Parameters
+    ----------
+    mean, scale
+        Its centre, and half the width of its middle half.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior={"x": credo.Cauchy(0, 2.5)})
+    """
+
+    mean: float = 0
+    scale: float = 1
+    df: ClassVar[float] = 1.0
+
+    def __post_init__(self) -> None:
+        finite_number(self.mean, "Cauchy's mean")
+        positive_number(self.scale, "Cauchy's scale")
+
+
+IN_OWN_UNITS = (Normal, StudentT, Cauchy)  # those that a user states for the columns as written
+
+
+@dataclass(frozen=True)
 class Flat:
     """A uniform prior, on coefficients or on the noise sd. It matches a classical fit.
 
@@ -139,7 +201,13 @@ class Weak:
 
 @dataclass(frozen=True)
 class Shrinkage:
-    """One scale for all standardised slopes, learned from the data: for prediction.
+    """One scale for all slopes, learned from the data: for prediction.
+
+    Parameters
+    ----------
+    standardize
+        Whether each slope is measured against its own column's sd. False suits columns that share
+        a unit, such as pixels or indicators.
 
     Examples
     --------
@@ -147,6 +215,15 @@ class Shrinkage:
     >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
     >>> fit = credo.fit("y ~ x", data, prior=credo.Shrinkage())
     """
+
+    standardize: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.standardize, bool):
+            raise CredoError(f"standardize must be True or False, not {self.standardize!r}.")
+
+    def __repr__(self) -> str:
+        return "Shrinkage()" if self.standardize else "Shrinkage(standardize=False)"
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import exp, isfinite, lgamma, log, pi, sqrt
-from numbers import Real
+from math import exp, lgamma, log, pi, sqrt
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from credo.arrays import LOG_TWO_PI, Array, floats
-from credo.errors import CredoError
-from credo.priors.coefficients import positive_number
+from credo.priors.coefficients import finite_number, positive_number
 
 
 def _log_half_t(log_value: Array, df: float, scale: float) -> Array:
@@ -112,8 +110,26 @@ class Conjugate:
 
 @dataclass(frozen=True)
 class HalfT:
+    """The positive half of a Student-t distribution, for an sd or for `shape`.
+
+    Parameters
+    ----------
+    df, scale
+        Its degrees of freedom and its width.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior={"sigma": credo.HalfT(3, 1)})
+    """
+
     df: float
     scale: float
+
+    def __post_init__(self) -> None:
+        positive_number(self.df, "HalfT's df")
+        positive_number(self.scale, "HalfT's scale")
 
     def _log_density(self, log_value: Array) -> Array:
         return _log_half_t(log_value, self.df, self.scale)
@@ -140,12 +156,7 @@ class LogNormal:
 
     def __post_init__(self) -> None:
         positive_number(self.sd, "LogNormal's sd")
-        if (
-            isinstance(self.mean, bool)
-            or not isinstance(self.mean, Real)
-            or not isfinite(self.mean)
-        ):
-            raise CredoError(f"LogNormal's mean must be one finite number, not {self.mean!r}.")
+        finite_number(self.mean, "LogNormal's mean")
 
     @property
     def scale(self) -> float:
@@ -154,6 +165,69 @@ class LogNormal:
 
     def _log_density(self, log_value: Array) -> Array:
         return -0.5 * (((log_value - self.mean) / self.sd) ** 2 + LOG_TWO_PI) - log(self.sd)
+
+
+@dataclass(frozen=True)
+class Gamma:
+    """A prior for an sd or for `shape`, with a density of x^(shape - 1) exp(-rate x).
+
+    Parameters
+    ----------
+    shape, rate
+        Both positive. The mean is shape / rate.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior={"sigma": credo.Gamma(2, 4)})
+    """
+
+    shape: float
+    rate: float
+
+    def __post_init__(self) -> None:
+        positive_number(self.shape, "Gamma's shape")
+        positive_number(self.rate, "Gamma's rate")
+
+    @property
+    def scale(self) -> float:
+        """The mean."""
+        return self.shape / self.rate
+
+    def _log_density(self, log_value: Array) -> Array:
+        relative = log_value + log(self.rate)
+        return floats(self.shape * relative - np.exp(relative) - lgamma(self.shape))
+
+
+@dataclass(frozen=True)
+class Exponential:
+    """A prior for an sd or for `shape`, with a density of exp(-rate x).
+
+    Parameters
+    ----------
+    rate
+        One over the mean.
+
+    Examples
+    --------
+    >>> import credo
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> fit = credo.fit("y ~ x", data, prior={"sigma": credo.Exponential(1)})
+    """
+
+    rate: float
+
+    def __post_init__(self) -> None:
+        positive_number(self.rate, "Exponential's rate")
+
+    @property
+    def scale(self) -> float:
+        """The mean."""
+        return 1 / self.rate
+
+    def _log_density(self, log_value: Array) -> Array:
+        return Gamma(1, self.rate)._log_density(log_value)
 
 
 @dataclass(frozen=True)
@@ -167,9 +241,19 @@ class PartialCorrelation:
         return floats(constant - 2 * self.shape * np.logaddexp(log_value, -log_value))
 
 
-ScalePrior: TypeAlias = HalfNormal | HalfCauchy | Conjugate | HalfT | LogNormal | PartialCorrelation
+ScalePrior: TypeAlias = (
+    HalfNormal
+    | HalfCauchy
+    | HalfT
+    | LogNormal
+    | Gamma
+    | Exponential
+    | Conjugate
+    | PartialCorrelation
+)
 
-FOR_POSITIVES = (HalfNormal, HalfCauchy, LogNormal)  # what a user may give an sd or a shape
+# What a user may give an sd or a shape.
+FOR_POSITIVES = (HalfNormal, HalfCauchy, HalfT, LogNormal, Gamma, Exponential)
 JEFFREYS = Conjugate(0.0)
 UNIFORM = Conjugate(-0.5)
 

@@ -13,7 +13,8 @@ from credo.arrays import Array, Mask, floats
 from credo.design.layout import Layout
 from credo.priors.scales import Scale, log_density
 from credo.terms.base import NOISE, Scales, Term
-from credo.terms.slopes import Horseshoe, Uniform
+from credo.terms.heavy_tailed import HeavyTailed
+from credo.terms.slopes import Uniform
 
 Kind = TypeVar("Kind", bound=Term)
 
@@ -59,9 +60,9 @@ class Prior:
         return self.where(lambda term: isinstance(term, Uniform))
 
     @cached_property
-    def heavy_tailed(self) -> Horseshoe | None:
+    def heavy_tailed(self) -> HeavyTailed | None:
         """The term that is not Gaussian given the scales, if there is one."""
-        return next(iter(self.terms_of(Horseshoe)), None)
+        return next((term for term in self.terms if isinstance(term, HeavyTailed)), None)
 
     @cached_property
     def dense_size(self) -> int:
@@ -71,6 +72,12 @@ class Prior:
     @property
     def is_dense(self) -> bool:
         return self.dense_size == self.size
+
+    def layout_near(self, layout: Layout) -> Layout:
+        """That layout, unless the intercept needs a site, and so must be a coefficient itself."""
+        return (
+            self.layout if self.layout.intercept and self.terms[0] is self.heavy_tailed else layout
+        )
 
     def without_parameters(self) -> "Prior":
         return replace(self, scales=self.scales[self.parameters :], parameters=0)
@@ -159,12 +166,3 @@ class Prior:
         return expected, lambda scales: sum(
             float(t.entries(self.named(scales)) @ c) for t, c in pairs
         )
-
-    def log_density(self, coefficients: Array, scales: Array, shift: Array) -> Array:
-        """Of each column of coefficients, given the scales."""
-        density = self.at(scales, shift)
-        gaps = coefficients - density.point[:, None]
-        total: Array = density.value - 0.5 * (gaps * (density.precision @ gaps)).sum(axis=0)
-        if term := self.heavy_tailed:
-            total += term.log_ratio(gaps[term.at], self.named(scales))
-        return total

@@ -3,22 +3,27 @@
 The move is about S Φᵀ(third derivative × variance of a) / 2 (Tierney and Kadane, 1986).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from credo.algebra.quadratic import Quadratic
-from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, slices
 from credo.design.features import Features, Repeated
 from credo.design.layout import Layout
 from credo.design.products import times
-from credo.design.rows import Rows
+from credo.design.rows import Rows, add
 from credo.families.base import Family
+from credo.inference.end_error import end_move
 from credo.inference.likelihood import Expansion, Likelihood
 from credo.threads import threaded_blas
 
 _SAMPLING_ERROR = 0.03  # in posterior sds
+_WIDTH_ERROR = 0.2  # of an end, for each unit of the predictor's variance
+_FURTHER = 32
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,12 @@ class Skew:
     size: float  # of the move, in posterior sds
     variance: float  # of the linear predictor
     drift: float  # its squared change between the point of expansion and the mean
+    asymmetry: float  # what the third cumulant moves an interval's end by, in posterior sds
+
+    @property
+    def end_error(self) -> float:
+        """Of corrected Laplace's 95% ends, in posterior sds."""
+        return self.asymmetry + _WIDTH_ERROR * self.variance
 
     @property
     def correctable(self) -> bool:
@@ -50,11 +61,30 @@ class _Sums(NamedTuple):
     shares: Array
     variance: Array
     drift: Array
+    cubes: Array  # the third cumulants of the coefficients, then of any further sums of them
+
+
+def _class_cubes(
+    family: Family, rows: Rows, at: Sequence[Array], moves: Array, chosen: Indices
+) -> Array:
+    """With a vector of predictors, each direction needs a call of its own."""
+    cubes = np.zeros(moves.shape[-1])
+    for direction in chosen:
+        move = moves[..., direction]
+        third = family.skew(at[0], at[1], at[2], move[:, :, None] * move[:, None, :])
+        cubes[direction] = rows.weigh(third * move).sum()
+    return cubes
 
 
 def _block_sums(
-    family: Family, layout: Layout, rows: Rows, point: Array, mean: Array, covariance: Array
-) -> Array:
+    family: Family,
+    layout: Layout,
+    rows: Rows,
+    point: Array,
+    mean: Array,
+    covariance: Array,
+    further: Array,
+) -> tuple[Array, Array]:
     design = layout.design(rows)
     a, moved = layout.predictor(rows, point), design.times(mean - point)
     terms = family.derivatives(a, rows.outcomes)[1:]
@@ -74,26 +104,40 @@ def _block_sums(
         means = [np.einsum("nab,nab->n", curvature, v) / total for v in (variance, drift)]
         skews = [rows.weigh(family.skew(a, *terms, v)) for v in (variance, drift)]
         gradients = np.array([np.zeros(len(point)), *map(design.transposed_times, skews)])
-        return np.vstack([gradients / 2, np.array([np.ones(len(rows)), *means]) @ shares])
+        moves = np.concatenate([influence, influence @ further], axis=-1)
+        chosen = len(point) + np.arange(further.shape[1])
+        sums = np.vstack([gradients / 2, np.array([np.ones(len(rows)), *means]) @ shares])
+        return sums, _class_cubes(family, rows, (a, *terms), moves, chosen)
     assert isinstance(design, Features)
     sizes = np.array([np.ones(len(rows)), design.row_products(influence), moved**2])
-    gradients = design.transposed_times((sizes * rows.weigh(family.skew(a, *terms, sizes[0]))).T).T
-    return np.vstack([gradients / 2, times(sizes * curvature, np.square(influence, out=influence))])
+    third = rows.weigh(family.skew(a, *terms, sizes[0]))
+    gradients, squares = design.transposed_times((sizes * third).T).T, np.square(influence)
+    moves = influence @ further
+    cubes = [
+        third.dot(np.multiply(influence, squares, out=influence)),
+        third.dot(moves * moves * moves),
+    ]
+    return np.vstack([gradients / 2, times(sizes * curvature, squares)]), np.concatenate(cubes)
 
 
-def _sums(likelihood: Likelihood, point: Array, mean: Array, covariance: Array) -> _Sums:
+def _sums(
+    likelihood: Likelihood, point: Array, mean: Array, covariance: Array, further: Array
+) -> _Sums:
     family, layout = likelihood.family, likelihood.layout
     step = max(BLOCK_ELEMENTS // (2 * len(point) * layout.predictors), 512)
 
-    def visit(rows: Rows) -> Array:
+    def visit(rows: Rows) -> tuple[Array, Array]:
         parts = [rows] if len(rows) <= step else (rows[at] for at in slices(len(rows), step))
-        return floats(sum(_block_sums(family, layout, p, point, mean, covariance) for p in parts))
+        return reduce(
+            add, (_block_sums(family, layout, p, point, mean, covariance, further) for p in parts)
+        )
 
-    return _Sums(*likelihood.source.reduce(visit))
+    sums, cubes = likelihood.source.reduce(visit)
+    return _Sums._make([*sums, cubes])
 
 
 def _sampled_sums(
-    likelihood: Likelihood, factor: Quadratic, mean: Array, covariance: Array
+    likelihood: Likelihood, factor: Quadratic, mean: Array, covariance: Array, further: Array
 ) -> _Sums | None:
     """From the smallest sample that has its share of the rows that inform each coefficient."""
     variances, precision = covariance.diagonal(), factor.precision.head
@@ -102,7 +146,7 @@ def _sampled_sums(
         informed = np.concatenate([np.einsum("ij,ij->i", part @ precision, part) for part in parts])
     samples = likelihood.samples if isinstance(factor, Expansion) else likelihood.samples[-1:]
     for sample in samples:
-        sums = _sums(likelihood.on_sample(sample), factor.point, mean, covariance)
+        sums = _sums(likelihood.on_sample(sample), factor.point, mean, covariance, further)
         if isinstance(factor, Expansion):
             # Rows' variances are much alike, so the sample need only tell how they differ.
             usual = float(np.median(sums.variance / variances))
@@ -118,11 +162,32 @@ def _sampled_sums(
     return None
 
 
-def measure_skew(likelihood: Likelihood, factor: Quadratic, mean: Array, covariance: Array) -> Skew:
-    variances = covariance.diagonal()
-    sums = _sampled_sums(likelihood, factor, mean, covariance) if likelihood.samples else None
+def _further(layout: Layout, reported: Matrix | None, size: int) -> Array:
+    """A column of weights for each reported coefficient that is not a fitted one, up to a limit."""
+    if reported is None:
+        return np.zeros((size, 0))
+    moved = (np.arange(size) % layout.width == 0) * layout.shift.any()
+    sums = np.flatnonzero((reported != 0) @ (1 + moved) > 1)
+    return layout.from_zero(dense(reported[sums[:: len(sums) // _FURTHER + 1]]).T)
+
+
+def measure_skew(
+    likelihood: Likelihood,
+    factor: Quadratic,
+    mean: Array,
+    covariance: Array,
+    reported: Matrix | None = None,
+) -> Skew:
+    """`reported` has a row of weights for each coefficient that users see."""
+    variances, further = covariance.diagonal(), _further(likelihood.layout, reported, len(mean))
+    sums = (
+        _sampled_sums(likelihood, factor, mean, covariance, further) if likelihood.samples else None
+    )
     if sums is None:
-        sums = _sums(likelihood, factor.point, mean, covariance)
+        sums = _sums(likelihood, factor.point, mean, covariance, further)
     size = np.abs(covariance @ sums.gradient) / np.sqrt(variances)
-    worst = (float(of.max()) for of in (size, sums.variance / variances, sums.drift / variances))
-    return Skew(sums.gradient, sums.drift_gradient, *worst)
+    thirds = (
+        sums.cubes / np.append(variances, (further * (covariance @ further)).sum(axis=0)) ** 1.5
+    )
+    worst = (size, sums.variance / variances, sums.drift / variances, end_move(thirds))
+    return Skew(sums.gradient, sums.drift_gradient, *(float(of.max()) for of in worst))

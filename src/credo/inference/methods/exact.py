@@ -4,7 +4,7 @@ The data's factor is exact, and the noise only scales it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,13 +13,18 @@ from credo.algebra.factorisation import (
 )
 from credo.algebra.precision import Dense, Precision
 from credo.algebra.quadratic import Normalised, Quadratic
-from credo.arrays import EPSILON, LOG_TWO_PI, Array
+from credo.arrays import EPSILON, LOG_TWO_PI, Array, Matrix
 from credo.design.layout import Layout
 from credo.design.rows import Rows, Source
 from credo.design.sufficient import SufficientStatistics
 from credo.distributions.posterior import Posterior
 from credo.errors import ApproximationWarning, ModelFitWarning, warn
+from credo.families.gaussian import Gaussian
 from credo.inference import rowspace
+from credo.inference.end_error import estimate
+from credo.inference.plan import needs_refining, plan
+from credo.inference.refinement.finish import finish
+from credo.inference.refinement.target import Target
 from credo.inference.scales import spectral
 from credo.inference.scales.driver import Data, Found, integrate
 from credo.limits import require_memory
@@ -46,13 +51,13 @@ class _Squares(Data):
     prior: Prior
     weight: float
 
-    def _log_likelihood(self, scales: Array) -> tuple[Array, Array]:
+    def log_likelihood(self, scales: Array) -> tuple[Array, Array]:
         """Its multiple of that factor, and its constant."""
         noise = self.prior.noise_at(scales)
         return noise**-2, -self.weight * (LOG_TWO_PI / 2 + np.log(noise))
 
     def find(self, scales: Array, density: Quadratic, near: Found, rough: bool) -> Found:
-        precision, constant = self._log_likelihood(scales)
+        precision, constant = self.log_likelihood(scales)
         return Found((self.first.factor * precision).plus(constant))
 
     def expectation(
@@ -61,7 +66,7 @@ class _Squares(Data):
         squares = (
             self.first.factor.at(posterior.mean).value - used * self.prior.noise_at(scales) ** 2 / 2
         )
-        return lambda points: np.dot([squares, 1], self._log_likelihood(points))
+        return lambda points: np.dot([squares, 1], self.log_likelihood(points))
 
 
 def _warn_if_stopped(posterior: Posterior, floor: float) -> None:
@@ -97,6 +102,7 @@ def _by_noise(
     layout: Layout,
     weight: float,
     rounding: float,
+    reported: Matrix,
 ) -> Posterior:
     """`expand` gives minus half the sum of squares, about a point."""
     start, noise = prior.start, prior.position.get(NOISE)
@@ -131,21 +137,33 @@ def _by_noise(
             "Check its units, or fit the groups' means.",
         )
 
-    posterior = integrate(_Squares(Found(squares), prior, weight), prior, layout, start)
+    data = _Squares(Found(squares), prior, weight)
+    posterior = integrate(data, prior, layout, start)
     _warn_if_stopped(posterior, floor)
-    return posterior
+    if not prior.heavy_tailed:
+        return posterior
+    method, reason = plan(Gaussian(), prior)
+    posterior = replace(posterior, method=method, reason=reason)
+    if not needs_refining(prior, "auto", error := estimate(posterior, None, reported)):
+        return posterior
+    target = Target(
+        posterior, Gaussian(), None, squares, *data.log_likelihood(posterior.nodes.points)
+    )
+    return finish(posterior, lambda _: target, reported, False, error)
 
 
-def _from_system(system: Array, prior: Prior, weight: float, rounding: float) -> Posterior:
+def _from_system(
+    system: Array, prior: Prior, weight: float, rounding: float, reported: Matrix
+) -> Posterior:
     def expand(point: Array) -> Quadratic:
         residual = system[:, -1] - system[:, :-1] @ point
         return Quadratic(point, -float(residual @ residual) / 2, residual @ system[:, :-1], gram)
 
     gram = Dense(system[:, :-1].T @ system[:, :-1])
-    return _by_noise(expand, prior, prior.layout, weight, rounding)
+    return _by_noise(expand, prior, prior.layout, weight, rounding, reported)
 
 
-def _solve(data: spectral.LeastSquares, prior: Prior) -> Posterior:
+def _solve(data: spectral.LeastSquares, prior: Prior, reported: Matrix) -> Posterior:
     require_memory(
         len(prior.mean) ** 2,
         f"The covariance of {len(prior.mean):,} coefficients",
@@ -155,7 +173,7 @@ def _solve(data: spectral.LeastSquares, prior: Prior) -> Posterior:
         posterior = spectral.solve(data, prior)
         _warn_if_stopped(posterior, 300 * data.rounding)
         return posterior
-    return _from_system(data.system, prior, data.weight, data.rounding)
+    return _from_system(data.system, prior, data.weight, data.rounding, reported)
 
 
 def rounding_of(mean: float, spread: float) -> float:
@@ -164,7 +182,12 @@ def rounding_of(mean: float, spread: float) -> float:
 
 
 def from_statistics(
-    summary: SufficientStatistics, prior: Prior, outcome: int, weight: float, rounding: float
+    summary: SufficientStatistics,
+    prior: Prior,
+    outcome: int,
+    weight: float,
+    rounding: float,
+    reported: Matrix,
 ) -> Posterior:
     data = spectral.LeastSquares(_system(summary, prior.layout, outcome), weight, 0.0, rounding)
     first, folded = int(prior.layout.intercept), rowspace.foldable(prior, len(data.system))
@@ -172,8 +195,8 @@ def from_statistics(
         space = rowspace.RowSpace.of(data.system[:, first:-1], prior, folded)
         parts = [data.system[:, :first], space.columns, data.system[:, -1] - space.offset]
         data.system = np.column_stack(parts)
-        return space.lift(_solve(data, space.inner_prior))
-    posterior = _solve(data, prior)
+        return space.lift(_solve(data, space.inner_prior, reported))
+    posterior = _solve(data, prior, reported)
     if prior.layout.intercept and spectral.applies(prior):
         # The summary's shift is zero where that is harmless, which keeps sparse rows sparse.
         return spectral.moved(posterior, Layout(True, summary.shift[: len(prior.layout.shift)]))
@@ -181,7 +204,7 @@ def from_statistics(
 
 
 def from_rows(
-    source: Source, prior: Prior, layout: Layout, weight: float, rounding: float
+    source: Source, prior: Prior, layout: Layout, weight: float, rounding: float, reported: Matrix
 ) -> Posterior:
     """Group effects make the Gram matrix too large for a summary, but it has a sparse tail."""
     unit = prior.noise_sd or 1.0
@@ -200,4 +223,4 @@ def from_rows(
     def expand(point: Array) -> Quadratic:
         return Quadratic(point, *source.reduce(lambda rows: sums(rows, point)), gram)
 
-    return _by_noise(expand, prior, layout, weight, rounding)
+    return _by_noise(expand, prior, layout, weight, rounding, reported)

@@ -1,7 +1,7 @@
 """A heavy-tailed prior: expectation propagation with one site on each of its slopes.
 
-A site multiplies the slab, in units of the slope's `sd`. Its precision is held at zero or above,
-where a slope is torn between noise and signal; its mean is matched regardless.
+A site multiplies the slab, in units of the slope's `sd`. Their product is held no wider than the
+term allows, where a slope is torn between noise and signal; its mean is matched regardless.
 """
 
 from collections.abc import Callable
@@ -12,8 +12,9 @@ import numpy as np
 from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array, floats, log_sum_exp
 from credo.errors import ApproximationWarning, warn
+from credo.terms.heavy_tailed import HeavyTailed
 from credo.terms.prior import Prior
-from credo.terms.slopes import Horseshoe
+from credo.terms.slopes import is_shrinking
 
 _SWEEPS, _ALTERNATIONS = 300, 40
 _TOLERANCE = 1e-4
@@ -27,12 +28,12 @@ class Sites(NamedTuple):
     def expectation(self, prior: Prior, scales: Array, points: Array) -> Array:
         """The expected log weights of the mixture, if its scale were at each point."""
         assert prior.heavy_tailed
-        return floats(
-            prior.heavy_tailed.mixture(prior.named(points), prior.named(scales))[1] @ self.shares
-        )
+        log_weights = prior.heavy_tailed.mixture(prior.named(points), prior.named(scales))[1]
+        follows = prior.where(is_shrinking)[prior.heavy_tailed.at[0]]
+        return floats(log_weights @ self.shares) if follows else np.zeros(len(points))
 
 
-def _with_sites(slab: Quadratic, term: Horseshoe, sites: Array) -> Quadratic:
+def _with_sites(slab: Quadratic, term: HeavyTailed, sites: Array) -> Quadratic:
     gradient = np.zeros(len(slab.point))
     gradient[term.at] = sites[1] / term.sd
     precision = slab.precision.plus_diagonal(term.at, sites[0] / term.sd**2)
@@ -61,7 +62,7 @@ def settle(
         change = max(change, float(np.abs(moved / np.sqrt(before.factorisation.variances)).max()))
         if change < 30 * _TOLERANCE:
             break
-    if change > 0.05:
+    if change > 0.05 and not term.smooth:  # else draws finish the work
         warn(
             ApproximationWarning,
             "ARD did not converge: the data do not settle which slopes matter. "
@@ -73,7 +74,7 @@ def settle(
 def _propagate(
     data: Quadratic,
     slab: Quadratic,
-    term: Horseshoe,
+    term: HeavyTailed,
     variances: Array,
     log_weights: Array,
     sites: Array,
@@ -98,7 +99,7 @@ def _propagate(
         share = np.exp(log_terms - log_tilted[:, None])
         new_mean = (share * centres).sum(axis=1)
         new_variance = (share * (narrowed + (centres - new_mean[:, None]) ** 2)).sum(axis=1)
-        total = np.maximum(1 / new_variance, precision + slab_precision)
+        total = np.maximum(1 / new_variance, precision + term.widest**-2)
         change = float(
             max(
                 np.abs((new_mean - mean) / np.sqrt(variance)).max(),

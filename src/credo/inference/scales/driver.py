@@ -184,7 +184,7 @@ def integrate(data: Data, prior: Prior, layout: Layout, start: Array) -> Posteri
 
 def of_fixed_factor(factor: Quadratic, prior: Prior, layout: Layout) -> Posterior:
     """For a factor that does not change with the scales. One multiplier has a shortcut."""
-    if not prior.scales:
+    if not (prior.scales or prior.heavy_tailed):
         one = (factor + prior.at(prior.start, layout.shift)).normalised
         covariances = Factorised((one.factorisation,))
         return Posterior(

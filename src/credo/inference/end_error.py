@@ -1,0 +1,114 @@
+"""How far a Gaussian's 95% ends are from the exact posterior's, estimated without draws.
+
+To first order, a standardised quantity's third and fourth cumulants are sums over the rows: of
+each row's own, times that power of its predictor's correlation with the quantity (Opper, Paquet and
+Winther, 2013). Cornish and Fisher's (1937) expansion turns them into the move of a quantile.
+"""
+
+import numpy as np
+from scipy.special import eval_hermitenorm
+
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, floats, slices
+from credo.design.rows import Rows
+from credo.distributions.posterior import Posterior
+from credo.inference.likelihood import Likelihood
+from credo.quadrature import hermite
+
+PROMISED = 0.1  # in posterior sds
+ACCEPTED = 0.088  # an estimate needs some room
+_WATCHED_OF_A_TERM, _WATCHED_NAMED = 24, 256
+
+
+def end_move(third: Array, fourth: Array | float = 0.0) -> Array:
+    return floats(0.474 * np.abs(third) + 0.069 * np.abs(fourth) + 0.146 * third**2)
+
+
+def _evenly_by_rank(sizes: Array, most: int) -> Indices:
+    """Places that span the sizes, the largest included."""
+    ranks = np.linspace(len(sizes) - 1, 0, min(most, len(sizes))).astype(np.intp)
+    return np.argsort(sizes, kind="stable")[ranks]
+
+
+def watched(posterior: Posterior, reported: Matrix) -> Array:
+    """A column of weights for each reported coefficient, and for a sample of each latent term's."""
+    size, variances = posterior.prior.size, posterior.variance
+    at = np.arange(reported.shape[0])
+    if len(at) > _WATCHED_NAMED:  # a rare column is wide for its prior
+        wide = variances / np.minimum(posterior.prior.sd_at(posterior.prior.start), 1e150) ** 2
+        at = np.argsort(-((reported * reported) @ wide[: reported.shape[1]]))[:_WATCHED_NAMED]
+    named = np.zeros((size, len(at)))
+    named[: reported.shape[1]] = dense(reported[at]).T
+    parts = [posterior.layout.from_zero(named)]
+    for term in posterior.prior.terms:
+        if term.latent:
+            chosen = term.at[_evenly_by_rank(variances[term.at], _WATCHED_OF_A_TERM)]
+            parts.append(floats(np.arange(size)[:, None] == chosen))
+    return np.hstack(parts)
+
+
+def _own_cumulants(log_factors: Array) -> Array:
+    """From a log factor at Hermite's points of a standard normal, a row for each."""
+    points, weights = hermite(log_factors.shape[1])
+    return floats(log_factors @ (weights * eval_hermitenorm([[3], [4]], points)).T).T
+
+
+def _wide_node(posterior: Posterior) -> int:
+    """Intervals end where the scales make the posterior wide, and the skew is greater there."""
+    order = np.argsort(np.log(posterior.diagonals).sum(axis=1))
+    return int(order[np.searchsorted(np.cumsum(posterior.weights[order]), 0.75)])
+
+
+def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matrix) -> float:
+    """For EP's posterior, whose means and variances are right. A Gaussian likelihood is None."""
+    node, prior, layout = _wide_node(posterior), posterior.prior, posterior.layout
+    directions, mean = watched(posterior, reported), posterior.means[node]
+    covariances = posterior.covariances
+    moves = covariances.times(floats(np.arange(len(posterior.weights)) == node), directions)
+    moves /= np.sqrt((directions * moves).sum(axis=0) + np.finfo(float).tiny)
+    scales, cumulants = posterior.nodes.points[node], np.zeros((2, moves.shape[1]))
+
+    def summed(own: Array, covariance: Array, sds: Array) -> Array:
+        correlations = covariance / np.maximum(sds, 1e-150)[:, None]
+        cubes = correlations * correlations * correlations
+        return np.array([own[0] @ cubes, own[1] @ (cubes * correlations)])
+
+    if likelihood is not None:
+        family, alone = likelihood.family.at(scales), covariances.only(node)
+
+        def of_block(rows: Rows) -> Array:
+            design = layout.design(rows)
+            sds = np.sqrt(alone.of_rows(design)[:, 0])
+            a = layout.predictor(rows, mean)[:, None] + sds[:, None] * hermite(12)[0]
+            with np.errstate(over="ignore", invalid="ignore"):
+                own = _own_cumulants(rows.weigh(family.kernel(a, rows.outcomes[:, None])))
+                return summed(own, design.times(moves), sds)
+
+        def of_rows(rows: Rows) -> Array:
+            parts = slices(len(rows), 4 * BLOCK_ELEMENTS // moves.shape[1])
+            return floats(sum(of_block(rows[part]) for part in parts))
+
+        cumulants += likelihood.source.reduce(of_rows)
+    if term := prior.heavy_tailed:
+        sds = np.sqrt(posterior.diagonals[node, term.at])
+        gaps = (mean - prior.mean)[term.at, None] + sds[:, None] * hermite(48)[0]
+        cumulants += summed(
+            _own_cumulants(term.log_ratios(gaps, prior.named(scales))), moves[term.at], sds
+        )
+    errors = np.nan_to_num(end_move(*cumulants), nan=np.inf)
+    return float(max(errors.max(initial=0), _of_scales(posterior, cumulants[0])))
+
+
+def _of_scales(posterior: Posterior, thirds: Array) -> float:
+    """Each latent coefficient's skewness g puts about g² / 12 into the log evidence.
+
+    That grows as about the fourth power of its sd, and so tilts the posterior of the scales.
+    """
+    missed = 0.0
+    for term in reversed([term for term in posterior.prior.terms if term.latent]):
+        count = min(len(term.at), _WATCHED_OF_A_TERM)
+        missed += len(term.at) * float((thirds[-count:] ** 2).mean()) / 12
+        thirds = thirds[:-count]
+    if not missed:
+        return 0.0
+    points, weights = posterior.nodes.points, posterior.weights
+    return 4 * missed * float(np.sqrt(weights @ (points - weights @ points) ** 2).min())

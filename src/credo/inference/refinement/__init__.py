@@ -1,0 +1,1 @@
+"""Finish against the exact posterior, with draws that start from the Gaussians."""

@@ -1,0 +1,294 @@
+"""Many short Hamiltonian chains, run as the columns of one matrix.
+
+The Gaussian part of the motion is a rotation, so only what the Gaussians miss limits the step
+(Shahbaba et al., 2014). Between trajectories, each chain tries another node of the scales.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from credo.algebra.factorisation import Schur
+from credo.arrays import Array, Indices, dense, floats
+from credo.distributions.covariances import Factorised
+from credo.distributions.draws import FOR_ROWS
+from credo.distributions.posterior import Posterior
+from credo.inference.refinement.sample import AIMED_ERROR, Sample, end_error, quantities, reweighted
+from credo.inference.refinement.target import Target
+from credo.threads import in_order
+
+LEAST = 100_000  # evaluations of the density or its gradient
+_TEAMS, _WARM_UP = 2, (8, 10, 12)
+_ACCEPTANCE, _TURN, _MOST_STEPS = 0.8, 1.5, 24
+_FULL_COVARIANCE, _SMALL = 40, 200
+_MOST_ELEMENTS, _MOST_DRAWS = 2**20, 2**17
+_LONG, _ENOUGH_IF_LONG = 1e8, 0.04  # after about a second's work, a larger error will do
+
+
+def root_elements(posterior: Posterior) -> int:
+    return max(len(posterior.weights), 256) * posterior.prior.size * posterior.prior.dense_size
+
+
+@dataclass(frozen=True, eq=False)
+class _Roots:
+    """A stack of R_k, in the form of `Schur.unwhiten`. The methods take a column for each."""
+
+    head: Array
+    blocks: Array | None = None
+    coupling: Array | None = None
+
+    @staticmethod
+    def of(posterior: Posterior) -> "_Roots":
+        covariances, eye = posterior.covariances, np.eye(posterior.prior.dense_size)
+        if posterior.prior.is_dense:
+            return _Roots(
+                np.array([covariances.unwhiten(k, eye) for k in range(len(posterior.weights))])
+            )
+        assert isinstance(covariances, Factorised)
+        each = [f for f in covariances.factorisations if isinstance(f, Schur)]
+        parts = ((f.complement.root, f.block_roots, dense(f.coupling).T) for f in each)
+        return _Roots(*map(np.array, zip(*parts, strict=True)))
+
+    def __getitem__(self, nodes: Indices) -> "_Roots":
+        if len(self.head) == 1 and self.blocks is None:
+            return self
+        return _Roots(
+            *(part[nodes] for part in (self.head, self.blocks, self.coupling) if part is not None)
+        )
+
+    @staticmethod
+    def _each(matrices: Array, columns: Array) -> Array:
+        if len(matrices) == 1:
+            return floats(matrices[0] @ columns)
+        return floats((matrices @ np.ascontiguousarray(columns.T)[..., None])[..., 0].T)
+
+    @staticmethod
+    def _by_level(blocks: Array, columns: Array) -> Array:
+        levels = columns.reshape(-1, blocks.shape[-1], columns.shape[1])
+        return floats(np.einsum("clab,lbc->lac", blocks, levels).reshape(columns.shape))
+
+    def times(self, white: Array) -> Array:
+        top = self._each(self.head, white[: self.head.shape[1]])
+        if self.blocks is None or self.coupling is None:
+            return top
+        own = self._by_level(self.blocks, white[len(top) :])
+        return np.concatenate([top, own - self._each(self.coupling.mT, top)])
+
+    @cached_property
+    def inverted(self) -> "_Roots":
+        blocks = None if self.blocks is None else floats(np.linalg.inv(self.blocks))
+        return _Roots(floats(np.linalg.inv(self.head)), blocks, self.coupling)
+
+    def solve(self, nodes: Indices, gaps: Array) -> Array:
+        inverted, (head, tail) = self.inverted[nodes], np.split(gaps, [self.head.shape[1]])
+        top = self._each(inverted.head, head)
+        if inverted.blocks is None or inverted.coupling is None:
+            return top
+        own = self._by_level(inverted.blocks, tail + self._each(inverted.coupling.mT, head))
+        return np.concatenate([top, own])
+
+    def transposed_times(self, gradient: Array) -> Array:
+        if self.blocks is None or self.coupling is None:
+            return self._each(self.head.mT, gradient)
+        head, tail = np.split(gradient, [self.head.shape[1]])
+        top = self._each(self.head.mT, head - self._each(self.coupling, tail))
+        return np.concatenate([top, self._by_level(self.blocks.mT, tail)])
+
+
+class _Team:
+    """Chains that adapt together. Their state u is standardised again: z = centre + spread u."""
+
+    def __init__(
+        self, target: Target, roots: _Roots, count: int, random: np.random.Generator
+    ) -> None:
+        self.target, self.roots, self.random = target, roots, random
+        size, self.offered = target.posterior.prior.size, target.posterior.weights
+        self.centre = np.zeros((size, 1))
+        self.spread = np.eye(size) if size <= _FULL_COVARIANCE else np.ones((size, 1))
+        self.nodes, self.u = (
+            self._offers(count),
+            0.7 * target.signs * random.standard_normal((size, count)),
+        )
+        self.step, self.evaluations = 0.4, 0
+        self.w, self.log_density = self._at(self.nodes, self.u)
+
+    def _offers(self, count: int) -> Indices:
+        return np.cumsum(self.offered)[:-1].searchsorted(self.random.random(count))
+
+    def _spread(self, u: Array, transposed: bool = False) -> Array:
+        if self.spread.shape[1] == 1:
+            return self.spread * u
+        return (self.spread.T if transposed else self.spread) @ u
+
+    def _at(self, nodes: Indices, u: Array) -> tuple[Array, Array]:
+        w = self.target.posterior.means.T[:, nodes] + self.roots[nodes].times(
+            self.centre + self._spread(u)
+        )
+        self.evaluations += len(nodes)
+        return w, self.target.log_density(nodes, w)
+
+    def _accept(self, nodes: Indices, u: Array, log_ratio: Array) -> Array:
+        """Metropolis's rule. Returns each chain's chance."""
+        w, log_density = self._at(nodes, u)
+        chances = np.nan_to_num(np.exp(np.minimum(log_density - self.log_density + log_ratio, 0)))
+        taken = self.random.random(len(chances)) < chances
+        self.nodes, self.u = np.where(taken, nodes, self.nodes), np.where(taken, u, self.u)
+        self.w, self.log_density = (
+            np.where(taken, w, self.w),
+            np.where(taken, log_density, self.log_density),
+        )
+        return floats(chances)
+
+    def _move(self) -> Array:
+        nodes, count, roots = self.nodes, len(self.nodes), self.roots[self.nodes]
+        means = self.target.posterior.means.T[:, nodes]
+
+        def force(u: Array) -> Array:
+            gradient = self.target.gradient(
+                nodes, means + roots.times(self.centre + self._spread(u))
+            )
+            return self._spread(roots.transposed_times(gradient), True) + u
+
+        # Short steps now and then free a chain that stands against a steep wall.
+        sizes = self.step * np.minimum(1.35 * self.random.random(count) ** 0.35, 1.2)
+        steps, cos, sin = (
+            int(min(np.ceil(_TURN / self.step), _MOST_STEPS)),
+            np.cos(sizes / 2),
+            np.sin(sizes / 2),
+        )
+        u, momentum = self.u, self.target.signs * self.random.standard_normal(self.u.shape)
+        before = (momentum**2).sum(axis=0)
+        for _ in range(steps):
+            u, momentum = cos * u + sin * momentum, cos * momentum - sin * u
+            momentum += sizes * force(u)
+            u, momentum = cos * u + sin * momentum, cos * momentum - sin * u
+        self.evaluations += steps * count
+        chances = self._accept(nodes, u, (before - (momentum**2).sum(axis=0)) / 2)
+        if len(self.offered) > 1:
+            self._change_nodes()
+        return chances
+
+    def _change_nodes(self) -> None:
+        """Once with z held, and once with the coefficients held in units of their prior's sds.
+
+        The second crosses where the data only bound the coefficients, as under separation.
+        """
+        count = len(self.nodes)
+        offers = self._offers(count)
+        self._accept(offers, self.u, np.log(self.offered[self.nodes] / self.offered[offers]))
+        offers = self._offers(count)
+        w, log_jacobian = self.target.rescaled(
+            self.w, self.nodes, offers, self.random.random(count) < 0.5
+        )
+        white = self.roots.solve(offers, w - self.target.posterior.means.T[:, offers]) - self.centre
+        self._accept(
+            offers,
+            self._unspread(white),
+            log_jacobian + np.log(self.offered[self.nodes] / self.offered[offers]),
+        )
+
+    def _unspread(self, white: Array) -> Array:
+        return (
+            white / self.spread
+            if self.spread.shape[1] == 1
+            else floats(np.linalg.inv(self.spread) @ white)
+        )
+
+    def _standardise(self, visited: Array, nodes: Indices) -> None:
+        size, count = len(visited), visited.shape[1] / 3
+        mean, white = visited.mean(axis=1, keepdims=True), self._spread(self.u)
+        move = self._spread(mean)
+        if self.spread.shape[1] == 1:
+            self.spread = self.spread * np.sqrt(
+                (count * visited.var(axis=1, keepdims=True) + 100) / (count + 100)
+            )
+        else:
+            trust = count / (count + size**2 / 2)
+            self.spread = self.spread @ np.linalg.cholesky(
+                trust * np.cov(visited) + (1 - trust) * np.eye(size)
+            )
+        self.u, self.centre = self._unspread(white - move), self.centre + move
+        seen = np.bincount(nodes, minlength=len(self.offered)) / len(nodes)
+        self.offered = reweighted(self.offered, 0.7 * seen + 0.3 * self.offered, count / 20)
+
+    def warm_up(self) -> None:
+        for stage, length in enumerate(_WARM_UP):
+            visited, nodes, freedom = [], [], np.zeros(len(self.nodes))
+            for _ in range(length):
+                freedom += (chances := self._move())
+                self.step = min(
+                    self.step * float(np.exp(1.5 * (chances.mean() - _ACCEPTANCE))), 0.8
+                )
+                visited.append(self.u)
+                nodes.append(self.nodes)
+            if stage == len(_WARM_UP) - 1:
+                break
+            # A chain that began behind a wall may never leave, so it joins one that moves.
+            moving = np.flatnonzero(freedom >= min(0.5, freedom.max()))
+            twins = np.resize(moving, len(freedom))
+            twins[moving] = moving
+            for name in ("nodes", "u", "w", "log_density"):
+                setattr(self, name, getattr(self, name)[..., twins])
+            self._standardise(
+                np.hstack([u[:, moving] for u in visited[3:]]),
+                np.hstack([k[moving] for k in nodes[3:]]),
+            )
+
+    def run(self, count: int, stride: int) -> tuple[Indices, Array]:
+        """Nodes and coefficients, with last axes of chains and of times."""
+        states = []
+        for _ in range(count):
+            for _ in range(stride):
+                self._move()
+            states.append((self.nodes, self.w))
+        return np.stack([s[0] for s in states], -1), np.stack([s[1] for s in states], -1)
+
+
+def chain_draws(
+    target: Target, directions: Array, most: float, kept: int, random: np.random.Generator
+) -> Sample:
+    """Run until the error is small, or until about `most` evaluations are spent."""
+    posterior, roots = target.posterior, _Roots.of(target.posterior)
+    size, count = (
+        posterior.prior.size,
+        int(2 ** np.clip(np.round(np.log2(1.2e5 / target.work)), 5, 8)),
+    )
+    teams = [_Team(target, roots, count, own) for own in random.spawn(_TEAMS)]
+    longest, stride = max(kept, min(_MOST_ELEMENTS // size, _MOST_DRAWS)) // (_TEAMS * count), 1
+    nodes, w = np.zeros((_TEAMS * count, 0), np.intp), np.zeros((size, _TEAMS * count, 0))
+    more = max(kept // 4, FOR_ROWS) // (_TEAMS * count) * (1 + (target.work < _SMALL))
+
+    last = np.inf  # the error before the draws were last thinned
+
+    def advance(team: _Team) -> tuple[Indices, Array]:
+        with np.errstate(all="ignore"):
+            if not nodes.size:
+                team.warm_up()
+            return team.run(more, stride)
+
+    while True:
+        spent = sum(team.evaluations for team in teams)
+        # On a small model the threads would only wait for the interpreter.
+        new = list(in_order(advance, teams) if target.work > _SMALL else map(advance, teams))
+        nodes = np.hstack([nodes, np.vstack([part[0] for part in new])])
+        w = np.concatenate([w, np.concatenate([part[1] for part in new], axis=1)], axis=2)
+        values = quantities(posterior, directions, nodes.ravel(), w.reshape(size, -1))
+        error = end_error(values, np.full(nodes.size, 1 / nodes.size), len(nodes), slice(None))
+        total, length = sum(team.evaluations for team in teams), nodes.shape[1]
+        affordable = (most - total) / (total - spent) * more
+        aim = AIMED_ERROR if total * (target.work + _SMALL) < _LONG else _ENOUGH_IF_LONG
+        if error <= aim or affordable < length / 8 or (length >= longest and error > 0.9 * last):
+            break
+        last = error if length >= longest else last
+        wanted = min(length * max(1.1 * (error / aim) ** 2 - 1, 0.2), length, affordable)
+        if length >= longest:
+            nodes, w, stride, wanted = nodes[:, 1::2], w[..., 1::2], 2 * stride, wanted / 2
+        more = int(np.ceil(min(wanted, longest - nodes.shape[1])))
+    seen = np.bincount(nodes.ravel(), minlength=len(posterior.weights)) / nodes.size
+    return Sample(
+        nodes.ravel(),
+        w.reshape(size, -1),
+        reweighted(posterior.weights, seen, nodes.size / 4),
+        error,
+    )

@@ -1,0 +1,60 @@
+"""Draws from the exact posterior, and their Monte Carlo error."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from credo.arrays import Array, Indices, floats
+from credo.distributions.posterior import Posterior
+
+AIMED_ERROR = 0.028  # a standard error, in posterior sds: the promise is over three of them
+_TAIL, _AROUND = 0.025, np.array([0.6, 1.0, 1.4])
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Of equal weight. `error` is the worst standard error of a 95% end, in posterior sds."""
+
+    nodes: Indices
+    coefficients: Array  # a column each
+    node_weights: Array
+    error: float
+    pareto_k: float = 0.0  # of the weights that it was drawn by, if any
+    log_evidence: float | None = None
+
+
+def quantities(
+    posterior: Posterior, directions: Array, nodes: Indices, coefficients: Array
+) -> Array:
+    """The draws of all that is watched, a row each."""
+    rows = [directions.T @ coefficients]
+    if posterior.prior.reported(posterior.nodes.points[:1]):
+        uniform = np.random.default_rng(0).random((len(nodes), len(posterior.prior.scales)))
+        rows += posterior.prior.reported(posterior.nodes.spread(nodes, uniform)).values()
+    return np.vstack(rows)
+
+
+def end_error(values: Array, weights: Array, batches: int, equal: Indices | slice) -> float:
+    """From the spread of the tails' masses between batches, each a run of columns.
+
+    `equal` picks columns that make a sample of equal weights.
+    """
+    worst, totals = 0.0, weights.reshape(batches, -1).sum(axis=1)
+    for row in values:
+        ordered = np.sort(row[equal])
+        at = (_TAIL * _AROUND * len(ordered)).astype(np.intp)
+        lower, upper = ordered[at], ordered[-1 - at]
+        # Under a very heavy tail the sd says little, so the interval's width stands in.
+        sd = min(ordered.std(), (upper[1] - lower[1]) / 3) + np.finfo(float).tiny
+        for ends, beyond in ((lower, row < lower[1]), (upper, row > upper[1])):
+            masses = (beyond * weights).reshape(batches, -1).sum(axis=1)
+            error = np.sqrt(batches) * (masses - masses.sum() * totals).std(ddof=1)
+            slope = abs(ends[2] - ends[0]) / (_TAIL * np.ptp(_AROUND))
+            worst = max(worst, float(error * slope / sd))
+    return worst
+
+
+def reweighted(start: Array, drawn: Array, effective: float) -> Array:
+    """The nodes' weights, given their shares of the draws. A rare node keeps its own."""
+    weights = start * (drawn * effective + 1) / (start * effective + 1)
+    return floats(weights / weights.sum())
