@@ -113,7 +113,7 @@ def _run(model, state, root, step, count, random, adapt):
     return np.stack(visited, axis=-1), step
 
 
-def summary(model, random, aim=0.035, most=600):
+def summary(model, random, aim=0.035, most=400):
     """Rows of mean, sd, lower and upper, and the standard errors of the last two in sds."""
     state, step = 0.1 * random.standard_normal((model.size, CHAINS)), 0.3 / len(model.y) ** 0.5
     root, parts = np.eye(model.size), []

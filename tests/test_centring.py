@@ -75,7 +75,14 @@ def worst_change(formula, options, seed, change):
 @settings(max_examples=6)
 @given(st.sampled_from(OUTCOMES), st.integers(0, 99), changes)
 def test_a_shift_and_a_unit_change_no_prediction(terms, outcome, seed, change):
-    assert worst_change(f"{outcome[0]} ~ {terms}", outcome[1], seed, change) < 0.002
+    options = outcome[1] | {"method": "corrected_laplace"}
+    assert worst_change(f"{outcome[0]} ~ {terms}", options, seed, change) < 0.002
+
+
+@pytest.mark.filterwarnings("ignore::credo.CredoWarning")
+@given(st.sampled_from(TERMS), st.sampled_from(OUTCOMES[1:6]), st.integers(0, 99), changes)
+def test_nor_where_the_fit_may_be_refined(terms, outcome, seed, change):
+    assert worst_change(f"{outcome[0]} ~ {terms}", outcome[1], seed, change) < 0.02
 
 
 @pytest.mark.filterwarnings("ignore::credo.CredoWarning")

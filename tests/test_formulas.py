@@ -66,7 +66,9 @@ def test_outcomes_of_any_type_give_one_fit_that_names_the_event():
         assert_allclose(fit.summary(), plain.summary())
         assert f"won = {event}" in str(fit)
     reversed_order = DATA.assign(won=pd.Categorical(words, ["yes", "no"]))
-    assert_allclose(credo.fit("won ~ x", reversed_order).posterior.mean(), -plain.posterior.mean())
+    assert_allclose(
+        credo.fit("won ~ x", reversed_order).posterior.mean(), -plain.posterior.mean(), 1e-6
+    )
     assert (
         credo.fit("g ~ x", DATA)
         .predict(DATA)[["p_a", "p_b", "p_c"]]

@@ -26,7 +26,7 @@ def matched(part: Array, whole: Array, weights: Array) -> Array:
     if len(part) > _MATCHED:
         return floats(mean + gaps)
     # Whitened first, so that collinear coefficients cost no digits.
-    root = np.linalg.qr(gaps.T, mode="r").T / np.sqrt(gaps.shape[1])
+    root = floats(np.linalg.qr(gaps.T, mode="r")).T / np.sqrt(gaps.shape[1])
     root *= np.sign(root.diagonal())
     inverse = np.linalg.inv(root)
     white = inverse @ (whole - mean)

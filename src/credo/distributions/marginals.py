@@ -7,12 +7,11 @@ from scipy.special import gammaincc, gammainccinv, poch
 
 from credo.arrays import Array, floats
 from credo.distributions.base import Distribution, check_level
+from credo.distributions.nodes import FINE_POINTS
 from credo.distributions.posterior import Posterior
 from credo.priors.scales import PartialCorrelation
 from credo.quadrature import even_cube
 from credo.terms.base import NOISE
-
-_REFINEMENT = 64
 
 
 def summary_rows(distribution: Distribution, level: float) -> Array:
@@ -31,20 +30,6 @@ def weighted_row(values: Array, weights: Array, level: float) -> Array:
     ends = np.interp(_tails(level), cumulative, values[order])
     positive = 1.0 if (values > 0).all() else weights @ (values > 0)
     return np.array([mean, np.sqrt(weights @ (values - mean) ** 2), *ends, positive])
-
-
-def _lattice_cdf(points: Array, weights: Array, widths: Array) -> tuple[Array, Array]:
-    """A fine table of one axis's cdf, from cubic pieces through its log density."""
-    grid, first, where = np.unique(points, return_index=True, return_inverse=True)
-    log_density = np.log(np.bincount(where, weights) / widths[first])
-    slopes, gaps = np.gradient(log_density, grid, edge_order=2), np.diff(grid)
-    t = (np.arange(_REFINEMENT)[:, None] + 0.5) / _REFINEMENT
-    left = (1 + 2 * t) * log_density[:-1] + t * gaps * slopes[:-1]
-    right = (3 - 2 * t) * log_density[1:] - (1 - t) * gaps * slopes[1:]
-    ceiling = np.maximum(log_density[:-1], log_density[1:]) + 1  # a cliff makes a cubic overshoot
-    curve = np.minimum((1 - t) ** 2 * left + t**2 * right, ceiling)
-    cumulative = np.cumsum((np.exp(curve - curve.max()) * gaps).T)
-    return (grid[:-1] + (t + 0.5 / _REFINEMENT) * gaps).T.ravel(), cumulative / cumulative[-1]
 
 
 def _conjugate_noise(posterior: Posterior, level: float) -> Array:
@@ -79,12 +64,12 @@ def scale_summaries(posterior: Posterior, level: float) -> dict[str, Array]:
         transform: Callable[[Array], Array] = np.tanh if bounded else np.exp
         on_an_axis = np.allclose(transform(points), values, 1e-9, 0) and len(np.unique(points)) > 2
         if nodes.widths is not None and on_an_axis:
-            grid, cdf = _lattice_cdf(points, nodes.weights, nodes.widths[:, at])
+            grid, cdf = nodes.cdf(at)
             row[2:4] = transform(np.interp(_tails(level), cdf, grid))
             row[4] = 1 - np.interp(0.0, transform(grid), cdf, left=0.0)
         elif nodes.widths is not None:  # a function of several scales
-            cells = np.repeat(np.arange(len(points)), _REFINEMENT)
+            cells = np.repeat(np.arange(len(points)), FINE_POINTS)
             inside = nodes.spread(cells, even_cube(len(cells), nodes.points.shape[1]))
             fine = posterior.prior.reported(inside)[name]
-            row[2:] = weighted_row(fine, nodes.weights[cells] / _REFINEMENT, level)[2:]
+            row[2:] = weighted_row(fine, nodes.weights[cells] / FINE_POINTS, level)[2:]
     return rows

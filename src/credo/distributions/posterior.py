@@ -4,46 +4,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
 from credo.algebra.roots import triangular
 from credo.arrays import Array, Indices, Mask, floats
 from credo.design.layout import Layout
 from credo.distributions.covariances import Covariances, SharedBasis
 from credo.distributions.draws import FOR_ROWS, Binned, Draws
+from credo.distributions.nodes import Nodes
 from credo.terms.base import NOISE
 from credo.terms.group import Effects
 from credo.terms.prior import Prior
 
 # Below these, pooling the components moves a quantile by less than about 1e-4 sd.
 _POOLED_MEAN_SQUARE, _POOLED_VARIANCE_CHANGE = 4e-3, 5e-3
-
-
-@dataclass(frozen=True, eq=False)
-class Nodes:
-    """A rule for integrals over the scales."""
-
-    points: Array  # components x scales
-    weights: Array  # the posterior mass of each
-    log_cells: Array  # the log of the volume that each stands for
-    widths: Array | None = None  # on a lattice, each cell's edges
-
-    @staticmethod
-    def single(point: Array) -> "Nodes":
-        return Nodes(point[None, :], np.ones(1), np.zeros(1))
-
-    def spread(self, components: Indices, uniform: Array) -> Array:
-        """Points at these places in their nodes' cells, with the nodes' mean and covariance."""
-        if self.widths is None:
-            return self.points[components]
-        centre = self.weights @ self.points
-        gaps = self.points - centre
-        exact = (gaps.T * self.weights) @ gaps
-        blurred = exact + np.diag(self.weights @ self.widths**2 / 12)
-        inside = gaps[components] + self.widths[components] * (uniform - 0.5)
-        values, vectors = linalg.eigh(exact, blurred)
-        back = vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T @ blurred
-        return floats(centre + inside @ back)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array, Indices
 from credo.design.layout import WithoutGroups
 from credo.distributions.posterior import Posterior
+from credo.inference.end_error import ACCEPTED
 from credo.inference.expansion import find_expansion, first_mode, frozen
 from credo.inference.methods.correction import Skew
 from credo.inference.methods.ep import propagate
@@ -92,7 +93,11 @@ def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Re
     chosen = plan(likelihood.family, problem.prior, asked, skew)
     found = _separating(problem, scales, factor.point, skew.variance > 0.2)
     serves = _one_factor_serves(problem, skew, factor, posterior)
-    error = None if chosen.method == "ep" or problem.prior.heavy_tailed else skew.end_error
+    # The skew was measured at a first guess of the family's parameters, which may be far off.
+    guessed = problem.prior.parameters and skew.end_error > ACCEPTED / 5
+    error = (
+        None if chosen.method == "ep" or problem.prior.heavy_tailed or guessed else skew.end_error
+    )
     if chosen.method == "ep" and serves:
         del covariance, posterior  # with thousands of columns, these are most of the memory
         factor, sites = propagate(likelihood, problem.density(scales), factor)

@@ -11,7 +11,8 @@ from credo.design.rows import Rows
 from credo.design.sufficient import SufficientStatistics
 from credo.distributions import covariances
 from credo.distributions.draws import Draws
-from credo.distributions.posterior import Nodes, Posterior
+from credo.distributions.nodes import Nodes
+from credo.distributions.posterior import Posterior
 from credo.inference.stream import Retired, Stream
 from credo.model.fitted import Model
 from credo.model.specification import Specification

@@ -233,6 +233,6 @@ class ARD:
     Examples
     --------
     >>> import credo
-    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
-    >>> fit = credo.fit("y ~ x", data, prior=credo.ARD())
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]
+    >>> model = credo.BayesianLinearRegression(credo.ARD()).fit(X, y)
     """

@@ -14,7 +14,7 @@ from credo.arrays import Array, Indices, dense, floats
 from credo.distributions.covariances import Factorised
 from credo.distributions.draws import FOR_ROWS
 from credo.distributions.posterior import Posterior
-from credo.inference.refinement.sample import AIMED_ERROR, Sample, end_error, quantities, reweighted
+from credo.inference.refinement.sample import AIMED_ERROR, Sample, end_error, reweighted
 from credo.inference.refinement.target import Target
 from credo.threads import in_order
 
@@ -273,8 +273,10 @@ def chain_draws(
         new = list(in_order(advance, teams) if target.work > _SMALL else map(advance, teams))
         nodes = np.hstack([nodes, np.vstack([part[0] for part in new])])
         w = np.concatenate([w, np.concatenate([part[1] for part in new], axis=1)], axis=2)
-        values = quantities(posterior, directions, nodes.ravel(), w.reshape(size, -1))
-        error = end_error(values, np.full(nodes.size, 1 / nodes.size), len(nodes), slice(None))
+        weights = np.full(nodes.shape, 1 / nodes.size)
+        error = end_error(
+            posterior, directions, nodes.ravel(), w.reshape(size, -1), weights, slice(None)
+        )
         total, length = sum(team.evaluations for team in teams), nodes.shape[1]
         affordable = (most - total) / (total - spent) * more
         aim = AIMED_ERROR if total * (target.work + _SMALL) < _LONG else _ENOUGH_IF_LONG

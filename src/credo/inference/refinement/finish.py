@@ -51,7 +51,7 @@ def draw(
         sample = importance.weighted_draws(
             target, directions, points, kept, random, alone=not chainable
         )
-        if chainable and (sample is None or sample.error > 1.3 * AIMED_ERROR):
+        if chainable and (sample is None or sample.error > 1.5 * AIMED_ERROR):
             other = chains.chain_draws(target, directions, most, kept, random)
             sample = other if sample is None or other.error < sample.error else sample
     if sample is None:

@@ -11,7 +11,7 @@ from scipy.special import expit, ndtri
 from credo.arrays import LOG_TWO_PI, Array, Indices, floats, log_sum_exp
 from credo.distributions.draws import matched
 from credo.inference.refinement.psis import smoothed_weights
-from credo.inference.refinement.sample import AIMED_ERROR, Sample, end_error, quantities, reweighted
+from credo.inference.refinement.sample import AIMED_ERROR, Sample, end_error, reweighted
 from credo.inference.refinement.target import Target
 from credo.quadrature import even_cube
 
@@ -56,9 +56,8 @@ class _Proposal:
             cube -= cube >= 1
             return floats(ndtri(np.ascontiguousarray(cube[2:]))), cube[1::-1]
         half = random.standard_normal((size, count // 2, 1))
-        return (half * [1, -1]).reshape(size, count), random.random((2, count // 2)).repeat(
-            2, axis=1
-        )
+        uniform = (even_cube(count, 2) + random.random(2)).T % 1
+        return (half * [1, -1]).reshape(size, count), uniform
 
     def draw(self, target: Target, count: int, random: np.random.Generator) -> _Drawn:
         white, uniform = self._points(count, random)
@@ -141,8 +140,9 @@ def _sample(target: Target, directions: Array, drawn: _Drawn, kept: int) -> Samp
         _resampled(drawn.white * target.signs, drawn.nodes, weights, kept),
         _efficiency(weights),
     )
-    values = quantities(posterior, directions, drawn.nodes, drawn.coefficients)
-    error = end_error(values, weights, _BATCHES, at)
+    error = end_error(
+        posterior, directions, drawn.nodes, drawn.coefficients, weights.reshape(_BATCHES, -1), at
+    )
     # The tail's shape says nothing where even the largest weight is small.
     k = k if weights.max() > 1e-3 else min(k, 0.5)
     sound = k <= 0.7 and efficiency > 0.01
@@ -171,7 +171,7 @@ def weighted_draws(
 
     It tries harder if it works `alone`, with no chains to follow.
     """
-    size, start = target.posterior.prior.size, target.posterior.weights**0.8
+    size, start = target.posterior.prior.size, target.posterior.weights**0.7
     roots = np.eye(size)[None] if size <= _FULL_COVARIANCE else None
     proposal, best = _Proposal(start / start.sum(), np.ones(1), np.zeros((1, size)), roots), 0.0
     for step in range(_ADAPTATIONS):
@@ -191,7 +191,9 @@ def weighted_draws(
         drawn = proposal.draw(target, count, random)
         sample = _sample(target, directions, drawn, kept)
         wanted = 1.3 * count * min(max((sample.error / AIMED_ERROR) ** 2, 1.5), 1e6)
-        chains_are_faster = wanted > (4 if size <= _FEW else 2) * most and not alone
+        chains_are_faster = (
+            wanted > (4 if size <= _FEW else 2) * most and best < _GOOD and not alone
+        )
         if sample.error <= AIMED_ERROR or count > 0.9 * most or chains_are_faster:
             return sample
         wanted = min(wanted, 3 * count)  # a better proposal may spare the rest

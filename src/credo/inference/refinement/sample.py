@@ -1,5 +1,6 @@
 """Draws from the exact posterior, and their Monte Carlo error."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,31 +24,39 @@ class Sample:
     log_evidence: float | None = None
 
 
-def quantities(
+def _quantities(
     posterior: Posterior, directions: Array, nodes: Indices, coefficients: Array
-) -> Array:
-    """The draws of all that is watched, a row each."""
-    rows = [directions.T @ coefficients]
-    if posterior.prior.reported(posterior.nodes.points[:1]):
+) -> Iterator[tuple[Array, Array]]:
+    """The draws of each watched quantity, twice: the second spreads the scales over their cells."""
+    for row in directions.T @ coefficients:
+        yield row, row
+    if at_nodes := posterior.prior.reported(posterior.nodes.points):
         uniform = np.random.default_rng(0).random((len(nodes), len(posterior.prior.scales)))
-        rows += posterior.prior.reported(posterior.nodes.spread(nodes, uniform)).values()
-    return np.vstack(rows)
+        for name, row in posterior.prior.reported(posterior.nodes.spread(nodes, uniform)).items():
+            yield at_nodes[name][nodes], row
 
 
-def end_error(values: Array, weights: Array, batches: int, equal: Indices | slice) -> float:
-    """From the spread of the tails' masses between batches, each a run of columns.
+def end_error(
+    posterior: Posterior,
+    directions: Array,
+    nodes: Indices,
+    coefficients: Array,
+    weights: Array,
+    equal: Indices | slice,
+) -> float:
+    """From the spread of the tails' masses between batches of draws.
 
-    `equal` picks columns that make a sample of equal weights.
+    `weights` has a row for each batch, and `equal` picks draws that make a sample without weights.
     """
-    worst, totals = 0.0, weights.reshape(batches, -1).sum(axis=1)
-    for row in values:
-        ordered = np.sort(row[equal])
+    worst, totals, batches = 0.0, weights.sum(axis=1), len(weights)
+    for row, smooth in _quantities(posterior, directions, nodes, coefficients):
+        ordered = np.sort(smooth[equal])
         at = (_TAIL * _AROUND * len(ordered)).astype(np.intp)
         lower, upper = ordered[at], ordered[-1 - at]
         # Under a very heavy tail the sd says little, so the interval's width stands in.
         sd = min(ordered.std(), (upper[1] - lower[1]) / 3) + np.finfo(float).tiny
         for ends, beyond in ((lower, row < lower[1]), (upper, row > upper[1])):
-            masses = (beyond * weights).reshape(batches, -1).sum(axis=1)
+            masses = np.einsum("bs,bs->b", beyond.reshape(weights.shape), weights)
             error = np.sqrt(batches) * (masses - masses.sum() * totals).std(ddof=1)
             slope = abs(ends[2] - ends[0]) / (_TAIL * np.ptp(_AROUND))
             worst = max(worst, float(error * slope / sd))

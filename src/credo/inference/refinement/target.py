@@ -54,13 +54,13 @@ class Target:
         nodes = np.full(2 * size, self.posterior.weights.argmax())
         sides = self.posterior.unwhiten(nodes, 2 * np.hstack([np.eye(size), -np.eye(size)]))
         above, below = np.split(self.log_density(nodes, sides), 2)
-        return np.where(above < below, -1.0, 1.0)[:, None]
+        return floats(np.where(above < below, -1.0, 1.0)[:, None])
 
     @cached_property
     def log_volumes(self) -> Array:
         """log |R_k|."""
         log_dets = map(self.posterior.covariances.log_det, range(len(self.posterior.weights)))
-        return np.array(list(log_dets)) / 2
+        return floats(list(log_dets)) / 2
 
     def rescaled(
         self, w: Array, nodes: Indices, others: Indices, every: Mask

@@ -17,15 +17,17 @@ from credo.algebra.quadratic import Normalised, Quadratic
 from credo.arrays import Array, floats, gradient_of, slices
 from credo.design.layout import Layout
 from credo.distributions.covariances import Factorised
-from credo.distributions.posterior import Nodes, Posterior
+from credo.distributions.nodes import Nodes
+from credo.distributions.posterior import Posterior
 from credo.errors import CredoWarning, collecting_warnings, issue
 from credo.inference.methods.relevance import Sites, settle
 from credo.inference.scales import spectral
 from credo.inference.scales.mode import find_mode
-from credo.inference.scales.rules import best_rule
+from credo.inference.scales.rules import best_rule, warn_if_rough
 from credo.terms.prior import Prior
 
 _WARM_START_BYTES, _STACK_BYTES = 2**27, 2**22
+_SEPARATE_FITS = 1400  # the most, where each value of the scales needs a call of its own
 _LIGHT = 3.0  # a fall in log density, beyond which a node has little say in the moments
 _FAILURES = (SingularError, np.linalg.LinAlgError)
 
@@ -172,8 +174,10 @@ def integrate(data: Data, prior: Prior, layout: Layout, start: Array) -> Posteri
     )
     fits = _Fits(data, prior, layout)
     budget = int(np.clip(limits.MIXTURE_BYTES // 6 // _node_bytes(prior), 30, 3000))
+    budget = budget if fits.stack > 1 else min(budget, _SEPARATE_FITS)
     nodes, log_evidence, kept = best_rule(fits.nodes, *find_mode(fits.with_gradient, start), budget)
     means, factorisations, warnings = zip(*kept, strict=True)
+    warn_if_rough(nodes, prior.reported(nodes.points))
     troubled = np.array([bool(raised) for raised in warnings])
     if nodes.weights @ troubled > 0.02:
         issue(warnings[int((nodes.weights * troubled).argmax())][0])

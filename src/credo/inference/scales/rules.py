@@ -3,15 +3,15 @@
 The trapezoid rule converges exponentially on smooth densities, so steps near one sd suffice.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy.special import logit
 
 from credo.arrays import Array, floats, log_sum_exp
-from credo.distributions.posterior import Nodes
-from credo.errors import ApproximationWarning, CredoError, warn
+from credo.distributions.nodes import Nodes
+from credo.errors import ApproximationWarning, CredoError, listing, warn
 from credo.quadrature import even_cube
 
 Payload = TypeVar("Payload")
@@ -19,11 +19,12 @@ Payload = TypeVar("Payload")
 Evaluate = Callable[[Array], Sequence[tuple[float, Payload]]]
 
 # By the number of scales: the step in sds, and the fall in log density at which to stop.
-_LATTICES = {1: (0.9, 10.0), 2: (1.1, 8.0), 3: (1.4, 6.5), 4: (1.65, 5.0)}
+_LATTICES = {1: (0.9, 10.0), 2: (1.1, 8.0), 3: (1.3, 7.0), 4: (1.5, 6.0)}
 _FINE, _COARSE = (0.6, 20.0), (1.7, 3.0)
 _STRETCH = 0.22
 _WIDEST_SD = 0.7
-_EVEN_POINTS = 1200
+_ROUGH = 0.1  # in posterior sds
+_EVENNESS = 0.4  # the error of even points, over that of random ones
 
 _IMPROPER = (
     "The posterior of the unknown scales does not level off, so it has no finite integral. "
@@ -87,7 +88,7 @@ def best_rule(
     for step, drop in roomy + [_COARSE] * (size <= 3):
         if (found := _lattice(evaluate, mode, sds, step, drop, budget)) is not None:
             return found
-    return _even_points(evaluate, mode, floats(np.linalg.inv(curvature)), min(budget, _EVEN_POINTS))
+    return _even_points(evaluate, mode, floats(np.linalg.inv(curvature)), budget)
 
 
 def _lattice(
@@ -140,14 +141,26 @@ def _even_points(
         spread = ((points - mean).T * nodes.weights) @ (points - mean)
         centre = trust * mean + (1 - trust) * centre
         covariance = trust * spread + (1 - trust) * covariance
-    if effective < 100:
-        warn(
-            ApproximationWarning,
-            f"The integral over {len(centre)} unknown scales rests on {effective:.0f} "
-            "effective points, so the scales' summaries are good to only "
-            f"{effective**-0.5:.1f} sd. Use fewer group or smooth terms, or firmer priors on "
-            "their sds.",
-        )
     kept = np.flatnonzero(nodes.weights > 1e-7)
     nodes = _nodes(points[kept], values[kept], nodes.log_cells[kept], None)[0]
     return nodes, total, [fits[at][1] for at in kept.tolist()]
+
+
+def warn_if_rough(nodes: Nodes, reported: Mapping[str, Array]) -> None:
+    """Of even points, by the standard error of the mass beyond each end of a scale's interval."""
+    weights, errors = nodes.weights, dict[str, float]()
+    for name, values in reported.items() if nodes.widths is None and len(weights) > 1 else ():
+        order, sd = np.argsort(values), np.sqrt(weights @ (values - weights @ values) ** 2)
+        for tail in (0.025, 0.975):
+            low, end, high = np.interp(
+                tail + np.array([-0.015, 0, 0.015]), np.cumsum(weights[order]), values[order]
+            )
+            error = np.linalg.norm(weights * ((values < end) - tail)) * (high - low) / 0.03 / sd
+            errors[name] = max(errors.get(name, 0.0), _EVENNESS * float(error))
+    if rough := [name for name, error in errors.items() if error > _ROUGH]:
+        warn(
+            ApproximationWarning,
+            f"With {nodes.points.shape[1]} unknown scales, the interval ends of {listing(rough)} "
+            f"may be off by about {max(errors.values()):.1f} sd. Fewer group or smooth terms, or "
+            f"firmer priors on their sds, make them finer.",
+        )

@@ -19,7 +19,8 @@ from credo.algebra.roots import gram_root, triangular
 from credo.arrays import EPSILON, LOG_TWO_PI, Array, floats, gradient_of
 from credo.design.layout import Layout
 from credo.distributions.covariances import SharedBasis
-from credo.distributions.posterior import Nodes, Posterior
+from credo.distributions.nodes import Nodes
+from credo.distributions.posterior import Posterior
 from credo.errors import CredoError
 from credo.inference.scales.diagonalising import diagonalise
 from credo.inference.scales.mode import find_mode
