@@ -42,6 +42,7 @@ bench: .venv-bench/ready
 
 accuracy: .venv/ready
 	.venv/bin/python -m benchmarks.accuracy $(CASES)
+	.venv/bin/python -m benchmarks.interval_ends $(CASES)
 
 .venv/ready: $(BUILD)
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv

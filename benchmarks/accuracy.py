@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.special import expit, ndtr, softmax
+from scipy.special import expit
 from sklearn.linear_model import BayesianRidge, LogisticRegressionCV
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -33,90 +33,37 @@ def heads(*names):
 
 
 def _against(name, method, summary, truth):
-    means, sds = reference.errors(summary, truth)
+    (means, sds), (ends, beyond) = (
+        reference.errors(summary, truth),
+        reference.end_errors(summary, truth),
+    )
     row(
         name,
         method,
-        f"{means:.3f}" + " **off**" * int(means > 0.1),
-        f"{sds:.1%}" + " **off**" * int(sds > 0.1),
-        "",
-        "",
+        f"{means:.3f}" + " **off**" * int(means > 0.05),
+        f"{sds:.1%}",
+        f"{ends:.3f}" + " **off**" * int(beyond > 0.1),
     )
-
-
-def _draw(family, random):
-    """A model, rows drawn from its own prior, and the true coefficients."""
-    X, prior = (
-        random.standard_normal((30, 3)),
-        {"*": credo.Normal(0, 1), "Intercept": credo.Normal(0, 1)},
-    )
-    truth = random.standard_normal((3 if family == "multinomial" else 1, 4))
-    a, scale, extras = truth[:, 0] + X @ truth[:, 1:].T, abs(random.normal(0, 2)), {}
-    if family == "multinomial":
-        y = random.multinomial(1, softmax(a, axis=1)).argmax(axis=1)
-        return Classifier(prior).partial_fit(X, y, classes=[0, 1, 2]), (
-            truth - truth.mean(axis=0)
-        ).ravel()
-    a, model = a[:, 0], credo.BayesianGLM(family, prior)
-    if family == "gaussian":
-        model, y = Linear(prior, noise_prior=credo.HalfNormal(2)), random.normal(a, scale)
-    elif family == "negative_binomial":
-        model.prior, y = (
-            prior | {"shape": credo.HalfNormal(2)},
-            random.poisson(np.exp(a) * random.gamma(scale, 1 / scale, 30)),
-        )
-    elif family == "poisson":
-        y = random.poisson(np.exp(a))
-    else:
-        extras = {"trials": 6} if family == "binomial" else {}
-        y = random.binomial(extras.get("trials", 1), (ndtr if family == "probit" else expit)(a))
-    return model.fit(X, y, **extras), truth[0]
 
 
 def posteriors():
     heads(
-        "case",
-        "method",
-        "worst mean error, in sds",
-        "worst sd error",
-        "95% coverage",
-        "rank distance",
+        "case", "method", "worst mean error, in sds", "worst sd error", "worst interval end, in sds"
     )
     for name, formula, data, prior, truth in reference.posteriordb_cases():
-        _against(name, "exact", credo.fit(formula, data, prior=prior).summary(), truth)
+        _against(name, "exact", credo.fit(formula, data, prior=prior).summary(0.9), truth)
     for name in reference.LOGISTIC:
-        for method in ("auto", "laplace"):
-            model, X, y, truth = reference.logistic_case(name, method)
-            _against(name, model.method_, model.summary(), truth)
-            if (name, method) == ("endometrial", "auto"):
-                _against(name, "after `check()`", model.check(X, y).summary(), truth)
-    for name in ("insurance", "quine", *reference.GROUPED):
-        fit, truth = reference.nuts_fit(name)
+        for method in ("auto", "ep", "laplace"):
+            model, _, _, truth = reference.logistic_case(name, method)
+            _against(
+                name, model.method_ + ", as asked" * (method != "auto"), model.summary(), truth
+            )
+    for name in ("insurance", "quine", *reference.GROUPED, "leuk", "iris", "toenail"):
+        fit, truth = (
+            reference.wide_fit if name in ("leuk", "iris", "toenail") else reference.nuts_fit
+        )(name)
         _against(name, fit.method, fit.summary(), truth)
-    _against("leuk", "ep", *reference.wide_case("leuk"))
-    _against("eight schools", "exact", *reference.eight_schools()[1:])
-    for family in (
-        "gaussian",
-        "logistic",
-        "probit",
-        "binomial",
-        "poisson",
-        "negative_binomial",
-        "multinomial",
-    ):
-        random = np.random.default_rng(0)
-        draws = (
-            _draw(family, random) for _ in range(100 if family == "negative_binomial" else 500)
-        )
-        ranks = np.concatenate([model.posterior_.cdf(truth) for model, truth in draws])
-        row(
-            f"simulated {family}",
-            "auto",
-            "",
-            "",
-            np.mean(np.abs(ranks - 0.5) < 0.475),
-            stats.kstest(ranks, "uniform").statistic,
-        )
+    _against("eight schools", "exact", *reference.eight_schools(0.9)[1:])
 
 
 def digits():

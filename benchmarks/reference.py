@@ -35,6 +35,20 @@ def errors(summary, parameters):
     return means.max(), (ours["sd"] / truth["sd"] - 1).abs().max()
 
 
+def end_errors(summary, parameters):
+    """The worst error of an end in reference sds, and the worst beyond twice the reference's.
+
+    posteriordb gives 90% intervals, so its summaries must have that level.
+    """
+    truth = pd.DataFrame(parameters).set_index("name")
+    gaps = np.abs(
+        summary.loc[truth.index, ["lower", "upper"]].to_numpy() - truth.filter(regex="^q")
+    )
+    gaps = gaps.max(axis=1) / truth["sd"]
+    own = truth.get("end_error", 2.67 / truth.get("ess", 10_000) ** 0.5)  # as for a normal
+    return gaps.max(), (gaps - 2 * own).max()
+
+
 def standardised(frame):
     return (frame - frame.mean()) / frame.std(ddof=1)
 
@@ -49,7 +63,7 @@ def logistic_case(name, method="auto"):
     return model.fit(X, y), X, y, entry["parameters"]
 
 
-def _priors_of(entry):
+def priors_of(entry):
     prior = {}
     for key, text in entry["priors"].items():
         if match := re.fullmatch(r"(\w+)\((.*)\)", text):
@@ -58,18 +72,19 @@ def _priors_of(entry):
     return prior
 
 
-def wide_case(name):
-    """The summary of a model of nuts-wide.json, and its reference parameters."""
+def wide_fit(name):
+    """A model of nuts-wide.json, and its reference parameters."""
     entry = values("reference/nuts-wide")[name]
-    options = {"family": entry["family"], "prior": _priors_of(entry), **entry["keywords"]}
-    fit = credo.fit(entry["formula"], SHARED / "data" / entry["csv"], **options)
-    return fit.summary(), entry["parameters"]
+    options = {"family": entry["family"], "prior": priors_of(entry), **entry["keywords"]}
+    return credo.fit(entry["formula"], SHARED / "data" / entry["csv"], **options), entry[
+        "parameters"
+    ]
 
 
 def nuts_fit(name, data=None):
     """A formula model of nuts.json, and its reference parameters."""
     entry = values("reference/nuts")[name]
-    prior = _priors_of(entry)
+    prior = priors_of(entry)
     options = {key: entry[key] for key in ("family", "offset", "trials") if key in entry}
     data = table(name) if data is None else data
     return credo.fit(entry["formula"], data, prior=prior, **options), entry["parameters"]
@@ -95,15 +110,15 @@ def posteriordb_cases():
             yield name, entry["formula"], data, prior, entry["parameters"]
 
 
-def eight_schools():
+def eight_schools(level=0.95):
     """The fit, its summary with the schools' effects, and the reference parameters."""
     entry = values("data/posteriordb/reference")["eight_schools-eight_schools_noncentered"]
     prior = {"Intercept": credo.Normal(0, 5), "sd(1|school)": credo.HalfCauchy(5)}
     data = table("posteriordb/eight_schools")
     fit = credo.fit(entry["formula"], data, prior=prior, noise_sd="se")
-    effects = fit.group_effects()
+    effects = fit.group_effects(level)
     effects.index = [f"school[{level}]" for level in data["school"]]
-    summary = pd.concat([fit.summary().rename({"sd(1|school)": "tau"}), effects])
+    summary = pd.concat([fit.summary(level).rename({"sd(1|school)": "tau"}), effects])
     return fit, summary, entry["parameters"]
 
 

@@ -45,4 +45,5 @@ def test_a_zero_is_refused():
 
 
 def test_leukaemia_survival_against_nuts(shared):
-    assert shared.errors(*shared.wide_case("leuk"))[0] < 0.05
+    fit, truth = shared.wide_fit("leuk")
+    assert shared.errors(fit.summary(), truth)[0] < 0.05

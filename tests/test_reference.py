@@ -134,3 +134,17 @@ def test_mcycle_against_mgcv(shared):
     curve = fit.predict(pd.DataFrame(truth["at"]), kind="mean")
     assert ((curve["mean"] - truth["fit"]).abs() / truth["se"]).max() < 0.5
     assert_allclose(curve["sd"], truth["se"], rtol=0.2)
+
+
+@pytest.mark.parametrize(
+    "name", [*LOGISTIC, "insurance", "quine", *GROUPED, "leuk", "iris", "toenail"]
+)
+def test_interval_ends_against_nuts(shared, name):
+    if name in LOGISTIC:
+        model, *_, truth = shared.logistic_case(name)
+    else:
+        model, truth = (
+            shared.wide_fit if name in ("leuk", "iris", "toenail") else shared.nuts_fit
+        )(name)
+    assert shared.errors(model.summary(), truth)[0] < 0.05
+    assert shared.end_errors(model.summary(), truth)[1] < 0.1

@@ -140,7 +140,8 @@ def fit(
     prior
         For the slopes, or a dict by row of the summary or by term. "auto" is `Weak()`.
     method
-        "laplace" or "ep". "auto" picks the cheapest that is accurate.
+        "laplace", "corrected_laplace", "ep", or "refined": finished against the exact
+        posterior, with no limit on the work. "auto" picks the cheapest that is accurate.
     weights, offset, trials, noise_sd
         Each a column or an expression: counts of repeats, a known part of the
         predictor, binomial totals, and the known noise sd, which may also be a number.

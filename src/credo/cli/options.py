@@ -28,7 +28,12 @@ Decimal = Annotated[
 Family = Annotated[
     str, Option(help="Such as gaussian, logistic or poisson. A wrong name lists them all.")
 ]
-Method = Annotated[str, Option(help="laplace or ep; auto uses EP where Laplace is not enough.")]
+Method = Annotated[
+    str,
+    Option(
+        help="laplace, corrected_laplace, ep or refined; auto takes the cheapest that is accurate."
+    ),
+]
 Priors = Annotated[
     list[str] | None,
     Option(

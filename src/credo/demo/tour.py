@@ -51,6 +51,10 @@ def _logistic() -> None:
         warnings.simplefilter("always", credo.CredoWarning)
         model = credo.BayesianLogisticRegression().fit(X, y)
     print(f"\nBreast cancer (Street et al., 1993): BayesianLogisticRegression on {len(y)} rows")
+    print(
+        f"Method: {model.method_}. Nearly separated classes skew a posterior, and credo then draws "
+        f"from it."
+    )
     print("\n".join([*table_lines(model.summary()), *(f"Warning: {w.message}" for w in raised)]))
     peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y)
     ours, theirs = (log_loss(y_new, each.predict_proba(X_new)) for each in (model, peer))

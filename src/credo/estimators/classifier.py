@@ -27,7 +27,8 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
     intercept_prior
         "auto" is a normal of sd 10, at the column means.
     method
-        "laplace" or "ep". "auto" picks the cheapest that is accurate.
+        "laplace", "corrected_laplace", "ep", or "refined": finished against the exact
+        posterior, with no limit on the work. "auto" picks the cheapest that is accurate.
     fit_intercept
         Whether the model has an intercept.
     basis

@@ -81,7 +81,7 @@ def warn_of_separation(
         SeparationWarning,
         f"{_separates(spec, coefficients)}. The data then give no upper limit to the effect, and "
         "its size comes from the prior: set one that you can defend."
-        + " Under a Cauchy prior it has no mean or sd, so read its interval."
+        + " Under heavy tails it may have no mean or sd, so read its interval."
         * heavy_tailed,
     )
 

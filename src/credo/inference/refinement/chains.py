@@ -21,7 +21,7 @@ from credo.threads import in_order
 LEAST = 100_000  # evaluations of the density or its gradient
 _TEAMS, _WARM_UP = 2, (8, 10, 12)
 _ACCEPTANCE, _TURN, _MOST_STEPS = 0.8, 1.5, 24
-_FULL_COVARIANCE, _SMALL = 40, 200
+_FULL_COVARIANCE, _SMALL, _WILD = 40, 200, 5.0
 _MOST_ELEMENTS, _MOST_DRAWS = 2**20, 2**17
 _LONG, _ENOUGH_IF_LONG = 1e8, 0.04  # after about a second's work, a larger error will do
 
@@ -167,6 +167,8 @@ class _Team:
         chances = self._accept(nodes, u, (before - (momentum**2).sum(axis=0)) / 2)
         if len(self.offered) > 1:
             self._change_nodes()
+        for _ in range(3 if self.target.posterior.prior.heavy_tailed else 0):
+            self._leap(self.nodes, *self.target.dilated(self.w, self.random))
         return chances
 
     def _change_nodes(self) -> None:
@@ -181,12 +183,13 @@ class _Team:
         w, log_jacobian = self.target.rescaled(
             self.w, self.nodes, offers, self.random.random(count) < 0.5
         )
-        white = self.roots.solve(offers, w - self.target.posterior.means.T[:, offers]) - self.centre
-        self._accept(
-            offers,
-            self._unspread(white),
-            log_jacobian + np.log(self.offered[self.nodes] / self.offered[offers]),
+        self._leap(
+            offers, w, log_jacobian + np.log(self.offered[self.nodes] / self.offered[offers])
         )
+
+    def _leap(self, nodes: Indices, w: Array, log_ratio: Array) -> None:
+        white = self.roots.solve(nodes, w - self.target.posterior.means.T[:, nodes])
+        self._accept(nodes, self._unspread(white - self.centre), log_ratio)
 
     def _unspread(self, white: Array) -> Array:
         return (
@@ -197,6 +200,7 @@ class _Team:
 
     def _standardise(self, visited: Array, nodes: Indices) -> None:
         size, count = len(visited), visited.shape[1] / 3
+        visited = np.clip(visited, -_WILD, _WILD)  # a Cauchy tail would swamp the moments
         mean, white = visited.mean(axis=1, keepdims=True), self._spread(self.u)
         move = self._spread(mean)
         if self.spread.shape[1] == 1:
@@ -280,7 +284,12 @@ def chain_draws(
         total, length = sum(team.evaluations for team in teams), nodes.shape[1]
         affordable = (most - total) / (total - spent) * more
         aim = AIMED_ERROR if total * (target.work + _SMALL) < _LONG else _ENOUGH_IF_LONG
-        if error <= aim or affordable < length / 8 or (length >= longest and error > 0.9 * last):
+        if (
+            error <= aim
+            or stride > 4
+            or affordable < length / 8
+            or (length >= longest and error > 0.9 * last)
+        ):
             break
         last = error if length >= longest else last
         wanted = min(length * max(1.1 * (error / aim) ** 2 - 1, 0.2), length, affordable)

@@ -51,6 +51,9 @@ def draw(
         sample = importance.weighted_draws(
             target, directions, points, kept, random, alone=not chainable
         )
+        # Weights cannot show a heavy tail that no point has reached, but a poor fit hints at one.
+        if chainable and term and sample and sample.pareto_k > 0.4:
+            sample = None
         if chainable and (sample is None or sample.error > 1.5 * AIMED_ERROR):
             other = chains.chain_draws(target, directions, most, kept, random)
             sample = other if sample is None or other.error < sample.error else sample

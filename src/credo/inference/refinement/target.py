@@ -4,7 +4,7 @@ A point is a node k of the scales and a vector z, which stand for the coefficien
 Each node has its own root R_k, so a small group sd leaves no funnel to fall into.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -78,6 +78,26 @@ class Target:
             gaps * np.exp(stretches) + prior.mean[:, None], self.posterior.layout.shift
         )
         return moved, stretches.sum(axis=0) + self.log_volumes[nodes] - self.log_volumes[others]
+
+    def dilated(self, w: Array, random: np.random.Generator) -> tuple[Array, Array]:
+        """In each column, one heavy-tailed coefficient times a random factor; and the log factor.
+
+        Only such leaps reach the tail of a Cauchy prior that the data leave open.
+        """
+        posterior, term, count = self.posterior, self.posterior.prior.heavy_tailed, w.shape[1]
+        assert term
+        loose = posterior.variance[term.at] / term.sd**2
+        at, logs = (
+            random.choice(term.at, count, p=loose / loose.sum()),
+            random.normal(0, 1.5, count),
+        )
+        moves = np.zeros(w.shape)
+        moves[at, np.arange(count)] = np.expm1(logs) * (
+            w[at, np.arange(count)] - posterior.prior.mean[at]
+        )
+        # A rare level moves alone if the intercept at zero stays.
+        at_zero = replace(posterior.layout, shift=np.zeros(len(posterior.layout.shift)))
+        return w + at_zero.move_coefficients(moves, posterior.layout.shift), logs
 
     @cached_property
     def _of_nodes(self) -> Array:
