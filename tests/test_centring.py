@@ -62,6 +62,8 @@ changes = st.tuples(
 def worst_change(formula, options, seed, change):
     """In sds: of the predictions' means, or of their sds."""
     column, shift, unit = change
+    if f"bs({column}" in formula:  # a mirrored column leaves out the spline at its other end
+        unit = abs(unit)
     data = table(seed)
     moved = data.assign(**{column: (data[column] + shift) * unit})
     plain, other = (credo.fit(formula, d, **options).predictive(d, "link") for d in (data, moved))

@@ -127,7 +127,7 @@ def test_streamed_files_give_the_batch_answer(tmp_path, monkeypatch, suffix, out
         whole = credo.fit(formula, data, **options)
         monkeypatch.setattr("credo.tables.files.IN_MEMORY_CELLS", 0)
         streamed = credo.fit(formula, tmp_path / f"*.{suffix}", **options)
-    assert streamed.method == ("ep" if outcome == "won" else "exact")
+    assert streamed.method == ("refined" if outcome == "won" else "exact")
     assert_allclose(streamed.summary(), whole.summary(), atol=1e-7)
     assert_allclose(streamed.predict(tmp_path / f"*.{suffix}"), whole.predict(data), atol=1e-7)
 

@@ -107,14 +107,15 @@ def test_logistic_against_nuts(shared, name):
     model, X, y, truth = shared.logistic_case(name)
     means, sds = shared.errors(model.summary(), truth)
     assert means < 0.05
-    assert sds < 0.08 or name == "endometrial"
+    assert sds < 0.08
     if name == "pima":
         assert shared.logistic_case(name, "ep")[0].check(X, y).ok
         return
     verdict = shared.logistic_case(name, "laplace")[0].check(X, y)
     assert not verdict.ok
     if name == "endometrial":
-        assert not model.check(X, y).ok
+        assert model.check(X, y).ok
+        assert not shared.logistic_case(name, "ep")[0].check(X, y).ok
         assert max(shared.errors(verdict.summary(), truth)) < 0.1
 
 

@@ -92,7 +92,7 @@ def _fresh_draws(model: Model, source: Source, random_state: Seed) -> Sample | N
     with using_cores():
         target = exact_target(posterior, likelihood, LIFTED)
         random = generator(random_state).spawn(1)[0]  # apart from the fit's own draws
-        return draw(target, spec.reporting, budget, LIFTED, random) if target else None
+        return draw(target, budget, LIFTED, random) if target else None
 
 
 def check(model: Model, source: Source, random_state: Seed) -> Check:

@@ -8,7 +8,7 @@ number such as 1e15, which says nothing. Such a value is capped at a high quanti
 import numpy as np
 from scipy.special import log_ndtr
 
-from credo.arrays import Array, Mask, log_sum_exp
+from credo.arrays import Array, Mask, floats, log_sum_exp
 from credo.distributions.base import Table
 from credo.distributions.coefficients import PosteriorMixture
 from credo.distributions.links import Log
@@ -30,6 +30,16 @@ def _log_capped(table: Table, cap: Array, power: int) -> Array:
     return np.asarray(np.logaddexp(below, power * cap[:, None] + log_ndtr(-z)))
 
 
+def _within_the_draws(table: Table) -> Array:
+    """The bins' variances, such that no bin's mean of exp(2a) is above the top bin's.
+
+    The wide bin of a long lower tail would otherwise reach far above every draw.
+    """
+    mean, variance = table[:2]
+    top = np.take_along_axis(mean + variance, mean.argmax(axis=1)[:, None], 1)
+    return floats(np.where(variance > 1, np.clip(top - mean, 1, variance), variance))
+
+
 def is_wide(table: Table, weights: Array) -> Mask:
     """Whether a far tail could matter."""
     return np.asarray(np.maximum(table[1].max(axis=1), mixture_moments(weights, *table[:2])[1]) > 1)
@@ -43,6 +53,9 @@ def exponential_moments(a: PosteriorMixture, table: Table) -> tuple[Array, Array
     if not len(wide) or a._posterior.method == "exact":  # a prior's own lognormal is as it is
         return means, variances, capped
     table, log_weights = (table[0][wide], table[1][wide]), np.log(a._weights)
+    if a._binned:
+        table = table[0], _within_the_draws(table)
+        means[wide], variances[wide] = Log().average(*table), Log().variance(*table)
     for power, (share, quantile) in enumerate(_TESTS, 1):
         near = _log_capped(table, a._ppf(table, np.full(len(wide), quantile)), power)
         whole = power * table[0] + power**2 * table[1] / 2

@@ -5,11 +5,15 @@ each row's own, times that power of its predictor's correlation with the quantit
 Winther, 2013). Cornish and Fisher's (1937) expansion turns them into the move of a quantile.
 """
 
+from functools import partial
+
 import numpy as np
 from scipy.special import eval_hermitenorm
 
-from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, floats, slices
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, floats, identity, slices
+from credo.design.layout import Layout
 from credo.design.rows import Rows
+from credo.distributions.covariances import Covariances
 from credo.distributions.posterior import Posterior
 from credo.inference.likelihood import Likelihood
 from credo.quadrature import hermite
@@ -17,6 +21,7 @@ from credo.quadrature import hermite
 PROMISED = 0.1  # in posterior sds
 ACCEPTED = 0.088  # an estimate needs some room
 _WATCHED_OF_A_TERM, _WATCHED_NAMED = 24, 256
+_WATCHED_ROWS, _SEARCHED_ROWS = 8, 2000
 
 
 def end_move(third: Array, fourth: Array | float = 0.0) -> Array:
@@ -29,16 +34,22 @@ def _evenly_by_rank(sizes: Array, most: int) -> Indices:
     return np.argsort(sizes, kind="stable")[ranks]
 
 
-def watched(posterior: Posterior, reported: Matrix) -> Array:
-    """A column of weights for each reported coefficient, and for a sample of each latent term's."""
-    size, variances = posterior.prior.size, posterior.variance
-    at = np.arange(reported.shape[0])
+def watched(posterior: Posterior, reported: Matrix | None = None) -> Array:
+    """A column of weights for each reported coefficient, and for a sample of each latent term's.
+
+    Without `reported`, they are the coefficients that the prior is on, which no shift can change.
+    """
+    prior, layout, variances = posterior.prior, posterior.layout, posterior.variance
+    size, width = prior.size, int(prior.where(lambda term: not term.latent).sum())
+    mixing = identity(width, width) if reported is None else reported
+    at = np.arange(mixing.shape[0])
     if len(at) > _WATCHED_NAMED:  # a rare column is wide for its prior
-        wide = variances / np.minimum(posterior.prior.sd_at(posterior.prior.start), 1e150) ** 2
-        at = np.argsort(-((reported * reported) @ wide[: reported.shape[1]]))[:_WATCHED_NAMED]
+        wide = variances / np.minimum(prior.sd_at(prior.start), 1e150) ** 2
+        at = np.argsort(-((mixing * mixing) @ wide[: mixing.shape[1]]))[:_WATCHED_NAMED]
     named = np.zeros((size, len(at)))
-    named[: reported.shape[1]] = dense(reported[at]).T
-    parts = [posterior.layout.from_zero(named)]
+    named[: mixing.shape[1]] = dense(mixing[at]).T
+    fitted = reported is None
+    parts = [prior.layout.move_features(named, layout.shift) if fitted else layout.from_zero(named)]
     for term in posterior.prior.terms:
         if term.latent:
             chosen = term.at[_evenly_by_rank(variances[term.at], _WATCHED_OF_A_TERM)]
@@ -58,11 +69,21 @@ def _wide_node(posterior: Posterior) -> int:
     return int(order[np.searchsorted(np.cumsum(posterior.weights[order]), 0.75)])
 
 
+def _widest_rows(layout: Layout, covariance: Covariances, rows: Rows) -> Array:
+    """A column of weights for each of the least certain predictions."""
+    rows = rows[np.flatnonzero(rows.repeats)[:_SEARCHED_ROWS]]
+    widest = rows[np.argsort(-covariance.of_rows(layout.design(rows))[:, 0])[:_WATCHED_ROWS]]
+    return layout.design(widest).transposed_times(np.eye(len(widest)))
+
+
 def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matrix) -> float:
     """For EP's posterior, whose means and variances are right. A Gaussian likelihood is None."""
     node, prior, layout = _wide_node(posterior), posterior.prior, posterior.layout
     directions, mean = watched(posterior, reported), posterior.means[node]
     covariances = posterior.covariances
+    if likelihood is not None and prior.is_dense:
+        widest = likelihood.source.peek(partial(_widest_rows, layout, covariances.only(node)))
+        directions = np.hstack([widest, directions])
     moves = covariances.times(floats(np.arange(len(posterior.weights)) == node), directions)
     moves /= np.sqrt((directions * moves).sum(axis=0) + np.finfo(float).tiny)
     scales, cumulants = posterior.nodes.points[node], np.zeros((2, moves.shape[1]))

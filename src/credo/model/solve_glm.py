@@ -49,7 +49,7 @@ def _finished(
         error = end_error.estimate(posterior, likelihood, spec.reporting)
     if refine and needs_refining(posterior.prior, spec.method, error):
         target = partial(exact_target, posterior, likelihood)
-        posterior = finish(posterior, target, spec.reporting, spec.method == "refined", error)
+        posterior = finish(posterior, target, spec.method == "refined", error)
     return posterior, error
 
 

@@ -149,7 +149,7 @@ def _by_noise(
     target = Target(
         posterior, Gaussian(), None, squares, *data.log_likelihood(posterior.nodes.points)
     )
-    return finish(posterior, lambda _: target, reported, False, error)
+    return finish(posterior, lambda _: target, False, error)
 
 
 def _from_system(

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from credo import limits
-from credo.arrays import Matrix
 from credo.distributions.draws import Draws
 from credo.distributions.posterior import Posterior
 from credo.errors import ApproximationWarning, CredoError, warn
@@ -27,9 +26,7 @@ def could_afford(posterior: Posterior, budget: float, widened: int) -> bool:
     return fits and work_of_a_point(posterior, 0) * 2 * importance.LEAST <= budget
 
 
-def draw(
-    target: Target, reported: Matrix, budget: float, widened: int, random: np.random.Generator
-) -> Sample | None:
+def draw(target: Target, budget: float, widened: int, random: np.random.Generator) -> Sample | None:
     """By importance sampling, or else by chains. None if the budget allows neither."""
     posterior, most = target.posterior, budget / target.work
     room, term = widened * limits.REFINED_ELEMENTS, posterior.prior.heavy_tailed
@@ -44,7 +41,7 @@ def draw(
         and (not term or term.smooth)
     )
     directions, points = (
-        watched(posterior, reported),
+        watched(posterior),
         int(min(most / 2, _MOST_POINTS, max(room // posterior.prior.size // 2, importance.LEAST))),
     )
     with np.errstate(all="ignore"):
@@ -86,14 +83,13 @@ def _amount(error: float) -> str:
 def finish(
     posterior: Posterior,
     make_target: Callable[[int], Target | None],
-    reported: Matrix,
     asked: bool,
     error: float,
 ) -> Posterior:
     """`error` is the Gaussians' estimated one. If refining was `asked` for, it has no budget."""
     budget, widened = (np.inf, LIFTED) if asked else (limits.REFINED_WORK, 1)
     target = make_target(widened) if could_afford(posterior, budget, widened) else None
-    sample = draw(target, reported, budget, widened, np.random.default_rng(0)) if target else None
+    sample = draw(target, budget, widened, np.random.default_rng(0)) if target else None
     if target is None or sample is None:
         if asked:
             raise CredoError(

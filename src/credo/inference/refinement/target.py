@@ -87,10 +87,8 @@ class Target:
         posterior, term, count = self.posterior, self.posterior.prior.heavy_tailed, w.shape[1]
         assert term
         loose = posterior.variance[term.at] / term.sd**2
-        at, logs = (
-            random.choice(term.at, count, p=loose / loose.sum()),
-            random.normal(0, 1.5, count),
-        )
+        at = random.choice(term.at, count, p=loose / loose.sum())
+        logs = floats(random.normal(0, 1.5, count))
         moves = np.zeros(w.shape)
         moves[at, np.arange(count)] = np.expm1(logs) * (
             w[at, np.arange(count)] - posterior.prior.mean[at]
