@@ -81,7 +81,8 @@ def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matr
     node, prior, layout = _wide_node(posterior), posterior.prior, posterior.layout
     directions, mean = watched(posterior, reported), posterior.means[node]
     covariances = posterior.covariances
-    if likelihood is not None and prior.is_dense:
+    # With few rows a coefficient, the fitted rows are unlike any that will be predicted.
+    if likelihood is not None and prior.is_dense and likelihood.row_count > 2 * prior.size:
         widest = likelihood.source.peek(partial(_widest_rows, layout, covariances.only(node)))
         directions = np.hstack([widest, directions])
     moves = covariances.times(floats(np.arange(len(posterior.weights)) == node), directions)

@@ -22,6 +22,7 @@ LEAST = 100_000  # evaluations of the density or its gradient
 _TEAMS, _WARM_UP = 2, (8, 10, 12)
 _ACCEPTANCE, _TURN, _MOST_STEPS = 0.8, 1.5, 24
 _FULL_COVARIANCE, _SMALL, _WILD = 40, 200, 5.0
+_FEW_NODES, _MANY_LEVELS = 200, 100
 _MOST_ELEMENTS, _MOST_DRAWS = 2**20, 2**17
 _LONG, _ENOUGH_IF_LONG = 1e8, 0.04  # after about a second's work, a larger error will do
 
@@ -96,6 +97,19 @@ class _Roots:
         return np.concatenate([top, self._by_level(self.blocks.mT, tail)])
 
 
+def _nearness(posterior: Posterior) -> Array | None:
+    """Between each pair of nodes, where so many levels tie a chain that it can only step."""
+    points, weights = posterior.nodes.points, posterior.weights
+    if (
+        not 2 < len(points) <= _FEW_NODES
+        or posterior.prior.size - posterior.prior.dense_size < _MANY_LEVELS
+    ):
+        return None
+    units = points / (np.sqrt(weights @ (points - weights @ points) ** 2) + 1e-12)
+    squares = ((units[:, None] - units) ** 2).sum(axis=2) + np.diag(np.full(len(points), np.inf))
+    return floats(np.exp(-squares / squares.min(axis=1, keepdims=True)) + 1e-9)
+
+
 class _Team:
     """Chains that adapt together. Their state u is standardised again: z = centre + spread u."""
 
@@ -104,7 +118,7 @@ class _Team:
     ) -> None:
         self.target, self.roots, self.random = target, roots, random
         size, self.offered = target.posterior.prior.size, target.posterior.weights
-        self.centre = np.zeros((size, 1))
+        self.centre, self.near = np.zeros((size, 1)), _nearness(target.posterior)
         self.spread = np.eye(size) if size <= _FULL_COVARIANCE else np.ones((size, 1))
         self.nodes, self.u = (
             self._offers(count),
@@ -171,21 +185,32 @@ class _Team:
             self._leap(self.nodes, *self.target.dilated(self.w, self.random))
         return chances
 
+    def _other_nodes(self) -> tuple[Indices, Array]:
+        """A node for each chain to try, and the log of the chance back over the chance there."""
+        if self.near is None:
+            offers = self._offers(len(self.nodes))
+            return offers, np.log(self.offered[self.nodes] / self.offered[offers])
+        chances = self.near * np.sqrt(self.offered)
+        chances /= chances.sum(axis=1, keepdims=True)
+        reached = chances.cumsum(axis=1)[self.nodes, :-1] < self.random.random((len(self.nodes), 1))
+        offers = reached.sum(axis=1)
+        return offers, np.log(chances[offers, self.nodes] / chances[self.nodes, offers])
+
     def _change_nodes(self) -> None:
         """Once with z held, and once with the coefficients held in units of their prior's sds.
 
-        The second crosses where the data only bound the coefficients, as under separation.
+        The second crosses where the data only bound the coefficients, as under separation. With
+        many levels, a large sd is left most easily with the effects themselves held.
         """
-        count = len(self.nodes)
-        offers = self._offers(count)
-        self._accept(offers, self.u, np.log(self.offered[self.nodes] / self.offered[offers]))
-        offers = self._offers(count)
-        w, log_jacobian = self.target.rescaled(
-            self.w, self.nodes, offers, self.random.random(count) < 0.5
-        )
-        self._leap(
-            offers, w, log_jacobian + np.log(self.offered[self.nodes] / self.offered[offers])
-        )
+        offers, log_ratio = self._other_nodes()
+        self._accept(offers, self.u, log_ratio)
+        offers, log_ratio = self._other_nodes()
+        every = self.random.random(len(offers)) < 0.5
+        w, log_jacobian = self.target.rescaled(self.w, self.nodes, offers, every)
+        self._leap(offers, w, log_jacobian + log_ratio)
+        if self.near is not None:
+            (offers, log_ratio), volumes = self._other_nodes(), self.target.log_volumes
+            self._leap(offers, self.w, volumes[self.nodes] - volumes[offers] + log_ratio)
 
     def _leap(self, nodes: Indices, w: Array, log_ratio: Array) -> None:
         white = self.roots.solve(nodes, w - self.target.posterior.means.T[:, nodes])
