@@ -14,6 +14,10 @@ FORMULA_TERMS = 25_000
 BASIS_COLUMNS = 200
 CLASSES = 200
 LEVELS = 2_000_000
+CELLS = 1_000  # of an average
+RESULTS = 20_000
+GRID_ROWS = 1_000_000
+LEFT_OUT_LEVELS = 1_000
 
 
 def require_memory(elements: float, what: str, remedy: str, limit: int = MATRIX_BYTES) -> None:

@@ -103,6 +103,13 @@ class Factorisation(ABC):
     def head(self) -> "Cholesky":
         """Of the marginal precision of the coefficients that P's dense head covers."""
 
+    @abstractmethod
+    def substituted(self, inverse: Array) -> "Factorisation":
+        """For new coefficients of the head, of which the old are `inverse` times the new.
+
+        The others keep their distribution given the head.
+        """
+
     def leading_variances(self, count: int) -> Array:
         return (self.head if count <= len(self.head.upper) else self).variances[:count]
 
@@ -162,6 +169,10 @@ class Cholesky(Factorisation):
     @property
     def head(self) -> "Cholesky":
         return self
+
+    def substituted(self, inverse: Array) -> "Cholesky":
+        upper = floats(np.linalg.qr(self.upper @ inverse, mode="r"))
+        return Cholesky(upper * np.sign(upper.diagonal())[:, None])
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,3 +237,6 @@ class Schur(Factorisation):
     @property
     def head(self) -> Cholesky:
         return self.complement
+
+    def substituted(self, inverse: Array) -> "Schur":
+        return Schur(self.complement.substituted(inverse), self.block_roots, self.coupling)

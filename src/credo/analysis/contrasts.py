@@ -5,14 +5,22 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 
 from credo import limits
 from credo.arrays import Array, floats
+from credo.distributions.coefficients import Coefficients
 from credo.errors import CredoError, listing, nearest
+from credo.formula.encoding import Encoding
+from credo.model.derived import effect_names, effect_weights
+from credo.model.fitted import Model
+from credo.model.predict import coefficients
 
 
 def _spelling(name: str) -> str:
     """A pattern for a name, with any spaces and either kind of quote in its function's brackets."""
+    if (bar := name.partition("[")[0].find("|")) > 0 and name.endswith("]"):
+        return rf"{_spelling(name[:bar])}\s*\|\s*{_spelling(name[bar + 1 :])}"
     call, bracket, level = name.partition(")[") if ")[" in name else (name, "", "")
     if "(" not in call:
         return re.escape(name)
@@ -32,20 +40,9 @@ def _marked(text: str, names: Sequence[str]) -> str:
     return re.sub(pattern, lambda found: f" _[{places[(found.lastindex or 1) - 1]}] ", text)
 
 
-def linear_combination(
-    text: str, names: Sequence[str], references: Sequence[str]
-) -> tuple[Array, float]:
-    """The weight of each name, and the constant. `references` name levels without a coefficient."""
-    if len(text) > limits.FORMULA_CHARACTERS:
-        raise CredoError(f"The contrast is over {limits.FORMULA_CHARACTERS:,} characters long.")
+def _combination(text: str, names: Sequence[str]) -> tuple[Array, float]:
+    """The weight of each name, and the constant."""
     source = _marked(text, names)
-    for reference in references:
-        if re.search(rf"(?<![\w.]){_spelling(reference)}", source):
-            value = "minus the sum of the others" if "[S." in reference else "0, so leave it out"
-            raise CredoError(
-                f"{reference!r} is the reference level, which has no coefficient. Its value is "
-                f"{value}."
-            )
 
     def weights(node: ast.expr) -> Array:
         """With the constant last."""
@@ -92,6 +89,39 @@ def linear_combination(
         raise CredoError(
             f"Cannot read the contrast {text[:200]!r}. Use the names {listing(names, 20)}."
         ) from None
-    if not total[:-1].any():
-        raise CredoError(f"The contrast {text!r} depends on no coefficient.")
     return total[:-1], float(total[-1])
+
+
+def contrasts(model: Model, encoding: Encoding, texts: list[str]) -> Coefficients:
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise CredoError("A contrast is text, such as 'a - b', or a list of such texts.")
+    if max(map(len, texts)) > limits.FORMULA_CHARACTERS:
+        raise CredoError(f"The contrast is over {limits.FORMULA_CHARACTERS:,} characters long.")
+    spec, posterior = model.spec, model.posteriors[0]
+    names = list(coefficients(spec, model.posteriors).names)
+    places = {name: at for at, name in enumerate(names)}
+    others = {
+        f"{prefix}{alias}": {places[f"{prefix}{name}"]: weight for name, weight in parts.items()}
+        for prefix in [f"{label}:" for label in spec.outcomes] or [""]
+        for alias, parts in encoding.level_names().items()
+        if f"{prefix}{alias}" not in places
+    }
+    own = sparse.csr_array(spec.reporting) @ sparse.eye_array(
+        spec.reporting.shape[1], posterior.prior.size
+    )
+    aliases = sparse.dok_array((len(others), len(names)))
+    for at, parts in enumerate(others.values()):
+        for place, weight in parts.items():
+            aliases[at, place] = weight
+    names, weights = [*names, *others], [own, aliases @ own]
+    for term, group in enumerate(spec.groups if any("|" in text for text in texts) else ()):
+        names += effect_names(group)
+        weights.append(effect_weights(model, term))
+    given, constants = zip(*(_combination(text, names) for text in texts), strict=True)
+    mixing = floats(np.array(given) @ sparse.vstack(weights, format="csr"))
+    if (idle := ~mixing.any(axis=1)).any():
+        raise CredoError(
+            f"The contrast {texts[int(idle.argmax())]!r} depends on no coefficient. A reference "
+            "level alone is 0: set it against another level."
+        )
+    return Coefficients(posterior, texts, mixing, floats(constants))

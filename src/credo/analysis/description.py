@@ -7,8 +7,12 @@ from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
 from credo.model.fitted import Model
 from credo.model.prior_words import describe_priors
+from credo.model.variation import degrees_of_freedom
 from credo.priors.scales import PartialCorrelation
 from credo.report.text import Description, for_print
+
+_LEVELS_SHOWN = 10
+WEIGHT_WORDS = {"frequency": "repeats", "precision": "precisions", "sampling": "sampling weights"}
 
 
 def _in_words(encoding: Encoding) -> str:
@@ -26,12 +30,43 @@ def _in_words(encoding: Encoding) -> str:
     return f"{words.predictor.format(outcome)} {shape}. {words.scatter}".strip()
 
 
+def uncertainty_words(encoding: Encoding, robust: bool) -> str:
+    """Nothing, where the intervals are the model's own."""
+    if "clusters" in encoding.extras:
+        return f"sandwich, clustered by {encoding.extras['clusters'][0]}"
+    return "sandwich, robust to an uneven spread" * robust
+
+
+def without_lines(encoding: Encoding, table: pd.DataFrame) -> pd.DataFrame:
+    """A smooth's straight part would be read as its effect."""
+    return table.drop(
+        index=[encoding.factor_names(name, False)[0] for name in encoding.smooths], errors="ignore"
+    )
+
+
+def _levels(encoding: Encoding) -> dict[str, str]:
+    found = {}
+    for name, state in encoding.states.items():
+        if "levels" in state:
+            has_base = state["contrast"] == "T" and any(
+                (name, True) in map(tuple, b) for b in encoding.blocks
+            )
+            others = [level for level in state["levels"] if not has_base or level != state["base"]]
+            shown = [f"{state['base']} (reference)"] * has_base + others[:_LEVELS_SHOWN]
+            found[name] = ", ".join(shown) + f", and {len(others) - _LEVELS_SHOWN:,} more" * (
+                len(others) > _LEVELS_SHOWN
+            )
+    groups = {":".join(g["factors"]): f"{len(g['levels']):,} groups" for g in encoding.groups}
+    return groups | found
+
+
 def description(
     model: Model,
     encoding: Encoding,
     warnings: tuple[str, ...],
     table: pd.DataFrame,
-    level: float = 0.95,
+    level: float,
+    robust: bool,
 ) -> Description:
     spec, moments, evidence = model.spec, model.moments, model.log_evidence
     facts = {"Family": spec.family_name}
@@ -45,16 +80,34 @@ def description(
     facts["Method"] = ": ".join(
         filter(None, (model.posteriors[0].method, model.posteriors[0].reason))
     )
-    facts["Rows used"] = f"{moments.rows:,}" + f" (weight {moments.weight:,.6g})" * (
-        "weights" in encoding.extras
+    counted = {"frequency": "weight", "sampling": "in effect"}.get(encoding.weight_kind)
+    facts["Rows used"] = f"{moments.rows:,}" + f" ({counted} {moments.weight:,.6g})" * bool(
+        counted and "weights" in encoding.extras
     )
-    facts |= {
-        name.replace("_", " ").capitalize(): source[0] for name, source in encoding.extras.items()
-    }
+    extras = {name: source[0] for name, source in encoding.extras.items() if name != "clusters"}
+    if "weights" in extras:
+        extras["weights"] += f", as {WEIGHT_WORDS[encoding.weight_kind]}"
+    facts |= {name.replace("_", " ").capitalize(): text for name, text in extras.items()}
+    facts |= {"Intervals": uncertainty_words(encoding, robust)} if robust else {}
+    if smooths := degrees_of_freedom(model):
+        facts["Smooths"] = ", ".join(
+            f"{n} has {df:.1f} degrees of freedom" for n, df in smooths.items()
+        )
     facts |= {"Noise sd": f"{spec.noise_sd:g}"} if spec.noise_sd else {}
     facts["Log evidence"] = "none, under flat slopes" if evidence is None else f"{evidence:,.2f}"
+    if encoding.weight_kind == "sampling":
+        facts["Log evidence"] = "none, under sampling weights"
     priors = describe_priors(spec, model.posteriors[0].prior)
     scales = model.posteriors[0].prior.scales
     positive = [s.name for s in scales if not isinstance(s.prior, PartialCorrelation)]
-    table = for_print(table, positive)
-    return Description(encoding.formula, _in_words(encoding), facts, priors, table, level, warnings)
+    table = for_print(without_lines(encoding, table), positive)
+    return Description(
+        encoding.formula,
+        _in_words(encoding),
+        facts,
+        _levels(encoding),
+        priors,
+        table,
+        level,
+        warnings,
+    )

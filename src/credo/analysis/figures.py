@@ -1,56 +1,105 @@
 """The numbers behind each kind of plot."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from credo.analysis.effects import effect_curves, outcome_label
-from credo.assessment.calibration import chances_and_events, quantile_residuals
+from credo.analysis.checks import Checks
+from credo.analysis.columns import meanings, own_spelling, predictor_columns
+from credo.analysis.curves import Curves, outcome_label
+from credo.analysis.description import without_lines
+from credo.assessment.calibration import chances_and_events, plotted_rows, quantile_residuals
+from credo.assessment.replication import Replication
 from credo.errors import CredoError, listing
-from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
-from credo.model.fitted import Model
+from credo.formula.missing import complete_rows
 from credo.model.specification import INTERCEPT
 from credo.report import plots
-from credo.tables.base import Selection
+from credo.tables.columns import Chunk
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PLOTS = ("coefficients", "effects", "calibration", "residuals")
+_PLOTS = ("coefficients", "groups", "effects", "calibration", "residuals", "predictive")
 MOST_CURVES = 12
 
 
-def figure(
-    kind: str,
-    model: Model,
-    encoding: Encoding,
-    summary: Callable[[float], pd.DataFrame],
-    rows: Selection | None,
-    level: float = 0.95,
-) -> "Figure":
-    if kind not in _PLOTS:
-        raise CredoError(f"Unknown plot {kind!r}. Use one of {listing(_PLOTS)}.")
-    if kind == "coefficients":
-        wide, narrow = summary(level), summary(0.5)
-        slopes = [name.rpartition(":")[2] != INTERCEPT for name in wide.index]
-        shown = np.array(slopes) if any(slopes) else np.ones(len(wide), bool)
-        return plots.coefficients(wide[shown], narrow[shown], level)
-    if rows is None:
-        raise CredoError(f"The {kind} plot needs the table: plot({kind!r}, data).")
-    if not (chunk := rows.whole()).length:
-        raise CredoError("There are no complete rows to plot.")
-    if kind == "effects":
-        curves = effect_curves(model, encoding, chunk, MOST_CURVES, level)
-        if not curves:
-            raise CredoError("The formula has no columns whose effects could be drawn.")
-        return plots.effects(curves, outcome_label(encoding))
-    training = encoding.rows(chunk, training=True)
+def coefficients(fit: Checks, level: float) -> "Figure":
+    wide, narrow = (without_lines(fit._encoding, fit.summary(each)) for each in (level, 0.5))
+    slopes = [name.rpartition(":")[2] != INTERCEPT for name in wide.index]
+    shown = np.array(slopes) if any(slopes) else np.ones(len(wide), bool)
+    return plots.coefficients(wide[shown], narrow[shown], level)
+
+
+def group_tables(fit: Checks, level: float) -> dict[str, pd.DataFrame]:
+    """By effect, with a row for each level."""
+    table, tables, start = fit.group_effects(level), {}, 0
+    for group in (fit._model.spec.groups[at] for at in fit._groups_as_written()):
+        for effect in group.effects:
+            own, start = table.iloc[start : start + len(group.levels)], start + len(group.levels)
+            tables[f"{effect}|{group.name}"] = own.set_axis(list(group.levels))
+    return tables
+
+
+def curves(
+    fit: Checks, chunk: Chunk, level: float, column: str | None = None, by: str | None = None
+) -> list[plots.Curve]:
+    encoding = fit._encoding
+    by = None if by is None else own_spelling(encoding, by, "by")
+    names = [name for name in predictor_columns(encoding) if name != by][:MOST_CURVES]
+    if column is not None:
+        names = [own_spelling(encoding, column, "column")]
+    if by in names:
+        raise CredoError(f"{by!r} is both column and by. Split the curve by another column.")
+    drawn = Curves(fit._answering, encoding, chunk, level)
+    return [
+        drawn.along(name, by, meanings(encoding, "typical", [name, by or ""])) for name in names
+    ]
+
+
+def left_out(fit: Checks, chunk: Chunk, kind: str) -> "Figure":
+    model, encoding = fit._model, fit._encoding
+    if kind == "residuals" and model.spec.outcomes:
+        raise CredoError(
+            "Classes have no mean to plot residuals against. Use plot('calibration', data)."
+        )
+    rows = plotted_rows(model, encoding.rows(chunk, training=True))
     if kind == "calibration" and encoding.classes:
-        return plots.class_calibration(*chances_and_events(model, training))
-    means, scores = quantile_residuals(model, training)
+        return plots.class_calibration(*chances_and_events(model, rows))
+    means, scores = quantile_residuals(model, rows)
     if kind == "calibration":
         return plots.interval_calibration(scores)
     return plots.residuals(means, scores, expression(*encoding.outcome).name)
+
+
+def replicated(fit: Checks, found: Replication, level: float) -> "Figure":
+    if fit._encoding.classes:
+        return plots.replicated_shares(fit._replication_table(found, level), level)
+    return plots.replicated_outcomes(found.outcomes, expression(*fit._encoding.outcome).name)
+
+
+def figure(
+    fit: Checks, kind: str, data: Any, column: str | None, by: str | None, level: float
+) -> "Figure":
+    encoding = fit._encoding
+    if kind not in _PLOTS:
+        raise CredoError(f"Unknown plot {kind!r}. Use one of {listing(_PLOTS)}.")
+    if kind != "effects" and (column, by) != (None, None):
+        raise CredoError(f"column and by belong to the effects plot, not to {kind!r}.")
+    if kind == "coefficients":
+        return coefficients(fit, level)
+    if kind == "groups":
+        return plots.forest(group_tables(fit, level), level)
+    if data is None:
+        raise CredoError(f"The {kind} plot needs the table: plot({kind!r}, data).")
+    wanted, seen = encoding.wanted(kind != "effects", noise=False), encoding.wanted(training=True)
+    if not (chunk := complete_rows(fit._select(data, wanted, seen.names).whole())).length:
+        raise CredoError("There are no complete rows to plot.")
+    if kind == "predictive":
+        return replicated(fit, fit._replication(chunk), level)
+    if kind != "effects":
+        return left_out(fit, chunk, kind)
+    if not (found := curves(fit, chunk, level, column, by)):
+        raise CredoError("The formula has no columns whose effects could be drawn.")
+    return plots.effects(found, outcome_label(encoding))

@@ -2,23 +2,31 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from credo.analysis.description import WEIGHT_WORDS
 from credo.analysis.fit import Fit
+from credo.arrays import Array
 from credo.assessment.diagnostics import diagnose
+from credo.design.rows import Rows, Source
 from credo.errors import CredoError, collecting_warnings, issue, listing
 from credo.families.catalogue import family_named, implied
 from credo.formula import centring
+from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
 from credo.formula.learning import learn, measuring
 from credo.formula.syntax import mentioned_columns, refuse_bare_names
 from credo.model.fitted import Model
+from credo.model.robust import sandwich_stretch
 from credo.model.specification import Specification
 from credo.priors.coefficients import Weak
+from credo.tables.base import Selection
+from credo.tables.columns import Chunk
 from credo.tables.opening import open_table
 from credo.tables.readers import Options
 from credo.terms.group import Group
@@ -32,6 +40,50 @@ def _implied_family(family: str, trials: Any, noise_sd: Any) -> str:
     for carried, value in (("trials", trials), ("noise_sd", noise_sd)):
         family = family if value is None else implied(family, carried)
     return family
+
+
+def _check_weight_kind(kind: Any, weights: Any, noise_sd: Any) -> None:
+    if kind is None:
+        return
+    if not isinstance(kind, str) or kind not in WEIGHT_WORDS:
+        raise CredoError(f"weight_kind must be one of {listing(WEIGHT_WORDS)}, not {kind!r}.")
+    if weights is None:
+        raise CredoError(
+            "weight_kind is given without weights. Name their column, or leave it out."
+        )
+    if kind == "precision" and noise_sd is not None:
+        raise CredoError("Precision weights and noise_sd both say how noisy a row is. Keep one.")
+
+
+def _check_family(encoding: Encoding) -> None:
+    family = encoding.likelihood
+    if "precision" in encoding.per_row and "precision" not in family.per_row:
+        raise CredoError(
+            f"The {family.name} family takes no precision weights. Give trials for shares or "
+            "exposure for counts. Else weight_kind='sampling' weighs the rows alike, and takes the "
+            "intervals from their residuals."
+        )
+    if "exposure" in encoding.extras and not (family.gives_ratios or encoding.log_unit == 1):
+        raise CredoError(
+            f"exposure needs a predictor on a log scale, and the {family.name} family has none. "
+            "For counts, give family='poisson' or 'negative_binomial'."
+        )
+
+
+def _clustered(encoding: Encoding, places: dict[str, int], chunk: Chunk) -> Rows:
+    labels = encoding.cluster_labels(chunk)
+    codes = np.array([places.get(name, -1) for name in labels.names], np.intp)[labels.codes]
+    return replace(encoding.rows(chunk, training=True), clusters=codes)
+
+
+def _sandwich(model: Model, encoding: Encoding, rows: Selection, source: Source) -> Array:
+    if "clusters" not in encoding.extras:
+        return sandwich_stretch(model, source, 0)
+    levels = rows.reduce(lambda chunk: Tally.of(encoding.cluster_labels(chunk))).levels
+    places = {level: at for at, level in enumerate(levels)}
+    return sandwich_stretch(
+        model, rows.as_source(partial(_clustered, encoding, places)), len(levels)
+    )
 
 
 def _group_terms(encoding: Encoding, rows: float, known_noise: bool) -> tuple[Group, ...]:
@@ -85,7 +137,7 @@ def _specification(
         default_slope_prior=Weak(),
         noise_sd=noise_sd,
         method=method,
-        per_row=tuple(name for name in encoding.extras if name != "weights"),
+        per_row=encoding.per_row,
         terms=terms,
         smooths=tuple(Smooth(name, encoding.states[name]["width"]) for name in encoding.smooths),
         groups=_group_terms(encoding, rows, known_noise),
@@ -122,6 +174,9 @@ def fit(
     encoding: str | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    exposure: str | None = None,
+    weight_kind: str | None = None,
+    robust: bool | str = False,
 ) -> Fit:
     """Fit a regression to a table, and return its whole posterior.
 
@@ -143,8 +198,17 @@ def fit(
         "laplace", "corrected_laplace", "ep", or "refined": finished against the exact
         posterior, with no limit on the work. "auto" picks the cheapest that is accurate.
     weights, offset, trials, noise_sd
-        Each a column or an expression: counts of repeats, a known part of the
+        Each a column or an expression: the rows' weights, a known part of the
         predictor, binomial totals, and the known noise sd, which may also be a number.
+    exposure
+        A column or an expression whose logarithm is an offset, such as years at risk.
+    weight_kind
+        "frequency", the default: a weight counts repeats. "precision": a row's noise
+        variance is sigma² over its weight. "sampling": a survey's weights, whose scale
+        does not matter, with a sandwich covariance.
+    robust
+        True for a sandwich covariance, which allows for an uneven spread; or a column of
+        clusters, within which rows may also be correlated.
     missing
         "drop" drops incomplete rows, with a warning. "error" refuses them.
     encoding, sheet, decimal
@@ -165,11 +229,14 @@ def fit(
     family = _implied_family(family, trials, noise_sd)
     if missing not in ("drop", "error"):
         raise CredoError(f"missing must be 'drop' or 'error', not {missing!r}.")
+    _check_weight_kind(weight_kind, weights, noise_sd)
     common_sd = None if noise_sd is None or isinstance(noise_sd, str) else noise_sd
     given = {
         "weights": weights,
         "offset": offset,
+        "exposure": exposure,
         "trials": trials,
+        "clusters": None if isinstance(robust, bool | np.bool_ | None) else robust,
         "noise_sd": noise_sd if common_sd is None else None,
     }
     extras = {
@@ -177,18 +244,24 @@ def fit(
     }
     if odd := [name for name, value in extras.items() if not isinstance(value, str)]:
         raise CredoError(
-            f"{odd[0]} must name a column of data, or be an expression. Add it to the table."
+            f"{odd[0].replace('clusters', 'robust')} must name a column of data, or be an "
+            "expression. Add it to the table."
         )
     with collecting_warnings() as found, using_cores():
         table = open_table(data, Options(encoding, sheet, decimal), _expected(formula, data))
-        learned, rows = learn(formula, table, family, extras, missing)  # type: ignore[arg-type]
-        measure = measuring(learned, rows)
-        weight = measure(lambda chunk: np.zeros(chunk.length)).weight() if learned.groups else 0.0
+        learned, rows = learn(formula, table, family, extras, missing, weight_kind)  # type: ignore[arg-type]
+        _check_family(learned)
+        measure, sandwich = measuring(learned, rows), bool(robust) or weight_kind == "sampling"
+        weight = 0.0
+        if learned.groups:
+            count, total = measure(lambda c: np.zeros(c.length)).sum(lambda x, w: (len(x), w.sum()))
+            weight = count if weight_kind == "sampling" else total
         plain = _specification(learned, weight, prior, method, common_sd)
         learned = centring.centred(learned, plain, measure)
         source = rows.as_source(partial(learned.rows, training=True))
         model = Model.fit(_specification(learned, weight, prior, method, common_sd), source)
-        diagnose(model, source, list(found), learned.logs_offset)
+        diagnose(model, source, list(found), learned.logs_offset, sandwich)
+        stretch = _sandwich(model, learned, rows, source) if sandwich else None
     for warning in found:
         issue(warning)
-    return Fit(model, learned, missing, tuple(found), table.options)
+    return Fit(model, learned, missing, tuple(found), table.options, stretch)

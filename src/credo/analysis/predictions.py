@@ -10,14 +10,20 @@ from credo.distributions.base import Distribution
 
 
 def prediction_table(
-    classes: list[str], predictive: Callable[[str], Distribution], kind: str, level: float
+    classes: list[str],
+    predictive: Callable[[str], Distribution],
+    kind: str,
+    level: float,
+    median: bool = False,
 ) -> pd.DataFrame:
     """A label has no useful interval, so a classifier reports its probabilities'."""
     distribution = predictive("mean" if classes and kind == "outcome" else kind)
     mean, (lower, upper) = distribution.mean(), distribution.interval(level)
+    middle = distribution.ppf(0.5) if median else None
     if mean.ndim == 2:
         prefix = "link" if kind == "link" else "p"
         ends = {"": mean, "_lower": lower, "_upper": upper}
+        ends |= {} if middle is None else {"_median": middle}
         return pd.DataFrame(
             {
                 f"{prefix}_{label}{end}": values[:, at]
@@ -29,6 +35,8 @@ def prediction_table(
     if classes and kind != "link":
         names += [f"p_{label}{end}" for label in classes for end in ("", "_lower", "_upper")]
         columns += [1 - mean, 1 - upper, 1 - lower, mean, lower, upper]
+    if middle is not None:
+        names, columns = [*names, "median"], [*columns, middle]
     return pd.DataFrame(np.column_stack(columns), columns=names)
 
 

@@ -1,59 +1,104 @@
 """What goes on the report page."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from credo.analysis import figures
+from credo.analysis.answer import WORDS
+from credo.analysis.checks import Checks
+from credo.analysis.columns import predictor_columns
+from credo.analysis.curves import outcome_label
 from credo.analysis.description import description
-from credo.analysis.effects import effect_curves, outcome_label, predictor_columns
-from credo.analysis.fit import Fit
+from credo.analysis.methods import methods_paragraph
 from credo.errors import collecting_warnings
 from credo.formula.missing import complete_rows
+from credo.model.specification import INTERCEPT
 from credo.report import page, plots
-from credo.tables.base import Selection
+from credo.report.page import Section
+from credo.report.text import Description
+from credo.tables.columns import Chunk
 
 
-def report_page(fit: Fit, data: Any, level: float) -> str:
-    model, encoding = fit._model, fit._encoding
-    chunk = complete_rows(fit._select(data, training=True).whole())
+def _coefficients(fit: Checks, described: Description) -> Section:
+    spec, level = fit._model.spec, described.level
+    tables = [(described.table, f"Posterior, with {100 * level:g}% intervals", False)]
+    names = [name for name in fit.posterior.names if name in described.table.index]  # type: ignore[attr-defined]
+    slopes = [name for name in names if name.rpartition(":")[2] != INTERCEPT]
+    # Nothing says that a meta-analysis is of log ratios.
+    if slopes and (spec.family.gives_ratios or (spec.family.is_exact and fit._encoding.log_unit)):
+        what = (
+            "odds"
+            if spec.family.most_classes == 2
+            else "geometric means"
+            if spec.family.is_exact
+            else "means"
+        )
+        what = "a class's probability to the geometric mean of all" if spec.outcomes else what
+        ratios = fit.summary(level, exponentiate=True).loc[slopes]
+        tables.append((ratios, f"The same as ratios of {what}, for one unit of each column", True))
+    return Section(
+        "Coefficients",
+        "Each is in the units of its own column, so their lengths do not rank their importance.",
+        {"Intervals of the coefficients": figures.coefficients(fit, level)},
+        tables,
+    )
 
-    def figure(kind: str) -> Any:
-        return figures.figure(kind, model, encoding, fit.summary, Selection.of(chunk), level)
 
-    model.require_training_rows(encoding.rows(chunk, training=True), "The report")
-    with collecting_warnings() as raised:
-        verdict = fit.check(data)
-        curves = effect_curves(model, encoding, chunk, figures.MOST_CURVES, level)
-        left_out = {"Calibration": figure("calibration")}
-        left_out |= {} if encoding.classes else {"Residuals": figure("residuals")}
-    columns = len(predictor_columns(encoding))
-    sections = [
-        page.Section(
-            "Coefficients",
-            "Each is in the units of its own column, so their lengths do not rank their "
-            "importance.",
-            {"Intervals of the coefficients": figure("coefficients")},
-        ),
-        page.Section(
+def _sections(fit: Checks, chunk: Chunk, described: Description) -> Iterator[Section]:
+    encoding, level = fit._encoding, described.level
+    yield _coefficients(fit, described)
+    if curves := figures.curves(fit, chunk, level):
+        columns, shares = len(predictor_columns(encoding)), fit._model.spec.family.most_classes
+        yield Section(
             "Effects",
             f"The expected outcome with its {100 * level:g}% band, as one column changes and the "
             "others stay at their median or commonest level"
-            + (", in a typical group." if encoding.groups else ".")
-            + f" These are the first {len(curves)} of {columns} columns." * (columns > len(curves)),
+            + ", in a typical group"
+            * bool(encoding.groups)
+            + f". The dots are {'the observed shares' if shares else 'the rows'}, in which the "
+            "other columns vary too."
+            + f" These are the first {len(curves)} of {columns} columns."
+            * (columns > len(curves)),
             {f"Effect of {c.column}": plots.effects([c], outcome_label(encoding)) for c in curves},
-        ),
-        page.Section(
-            "Left-out predictions",
-            "Each row is predicted as if it had not been in the fit. A calibrated model follows "
-            "the diagonal"
-            + (
-                "."
-                if encoding.classes
-                else ", and its residuals form a level band with 95% between the dotted lines."
-            ),
-            left_out,
-        ),
-    ]
-    described = description(model, encoding, fit.warnings, fit.summary(level), level)
+        )
+    if encoding.groups:
+        yield Section(
+            "Groups",
+            "Each level's departure from the common coefficients. Levels with few rows are drawn "
+            "toward zero.",
+            {
+                f"Effects {n}": plots.forest({n: t}, level)
+                for n, t in figures.group_tables(fit, level).items()
+            },
+        )
+    table = fit._replication_table(replication := fit._replication(chunk), level)
+    yield Section(
+        "Predictive check",
+        table.attrs[WORDS],
+        {"Observed and drawn outcomes": figures.replicated(fit, replication, level)},
+        [(table, "Statistics of the outcomes", False)],
+    )
+    kinds = ["calibration"] if encoding.classes else ["calibration", "residuals"]
+    yield Section(
+        "Left-out predictions",
+        "Each row is predicted as if it had not been in the fit. A calibrated model follows the "
+        "diagonal"
+        + ", and its residuals form a level band with 95% between the dotted lines"
+        * (len(kinds) > 1)
+        + ".",
+        {kind.capitalize(): figures.left_out(fit, chunk, kind) for kind in kinds},
+    )
+
+
+def report_page(fit: Checks, data: Any, level: float) -> str:
+    model, encoding, robust = fit._model, fit._encoding, fit._stretch is not None
+    whole, warnings = fit._with_outcomes(data).whole(), tuple(map(str, fit._warnings))
+    chunk = complete_rows(whole)
+    model.require_training_rows(encoding.rows(chunk, training=True), "The report")
+    described = description(model, encoding, warnings, fit.summary(level), level, robust)
+    with collecting_warnings() as raised:
+        verdict, sections = fit.check(data), list(_sections(fit, chunk, described))
+    methods = methods_paragraph(model, encoding, described, robust, whole.length - chunk.length)
     return page.render(
-        described, verdict, [*fit.warnings, *map(str, raised)], [s for s in sections if s.figures]
+        described, verdict, [*warnings, *map(str, raised)], [*sections, Section("Methods", methods)]
     )

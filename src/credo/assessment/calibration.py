@@ -1,31 +1,32 @@
-"""Left-out predictions set against the outcomes, for plots."""
+"""Left-out predictions set against the outcomes."""
+
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
 
-from credo.arrays import Array, floats
+from credo.arrays import Array, floats, slices
 from credo.assessment.left_out import left_out
+from credo.design.moments import measure
 from credo.design.rows import Rows
-from credo.families.base import LeftOut
+from credo.distributions.predictor import rows_at_once
 from credo.model.fitted import Model
+from credo.threads import using_cores
 
 _MOST_ROWS = 5000
 
 
-def _left_out_sample(model: Model, rows: Rows) -> tuple[Rows, LeftOut, Array]:
-    """Enough of the training rows for a plot, their parts, and their components' weights."""
+def plotted_rows(model: Model, rows: Rows) -> Rows:
+    """Enough of the training rows for a plot."""
     model.require_training_rows(rows, "A left-out plot")
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(rows.repeats))[:_MOST_ROWS]
-    sample = rows[np.sort(chosen)]
-    parts, log_weights, _ = left_out(
-        model.posteriors[0].gaussian.compact, sample, model.spec.family
-    )
-    return sample, parts, np.exp(log_weights)
+    return rows[np.sort(chosen)]
 
 
 def chances_and_events(model: Model, rows: Rows) -> tuple[Array, Array, Array]:
     """For labels: left-out probabilities of the event or of every class, outcomes, and weights."""
-    rows, parts, weights = _left_out_sample(model, rows)
+    parts, logs, _ = left_out(model.posteriors[0].gaussian.compact, rows, model.spec.family)
+    weights = np.exp(logs)
     if parts.centre.ndim == 2:
         own = (weights * np.exp(parts.density)).sum(axis=1)
         return np.where(rows.outcome == 1, own, 1 - own), rows.outcome, rows.repeats
@@ -39,7 +40,20 @@ def quantile_residuals(model: Model, rows: Rows) -> tuple[Array, Array]:
 
     A count's place is drawn inside its step of the cdf. Under a true model the scores are N(0, 1).
     """
-    rows, parts, weights = _left_out_sample(model, rows)
-    means, places = model.spec.family.places(model.posteriors[0].gaussian.compact, rows, parts)
-    place = np.clip((weights * places).sum(axis=1), 1e-15, 1 - 1e-15)
-    return floats((weights * means).sum(axis=1)), floats(ndtri(place))
+    posterior, family = model.posteriors[0].gaussian.compact, model.spec.family
+
+    def of_part(rows: Rows) -> Array:
+        parts, log_weights, _ = left_out(posterior, rows, family)
+        return floats((np.exp(log_weights) * family.places(posterior, rows, parts)).sum(axis=2))
+
+    with using_cores():
+        parts = slices(len(rows), rows_at_once(posterior, 16))
+        means, places = np.concatenate([of_part(rows[part]) for part in parts], axis=1)
+    return means, floats(ndtri(np.clip(places, 1e-15, 1 - 1e-15)))
+
+
+def residuals_of(model: Model, rows: Rows) -> Array:
+    """Of any rows. Those that are not the fit's own need not be left out."""
+    own = model.moments.describes_same_rows(measure(rows))
+    given = rows if own else replace(rows, weights=np.zeros(len(rows)))
+    return quantile_residuals(model, given)[1]

@@ -95,10 +95,14 @@ def _fresh_draws(model: Model, source: Source, random_state: Seed) -> Sample | N
         return draw(target, budget, LIFTED, random) if target else None
 
 
-def check(model: Model, source: Source, random_state: Seed) -> Check:
+def check(model: Model, source: Source, random_state: Seed, stretch: Array | None = None) -> Check:
+    """A sandwich's `stretch` applies to the summaries, before and after the correction."""
     model.require_training_rows(source, "check")
     spec, posteriors = model.spec, model.posteriors
-    uncorrected, posterior = partial(summary_table, spec, posteriors), posteriors[0]
+    uncorrected, posterior = (
+        partial(summary_table, spec, model.stretched(stretch).posteriors),
+        posteriors[0],
+    )
     if all(each.method == "exact" for each in posteriors):
         return Check(
             True, 0.0, "The posterior is exact for this model, so needs no correction.", uncorrected
@@ -124,6 +128,7 @@ def check(model: Model, source: Source, random_state: Seed) -> Check:
             f"corrected. That is no finding that it is wrong. {remedy}"
         )
         return Check(False, sample.pareto_k if sample else np.inf, advice, uncorrected)
-    corrected = partial(summary_table, spec, (with_draws(posterior.gaussian, sample),))
+    exact = replace(model, solved=(with_draws(posterior.gaussian, sample),))
+    corrected = partial(summary_table, spec, exact.stretched(stretch).posteriors)
     ok, advice = _verdict(posterior, *uncorrected(0.95), corrected(0.95)[1], sample.error)
     return Check(ok, sample.pareto_k, advice, corrected)

@@ -44,14 +44,17 @@ def _improper_parts(model: Model) -> Hashable:
     return model.spec.family.continuous, bool(prior.flat.any()), improper_noise
 
 
-def _evidences(models: Mapping[Any, Model]) -> tuple[Array, list[str]]:
-    flat = [name for name, model in models.items() if model.log_evidence is None]
+def _evidences(models: Mapping[Any, Model], lacking: list[Any]) -> tuple[Array, list[str]]:
+    flat = [name for name, model in models.items() if model.log_evidence is None or name in lacking]
     parts = {name: _improper_parts(model) for name, model in models.items() if name not in flat}
     common, count = Counter(parts.values()).most_common(1)[0] if parts else (None, 0)
     odd = [name for name, own in parts.items() if own != common or count == 1 < len(parts)]
     notes = []
     if flat:
-        notes.append(f"The evidence of {listing(flat)} is left out: flat slopes have none.")
+        notes.append(
+            f"The evidence of {listing(flat)} is left out: flat slopes and sampling weights have "
+            "none."
+        )
     if odd:
         notes.append(
             f"The evidence of {listing(odd)} is left out as not comparable: the models must share "
@@ -115,7 +118,10 @@ def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.D
     with np.errstate(invalid="ignore"):
         gaps = [np.where(column == best, 0.0, column - best) for column in columns]
     differences = np.array([total_and_error(gap, weights) for gap in gaps])
-    evidence, notes = _evidences({name: fitted._model for name, fitted in models.items()})
+    lacking = [
+        name for name, fitted in models.items() if getattr(fitted, "log_evidence", 0) is None
+    ]
+    evidence, notes = _evidences({name: fitted._model for name, fitted in models.items()}, lacking)
     if len({fitted._model.spec.family.continuous for fitted in models.values()}) > 1:
         notes.append(
             "A continuous model's density is set against the others' probabilities, which is "

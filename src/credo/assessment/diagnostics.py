@@ -22,6 +22,8 @@ from credo.errors import (
 from credo.families.univariate import Univariate
 from credo.model.assignment import assign
 from credo.model.fitted import Model
+from credo.model.robust import misleading_spread
+from credo.model.specification import INTERCEPT
 from credo.priors.coefficients import Weak
 from credo.terms.slopes import is_shrinking
 
@@ -29,6 +31,7 @@ _ROWS_A_COEFFICIENT = 2.5
 _DOMINATED, _CONTRADICTED = 0.7, 3.5
 _INFLATION, _MOST_COLUMNS = 200.0, 500
 _DISPERSION = 1.5
+_SPREAD_COLUMNS, _SPREAD_ROWS, _SPREAD_CELLS = 300, 20_000, 2**18
 _WELL_DETERMINED, _MOVED = 3.0, 1.0  # in the standard errors that the data alone give
 
 
@@ -191,6 +194,26 @@ def _unlogged_offset(model: Model, source: Source) -> None:
         )
 
 
+def _uneven_spread(model: Model, source: Source) -> None:
+    width = model.posteriors[0].layout.width
+    if width > _SPREAD_COLUMNS or model.moments.weight < 3 * width:
+        return
+    most = min(_SPREAD_CELLS // width, _SPREAD_ROWS)
+    sample = source.peek(lambda rows: rows[np.flatnonzero(rows.repeats)[:: len(rows) // most + 1]])
+    found = misleading_spread(model, sample) if len(sample) else {}
+    if len(model.spec.coefficient_names) > 1:
+        found.pop(INTERCEPT, None)  # it depends on where the columns' zeros are
+    if found:
+        worst = max(found, key=lambda name: max(found[name], 1 / found[name]))
+        warn(
+            ModelFitWarning,
+            f"The spread of the outcome differs between rows, enough to mislead the intervals of "
+            f"{listing(found, 4)}: that of {worst!r} should be about {found[worst]:.2g} times as "
+            "wide. Use robust=True, or a model whose spread follows its mean, such as log(y).",
+            lasting=True,
+        )
+
+
 def warn_of_ard(model: Model) -> None:
     """For whoever reads intervals of single slopes."""
     if (term := model.posteriors[0].prior.heavy_tailed) and not term.smooth:
@@ -203,7 +226,11 @@ def warn_of_ard(model: Model) -> None:
 
 
 def diagnose(
-    model: Model, source: Source | None, earlier: list[CredoWarning], logged_offset: bool
+    model: Model,
+    source: Source | None,
+    earlier: list[CredoWarning],
+    logged_offset: bool,
+    robust: bool = False,
 ) -> None:
     """`earlier` are the fit's own warnings: a cause that they name is not told again."""
     causes = CollinearityWarning | SeparationWarning
@@ -216,6 +243,10 @@ def diagnose(
         return
     if "offset" in model.spec.per_row and not logged_offset:
         _unlogged_offset(model, source)
+    if robust:  # the sandwich allows for a wrong spread
+        return
+    if model.spec.family.is_exact:
+        _uneven_spread(model, source)
     one_trial = model.spec.family.most_classes and "trials" not in model.spec.per_row
     if model.spec.family.words.overdispersed and not one_trial:
         _overdispersion(model, source)

@@ -20,7 +20,7 @@ def _by_draws(
     a, outcomes = posterior.layout.predictor(rows, draws.values), rows.outcomes[:, None]
     family = family.at(posterior.parameters[draws.components])
     density = family.kernel(a, outcomes) + family.constant(outcomes)
-    evidence = np.minimum(rows.repeats, 1)[:, None] * density
+    evidence = rows.own_weight[:, None] * density
     log_weights, nothing = -evidence - log_sum_exp(-evidence)[:, None], np.zeros(0)
     doubtful = np.exp(2 * log_weights).sum(axis=1) * len(draws.components) > _DRAWN_DIVERGENCE
     return LeftOut(density, evidence, nothing, a, nothing), log_weights, doubtful

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from credo.arrays import Array, log_sum_exp, slices
+from credo.arrays import Array, Indices, floats, log_sum_exp, slices
 from credo.assessment.left_out import left_out
 from credo.design.rows import Rows, Source
 from credo.design.sufficient import sufficient_statistics
@@ -16,6 +16,7 @@ from credo.model.fitted import Model
 from credo.model.predict import log_densities
 from credo.model.solve_glm import solve_glm
 from credo.model.solve_linear import solve_linear, solve_linear_rows
+from credo.model.specification import Specification
 from credo.threads import using_cores
 
 _REFITS, _REFIT_ROWS = 30, 3_000_000
@@ -23,11 +24,15 @@ _REFITS, _REFIT_ROWS = 30, 3_000_000
 
 @dataclass(frozen=True, eq=False)
 class Loo:
-    """`pointwise` is each row's left-out log density; `elpd` is their sum, with the weights."""
+    """`pointwise` is each row's left-out log density; `elpd` is their sum, with the weights.
+
+    Where whole levels were left out, it has one for each of `levels`.
+    """
 
     elpd: float
     se: float
     pointwise: Array = field(repr=False)
+    levels: tuple[str, ...] = field(default=(), repr=False)
 
 
 def total_and_error(pointwise: Array, weights: Array) -> tuple[float, float]:
@@ -39,31 +44,39 @@ def total_and_error(pointwise: Array, weights: Array) -> tuple[float, float]:
     return total, float(np.sqrt(weights @ (values - total / count) ** 2 * count / (count - 1)))
 
 
-def _refit(model: Model, rows: Rows, row: int) -> float:
-    """Under the prior of the whole fit, whose scales come from all rows."""
-    spec, weights = model.spec, rows.repeats.copy()
-    if (draws := model.posteriors[0].draws) and spec.groups and not spec.family.is_exact:
-        spec = replace(spec, method=draws.start)  # chains for each refit would take minutes
-    weights[row] -= min(weights[row], 1)
-    others, kept = replace(rows, weights=weights), weights.sum() / model.moments.weight
-    moments = replace(model.moments, weight=weights.sum(), squares=model.moments.squares * kept)
-    moments = moments if kept else model.moments  # the only row leaves the prior
+def _without(
+    model: Model, spec: Specification, others: Rows, what: str
+) -> tuple[Posterior, ...] | None:
+    """Of the rows' other weights, under the prior of the whole fit."""
+    whole, kept = model.moments, others.weight / model.moments.weight
+    moments = replace(whole, weight=others.weight, squares=whole.squares * kept)
+    moments = (
+        replace(moments, extras=whole.extras * kept) if kept else whole
+    )  # none leave the prior
     try:
         with collecting_warnings(), naming_causes(spec):
             if not spec.family.is_exact:
-                posteriors: tuple[Posterior, ...] = (solve_glm(spec, moments, others)[0],)
-            elif spec.groups:
-                posteriors = (solve_linear_rows(spec, moments, others),)
-            else:
-                posteriors = solve_linear(spec, moments, sufficient_statistics(others))
+                return (solve_glm(spec, moments, others)[0],)
+            if spec.groups:
+                return (solve_linear_rows(spec, moments, others),)
+            return solve_linear(spec, moments, sufficient_statistics(others))
     except CredoError:
         warn(
             PriorWarning,
-            f"Without row {row} the model has no posterior, so that row's left-out log density is "
+            f"Without {what} the model has no posterior, so its left-out log density is "
             "minus infinity. Use a proper prior, such as prior=Weak().",
         )
+        return None
+
+
+def _refit(model: Model, rows: Rows, row: int) -> float:
+    spec, weights = model.spec, rows.repeats.copy()
+    if (draws := model.posteriors[0].draws) and spec.groups and not spec.family.is_exact:
+        spec = replace(spec, method=draws.start)  # chains for each refit would take minutes
+    weights[row] -= rows.own_weight[row]
+    if not (posteriors := _without(model, spec, replace(rows, weights=weights), f"row {row}")):
         return -np.inf
-    if posteriors[0].method == "exact" and rows.noise_sd is None and rows.repeats[row] >= 1:
+    if posteriors[0].method == "exact" and rows.noise_sd is None and rows.own_weight[row] == 1:
         # A gross outlier lies beyond the other rows' grid of scales; the evidences need no tails.
         pairs = zip(model.posteriors, posteriors, strict=True)
         return sum(whole.log_evidence - rest.log_evidence for whole, rest in pairs)
@@ -106,3 +119,28 @@ def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
 def leave_one_out(model: Model, source: Source) -> Loo:
     pointwise, weights = pointwise_loo(model, source)
     return Loo(*total_and_error(pointwise, weights), pointwise)
+
+
+def leave_levels_out(model: Model, rows: Rows, codes: Indices, levels: tuple[str, ...]) -> Loo:
+    """The joint density of a level's rows is the evidence of all rows over that of the others."""
+    model.require_training_rows(rows, "loo")
+    spec, method = model.spec, model.posteriors[0].gaussian.method
+    if not spec.family.is_exact:  # one method for all, so that its errors cancel
+        spec = replace(spec, method="ep" if "ep" in spec.family.methods else method)
+
+    def evidence(weights: Array, what: str) -> float:
+        others = replace(rows, weights=weights)
+        if not (found := _without(model, spec, others, what)):
+            return np.inf
+        # The prior had the whole fit's typical noise sd, and the likelihood needs these rows'.
+        assumed = others.weight * np.log(model.moments.typical_noise)
+        own = 0.0 if rows.noise_sd is None else weights @ np.log(rows.noise_sd)
+        return float(found[0].log_evidence + assumed - own)
+
+    with using_cores():
+        whole = evidence(rows.repeats, "any row")
+        rest = [evidence(rows.repeats * (codes != at), repr(n)) for at, n in enumerate(levels)]
+    pointwise = whole - np.array(rest)
+    return Loo(
+        *total_and_error(pointwise, floats(np.bincount(codes, rows.repeats) > 0)), pointwise, levels
+    )

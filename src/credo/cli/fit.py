@@ -33,9 +33,15 @@ def fit(
     prior: o.Priors = None,
     method: o.Method = "auto",
     weights: o.Weights = None,
+    weight_kind: o.WeightKind = None,
     offset: o.Offset = None,
+    exposure: o.Exposure = None,
     trials: o.Trials = None,
     noise_sd: o.NoiseSd = None,
+    robust: Annotated[bool, Option("--robust", help="Use a sandwich covariance.")] = False,
+    cluster: Annotated[
+        str | None, Option(help="A column of clusters, for that covariance.")
+    ] = None,
     missing: o.Missing = "drop",
     level: o.Level = 0.95,
     as_json: o.Json = False,
@@ -48,8 +54,9 @@ def fit(
     ] = None,
 ) -> None:
     """Fit a formula to a table, and print its posterior."""
-    from credo.cli.inputs import opened, refuse_overwriting
+    from credo.cli.inputs import opened
     from credo.distributions.base import check_level
+    from credo.tables.paths import refuse_overwriting
     from credo.tables.readers import Options
 
     priors, level = read_priors(prior), check_level(level)
@@ -67,9 +74,12 @@ def fit(
             prior=priors,
             method=method,
             weights=weights,
+            weight_kind=weight_kind,
             offset=offset,
+            exposure=exposure,
             trials=trials,
             noise_sd=o.number_or_column(noise_sd),
+            robust=cluster or robust,
             missing=missing,
         )
     if output:

@@ -1,10 +1,9 @@
 """The DATA and MODEL arguments, opened."""
 
-import os
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +13,6 @@ from credo.cli.terminal import progress_bar
 from credo.errors import CredoError
 from credo.loading import load
 from credo.tables.files import Files
-from credo.tables.paths import matching
 from credo.tables.readers import Options
 
 
@@ -45,13 +43,3 @@ def load_fit(path: Path) -> Fit:
             "with. Open it in Python with credo.load."
         )
     return model
-
-
-def refuse_overwriting(output: Path | None, *inputs: str | Path) -> None:
-    if not (output and output.is_file()):
-        return
-    read = [path.stat() for pattern in inputs for path in matching(str(pattern))]
-    with suppress(OSError):  # standard input need not be a file
-        read += [os.fstat(sys.stdin.fileno())] if "-" in inputs else []
-    if any(os.path.samestat(output.stat(), other) for other in read):
-        raise CredoError(f"The output {str(output)!r} is also an input. Choose another name.")

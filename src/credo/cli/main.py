@@ -2,7 +2,7 @@
 
 import typer
 
-from credo.cli import compare, demo, fit, merge, predict, report, summary, update
+from credo.cli import averages, compare, demo, fit, merge, predict, report, summary, update
 from credo.cli.terminal import reporting
 
 app = typer.Typer(
@@ -18,6 +18,8 @@ for command in (
     fit.fit,
     summary.summary,
     predict.predict,
+    averages.means,
+    averages.effect,
     compare.compare,
     report.report,
     update.update,

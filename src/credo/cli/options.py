@@ -42,7 +42,16 @@ Priors = Annotated[
         "slopes: weak, shrinkage, ard, flat. May be repeated.",
     ),
 ]
-Weights = Annotated[str | None, Option(help="A column of repeat counts.")]
+Weights = Annotated[str | None, Option(help="A column of weights: see --weight-kind.")]
+WeightKind = Annotated[
+    str | None, Option(help="frequency (repeats, the default), precision, or sampling (surveys).")
+]
+Exposure = Annotated[str | None, Option(help="A column whose logarithm is an offset.")]
+Median = Annotated[bool, Option("--median", help="Add the medians.")]
+Above = Annotated[float | None, Option(help="Add p_above: the chance of a value above this.")]
+Groups = Annotated[
+    str, Option(help="population (averaged over all levels), fitted (these levels) or typical.")
+]
 Offset = Annotated[str | None, Option(help="A column or expression, such as 'log(exposure)'.")]
 Trials = Annotated[str | None, Option(help="A column of trials, for the binomial family.")]
 NoiseSd = Annotated[str | None, Option(help="The known noise sd: a number, or a column.")]

@@ -14,9 +14,9 @@ def predict(
     data: o.Data,
     output: Annotated[Path | None, Option("--output", "-o", help="Write the CSV here.")] = None,
     kind: Annotated[str, Option(help="outcome (a new observation), mean or link.")] = "outcome",
-    above: Annotated[
-        float | None, Option(help="Add p_above: the chance of a value above this.")
-    ] = None,
+    above: o.Above = None,
+    groups: o.Groups = "fitted",
+    median: o.Median = False,
     level: o.Level = 0.95,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
@@ -24,25 +24,26 @@ def predict(
 ) -> None:
     """Write CSV: each row of DATA, then its prediction."""
     from credo.atomic import replacing
-    from credo.cli.inputs import load_fit, opened, refuse_overwriting
+    from credo.cli.inputs import load_fit, opened
     from credo.formula.missing import report_unpredicted
     from credo.tables.csv_output import write_csv
     from credo.tables.files import FileTable
+    from credo.tables.paths import refuse_overwriting
     from credo.tables.readers import Options
 
     fit = load_fit(model)
     refuse_overwriting(output, model, data)
     if above is not None and len(fit._encoding.classes) > 2:
         raise CredoError("--above needs an outcome with an order, and classes have none.")
-    wanted = fit._encoding.wanted(training=False, noise=kind == "outcome")
     with (
         opened(data, Options(encoding, sheet, decimal), fit._options) as files,
         replacing(output) if output else nullcontext(sys.stdout.buffer) as file,
     ):
-        table = FileTable(files, wanted.names)
+        table = FileTable(files, fit._needed(kind, groups).names)
+        wanted = fit._wanted_of(table, kind, groups)
         report_unpredicted(table.select(wanted), fit._missing)
         for at, (chunk, original) in enumerate(table.with_originals(wanted)):
-            predictions = fit._chunk_predictions(chunk, kind, level)
+            predictions = fit._chunk_predictions(chunk, kind, level, groups, median)
             if above is not None:
-                predictions["p_above"] = fit._chunk_predictive(chunk, kind).sf(above)
+                predictions["p_above"] = fit._chunk_predictive(chunk, kind, groups).sf(above)
             write_csv(file, original, predictions, header=not at)

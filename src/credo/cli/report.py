@@ -16,14 +16,11 @@ def report(
     decimal: o.Decimal = None,
 ) -> None:
     """Write one HTML page about a model, from its training rows."""
-    from credo.analysis.report_page import report_page
-    from credo.atomic import replacing
-    from credo.cli.inputs import load_fit, opened, refuse_overwriting
+    from credo.cli.inputs import load_fit, opened
+    from credo.tables.paths import refuse_overwriting
     from credo.tables.readers import Options
 
     fit = load_fit(model)
     refuse_overwriting(output, model, data)
     with opened(data, Options(encoding, sheet, decimal), fit._options) as table:
-        page = report_page(fit, table, level)
-    with replacing(output) as file:
-        file.write(page.encode())
+        fit.report(table, output, level)

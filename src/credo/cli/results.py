@@ -1,6 +1,7 @@
 """Results, on stdout: as text or as JSON."""
 
 import json
+import sys
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
@@ -21,15 +22,33 @@ def print_json(content: Any, records: Any, key: str) -> None:
     print(json.dumps(content | {key: rows}, indent=2, allow_nan=False))
 
 
-def print_fit(fit: "Fit", level: float, as_json: bool, exponentiate: bool = False) -> None:
-    from credo.analysis.description import description
+def print_fit(
+    fit: "Fit", level: float, as_json: bool, exponentiate: bool = False, median: bool = False
+) -> None:
     from credo.report.text import as_text
 
-    table, model = fit.summary(level, exponentiate), fit._model
+    table, model = fit.summary(level, exponentiate, median=median), fit._model
     if as_json:
         facts = {"family": fit.family, "method": fit.method, "rows": model.moments.rows}
         print_json(facts | {"log_evidence": fit.log_evidence}, table, "parameters")
         return
-    print(as_text(description(model, fit._encoding, (), table, level)))
+    print(as_text(fit._described(table, level, ())))
     if exponentiate:
         print("Coefficients are shown as ratios; their P(>0) is the chance of a ratio above 1.")
+
+
+def print_answer(table: Any, as_json: bool, drawn: bool, is_ratio: bool = False) -> None:
+    """Draws are CSV."""
+    from credo.analysis.answer import WORDS
+    from credo.report.text import paragraph, table_lines
+
+    if as_json:
+        print_json({WORDS: table.attrs[WORDS]}, table, "draws" if drawn else "results")
+    elif drawn:
+        import pyarrow as pa
+
+        from credo.tables.csv_output import write_csv
+
+        write_csv(sys.stdout.buffer, pa.table({}), table, header=True)
+    else:
+        print(*table_lines(table, is_ratio), paragraph(table.attrs[WORDS]), sep="\n")

@@ -11,8 +11,9 @@ def summary(
     model: o.Model,
     level: o.Level = 0.95,
     exponentiate: Annotated[
-        bool, Option("--exponentiate", help="Show odds or rate ratios.")
+        bool, Option("--exponentiate", help="Show the coefficients as ratios.")
     ] = False,
+    median: o.Median = False,
     as_json: o.Json = False,
 ) -> None:
     """Print a saved model's posterior."""
@@ -21,4 +22,4 @@ def summary(
     fit = load_fit(model)
     for warning in fit.warnings:
         tell("warning", warning)
-    print_fit(fit, level, as_json, exponentiate)
+    print_fit(fit, level, as_json, exponentiate, median)

@@ -71,6 +71,11 @@ class Moments:
     def total_log_noise(self) -> float:
         return float(self.extras[2])
 
+    @property
+    def typical_noise(self) -> float:
+        """The geometric mean of the rows' own noise sds; 1 if they have none."""
+        return float(np.exp(self.total_log_noise / self.weight))
+
     def describes_same_rows(self, other: "Moments") -> bool:
         if self.mean.shape != other.mean.shape or not np.isclose(self.weight, other.weight, 1e-10):
             return False

@@ -84,6 +84,8 @@ class Rows(Source):
     noise_sd: Array | None = None
     groups: tuple[Grouping, ...] = ()
     first_row: int = 0
+    clusters: Indices | None = None  # for a sandwich covariance
+    indivisible: bool = False  # a row is one observation, whatever its weight
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -99,6 +101,8 @@ class Rows(Source):
             None if self.noise_sd is None else self.noise_sd[rows],
             tuple(group[rows] for group in self.groups),
             self.first_row + (rows.start or 0 if isinstance(rows, slice) else 0),
+            None if self.clusters is None else self.clusters[rows],
+            self.indivisible,
         )
 
     @property
@@ -116,6 +120,11 @@ class Rows(Source):
     @property
     def repeats(self) -> Array:
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def own_weight(self) -> Array:
+        """The weight of one observation of each row."""
+        return self.repeats if self.indivisible else np.minimum(self.repeats, 1)
 
     @property
     def weight(self) -> float:

@@ -56,10 +56,13 @@ class PosteriorMixture(Mixture):
 class Coefficients(PosteriorMixture):
     """Sums of the coefficients, with the intercept taken at zero: one for each row of `mixing`."""
 
-    def __init__(self, posterior: Posterior, names: list[str], mixing: Matrix) -> None:
+    def __init__(
+        self, posterior: Posterior, names: list[str], mixing: Matrix, constant: Array | float = 0.0
+    ) -> None:
         """`mixing` covers the first coefficients; the others have no weight."""
         super().__init__(posterior, (len(names),), every_draw(posterior))
         self.names, self._mixing = names, mixing
+        self._constant = np.broadcast_to(constant, self._shape)[:, None]
 
     def _report(self, coefficients: Array) -> Array:
         layout = self._posterior.layout
@@ -100,8 +103,8 @@ class Coefficients(PosteriorMixture):
     @cached_property
     def _whole(self) -> Table:
         if self._binned:
-            return self._binned.table(self._report(self._binned.draws.values))
-        return self._report(self._posterior.means.T), self._variances()
+            return self._binned.table(self._report(self._binned.draws.values) + self._constant)
+        return self._report(self._posterior.means.T) + self._constant, self._variances()
 
     def _table(self, rows: slice) -> Table:
         return tuple(part[rows] for part in self._whole)
@@ -110,7 +113,7 @@ class Coefficients(PosteriorMixture):
         return self._table_moments(self._whole)[1]
 
     def mean(self) -> Array:
-        return self._report(self._posterior.mean[:, None])[:, 0]
+        return floats(self._report(self._posterior.mean[:, None]) + self._constant)[:, 0]
 
     def _cov(self) -> Array:
         if self._binned:
@@ -120,4 +123,4 @@ class Coefficients(PosteriorMixture):
         return self._inflated_covariance(within) + self._between(self._whole[0])
 
     def _sample(self, count: int, random: np.random.Generator) -> Array:
-        return self._report(self._posterior.draw(count, random)[1]).T
+        return floats(self._report(self._posterior.draw(count, random)[1]) + self._constant).T

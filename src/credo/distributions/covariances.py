@@ -27,6 +27,10 @@ class Covariances(ABC):
     @abstractmethod
     def only(self, component: int) -> "Covariances": ...
 
+    @abstractmethod
+    def stretched(self, head: Array) -> "Covariances":
+        """Of the coefficients after this matrix has acted on those with a dense covariance."""
+
     def leading_diagonals(self, count: int) -> Array:
         return self.diagonals()[:, :count]
 
@@ -57,6 +61,9 @@ class SharedBasis(Covariances):
     def of_rows(self, design: Design) -> Array:
         return design.squares(self.basis, self.variances)
 
+    def stretched(self, head: Array) -> "SharedBasis":
+        return SharedBasis(head @ self.basis, self.variances)
+
     def only(self, component: int) -> "SharedBasis":
         return SharedBasis(self.basis, self.variances[[component]])
 
@@ -86,6 +93,10 @@ class Factorised(Covariances):
 
     def of_rows(self, design: Design) -> Array:
         return np.stack([design.variances(each) for each in self.factorisations], axis=-1)
+
+    def stretched(self, head: Array) -> "Factorised":
+        inverse = floats(np.linalg.inv(head))
+        return Factorised(tuple(each.substituted(inverse) for each in self.factorisations))
 
     def only(self, component: int) -> "Factorised":
         return Factorised((self.factorisations[component],))
@@ -146,6 +157,9 @@ class InRowSpace(Covariances):
         return floats(
             self.inner.of_rows(Features(inner, False)) + np.outer(remainder, self.outside)
         )
+
+    def stretched(self, head: Array) -> Covariances:
+        raise NotImplementedError  # a sandwich needs more rows than columns, and checks that
 
     def only(self, component: int) -> "InRowSpace":
         return replace(self, inner=self.inner.only(component), outside=self.outside[[component]])

@@ -41,6 +41,10 @@ class Link(ABC):
     def average(self, mean: Array, variance: Array) -> Array: ...
 
     @abstractmethod
+    def flattened(self, a: Array, variance: Array) -> Array:
+        """The link of `average`."""
+
+    @abstractmethod
     def variance(self, mean: Array, variance: Array) -> Array: ...
 
     @abstractmethod
@@ -48,6 +52,9 @@ class Link(ABC):
 
 
 class Log(Link):
+    def flattened(self, a: Array, variance: Array) -> Array:
+        return a + variance / 2
+
     def inverse(self, a: Array) -> Array:
         with np.errstate(over="ignore"):
             return np.exp(a)
@@ -94,6 +101,12 @@ def _probit_mixture(
 class Sigmoid(Link):
     """A symmetric cdf."""
 
+    error_variance: float  # of the distribution that it is the cdf of
+
+    def flattened(self, a: Array, variance: Array) -> Array:
+        lesser = np.maximum(self.average(-np.abs(a), variance), np.finfo(float).tiny)
+        return floats(np.copysign(self.forward(lesser), a))
+
     @abstractmethod
     def log_average(self, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
         """The log of `average`, its derivative in the mean and its negative second derivative."""
@@ -136,6 +149,8 @@ class Sigmoid(Link):
 
 
 class Logit(Sigmoid):
+    error_variance = np.pi**2 / 3
+
     def inverse(self, a: Array) -> Array:
         return floats(expit(a))
 
@@ -165,6 +180,8 @@ class Logit(Sigmoid):
 
 
 class Probit(Sigmoid):
+    error_variance = 1.0
+
     def inverse(self, a: Array) -> Array:
         return floats(ndtr(a))
 

@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import gammaincc, gammainccinv, poch
 
 from credo.arrays import Array, floats
-from credo.distributions.base import Distribution, check_level
+from credo.distributions.base import check_level
+from credo.distributions.derived import Quantities
 from credo.distributions.nodes import FINE_POINTS
 from credo.distributions.posterior import Posterior
 from credo.priors.scales import PartialCorrelation
@@ -14,9 +15,10 @@ from credo.quadrature import even_cube
 from credo.terms.base import NOISE
 
 
-def summary_rows(distribution: Distribution, level: float) -> Array:
-    ends = distribution.interval(level)
-    return np.column_stack([distribution.mean(), distribution.std(), *ends, distribution.sf(0.0)])
+def summary_rows(quantities: Quantities, level: float, neutral: float = 0.0) -> Array:
+    """The last column is the chance of a value above `neutral`."""
+    ends = quantities.ppf(_tails(level)[:, None])
+    return np.column_stack([quantities.mean(), quantities.std(), *ends, quantities.sf(neutral)])
 
 
 def _tails(level: float) -> Array:

@@ -143,6 +143,24 @@ class Posterior:
             return self
         return self.pooled or self
 
+    def tail_factors(self, count: int, random: np.random.Generator) -> Array:
+        """Draws of what turns a normal into a component's t."""
+        df = self.degrees_of_freedom
+        return np.sqrt(df / random.chisquare(df, count)) if df < np.inf else np.ones(count)
+
+    def stretched(self, stretch: Array) -> "Posterior":
+        """Of w + `stretch` @ (the first coefficients, less their mean)."""
+        first, size = stretch.shape[1], self.prior.dense_size
+
+        def moved(values: Array) -> Array:
+            return floats(values + stretch @ (values[:first] - self.mean[:first, None]))
+
+        head = np.eye(size)
+        head[:, :first] += stretch[:size]
+        draws = self.draws and replace(self.draws, values=moved(self.draws.values))
+        covariances = self.covariances.stretched(head)
+        return replace(self, means=moved(self.means.T).T, covariances=covariances, draws=draws)
+
     def draw(self, count: int, random: np.random.Generator) -> tuple[Indices, Array, Array]:
         """Each draw's component, its coefficients (a column each) and its noise sd."""
         if self.draws:
@@ -151,11 +169,7 @@ class Posterior:
             components = self.draws.components[at]
             return components, self.draws.values[:, at], self.noise[components]
         components = random.choice(len(self.weights), count, p=self.weights)
-        stretch = np.ones(count)
-        if np.isfinite(self.degrees_of_freedom):
-            stretch = np.sqrt(
-                self.degrees_of_freedom / random.chisquare(self.degrees_of_freedom, count)
-            )
+        stretch = self.tail_factors(count, random)
         draws = random.standard_normal((self.means.shape[1], count)) * stretch
         return components, self.unwhiten(components, draws), self.noise[components] * stretch
 

@@ -31,13 +31,20 @@ def rows_at_once(posterior: Posterior, per_row: int = 1) -> int:
     return max(BLOCK_ELEMENTS // width, 64)
 
 
+def new_level_variances(posterior: Posterior, rows: Rows) -> Array:
+    """Rows x components: what the effects of levels that the fit never saw add."""
+    variances = np.zeros((len(rows), len(posterior.weights)))
+    for group, roots in zip(rows.groups, posterior.new_level_roots(), strict=True):
+        new = group.codes >= group.levels
+        variances[new] += ((group.values[new] @ roots) ** 2).sum(axis=2).T
+    return variances
+
+
 def component_moments(posterior: Posterior, rows: Rows) -> tuple[Array, Array]:
     """The predictor's mean and variance, with the components on the last axis."""
     variances = posterior.covariances.of_rows(posterior.layout.design(rows))
-    for group, roots in zip(rows.groups, posterior.new_level_roots(), strict=True):
-        new = group.codes >= group.levels
-        if new.any():
-            variances[new] += ((group.values[new] @ roots) ** 2).sum(axis=2).T
+    if any((group.codes >= group.levels).any() for group in rows.groups):
+        variances += new_level_variances(posterior, rows)
     return posterior.layout.predictor(rows, posterior.means.T), variances
 
 
@@ -71,7 +78,8 @@ class Predictor(PosteriorMixture):
         noise = (
             posterior.prior.noise_at(self._binned.parameters) if self._binned else posterior.noise
         )
-        return (noise[None, :] if known is None else known[rows, None]) ** 2 * self._noisy
+        own = None if known is None else known[rows]
+        return posterior.prior.noise_of_rows(noise, own) ** 2 * self._noisy
 
     def _table_of(self, posterior: Posterior, rows: slice) -> Table:
         if binned := self._binned:
@@ -170,5 +178,5 @@ class Predictor(PosteriorMixture):
         _, draws, noise = self._draw(count, random)
         if not self._noisy:
             return draws
-        sd = noise[:, None] if self._rows.noise_sd is None else self._rows.noise_sd
+        sd = self._posterior.prior.noise_of_rows(noise, self._rows.noise_sd).T
         return floats(draws + sd * random.standard_normal(draws.shape))

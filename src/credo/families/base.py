@@ -34,6 +34,11 @@ class LeftOut(NamedTuple):
     spread: Array  # its variance; for the Gaussian family, with the noise
 
 
+def places_in_step(rows: Rows) -> Array:
+    """A column of fixed uniform numbers, from a seed that no simulated column will share."""
+    return np.random.default_rng([rows.first_row, 8_675_311]).random((len(rows), 1))
+
+
 class Words(NamedTuple):
     predictor: str  # what the linear predictor is, with {} for the outcome's name
     scatter: str = ""  # a sentence on how outcomes vary about it
@@ -157,6 +162,22 @@ class Family(ABC):
     @abstractmethod
     def expected(self, a: Array, outcomes: Outcomes) -> Array:
         """The mean outcome. `a` may have a first axis of draws."""
+
+    def averaged(self, a: Array, variance: Array) -> Array:
+        """The mean outcome of one trial, where group effects add this variance to `a`."""
+        raise NotImplementedError  # a family that takes group terms has it
+
+    def population_mean(self, posterior: Posterior, rows: Rows) -> Distribution:
+        """The distribution of that mean, over the effects of the rows' new levels."""
+        raise NotImplementedError
+
+    def latent_variance(self, moments: Moments) -> Array:
+        """The noise's variance on the predictor's scale, to set beside that of group effects."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def scatter(self, expected: Array, outcomes: Outcomes) -> Array:
+        """The variance of an outcome with this mean. A last axis is of draws, as for `at`."""
 
     @abstractmethod
     def predictive(self, posterior: Posterior, rows: Rows, kind: str) -> Distribution:

@@ -122,6 +122,9 @@ class Binomial(Univariate):
     def noise_variance(self, mean: Array, variance: Array, outcomes: Outcomes) -> Array:
         return floats(self.largest(outcomes) * np.maximum(mean * (1 - mean) - variance, 0.0))
 
+    def latent_variance(self, moments: Moments) -> Array:
+        return floats(self.link.error_variance)
+
     def largest(self, outcomes: Outcomes) -> Array | float:
         return 1.0 if outcomes.trials is None else outcomes.trials
 

@@ -1,7 +1,7 @@
 """Normal noise. The log likelihood is quadratic, so the posterior is exact given the scales."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log
 from typing import Any, ClassVar, Self
 
@@ -31,12 +31,12 @@ from credo.terms.base import NOISE
 
 @dataclass(frozen=True)
 class Gaussian(Family):
-    """y ~ N(a, sigma²). A row's own `noise_sd`, if it has one, takes sigma's place."""
+    """y ~ N(a, sigma²). A row's own `noise_sd` replaces a known sigma, and scales another."""
 
     name = "gaussian"
     words = Words("The mean of {}", "Outcomes scatter about it with normal noise.")
     continuous, gives_ratios, intercept_sd = True, False, np.inf
-    per_row: ClassVar[tuple[str, ...]] = ("offset", "noise_sd")
+    per_row: ClassVar[tuple[str, ...]] = ("offset", "noise_sd", "precision")
     methods: ClassVar[tuple[str, ...]] = ("exact",)
     shrinkage_prior = HalfCauchy(1.0)  # so R² is Beta(½, ½)
     parameter_priors = (*FOR_POSITIVES, InverseGamma, Flat)
@@ -59,7 +59,7 @@ class Gaussian(Family):
 
     def unit(self, moments: Moments, outcome: int) -> float:
         """The sd of y, but no less than its known noise: outcomes may agree by chance."""
-        known = self.known * self.sigma * float(np.exp(moments.total_log_noise / moments.weight))
+        known = self.known * self.sigma * moments.typical_noise
         spread = float(moments.spread[outcome])
         return known if known and moments.constant[outcome] else max(spread, known)
 
@@ -70,7 +70,9 @@ class Gaussian(Family):
         """Every finite number will do."""
 
     def _variances(self, outcomes: Outcomes) -> Array:
-        return floats(self.sigma if outcomes.noise_sd is None else outcomes.noise_sd) ** 2
+        if outcomes.noise_sd is None:
+            return floats(self.sigma) ** 2
+        return floats(outcomes.noise_sd * (1.0 if self.known else self.sigma)) ** 2
 
     def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
         residual, precision = outcomes.values - a, 1 / self._variances(outcomes)
@@ -85,6 +87,18 @@ class Gaussian(Family):
     def expected(self, a: Array, outcomes: Outcomes) -> Array:
         return a
 
+    def averaged(self, a: Array, variance: Array) -> Array:
+        return a
+
+    def population_mean(self, posterior: Posterior, rows: Rows) -> Predictor:
+        return Predictor(posterior, replace(rows, groups=tuple(g.known() for g in rows.groups)))
+
+    def scatter(self, expected: Array, outcomes: Outcomes) -> Array:
+        return self._variances(outcomes) + 0 * expected
+
+    def latent_variance(self, moments: Moments) -> Array:
+        return floats(self.sigma * moments.typical_noise) ** 2
+
     def predictive(self, posterior: Posterior, rows: Rows, kind: str) -> Predictor:
         return Predictor(posterior, rows, noisy=kind == "outcome")
 
@@ -92,10 +106,8 @@ class Gaussian(Family):
         """With leverage h, the residual e becomes e / (1 - h) (Belsley, Kuh and Welsch, 1980)."""
         y = rows.outcome[:, None]
         means, variances = component_moments(posterior, rows)
-        noise = (
-            posterior.noise[None, :] ** 2 if rows.noise_sd is None else rows.noise_sd[:, None] ** 2
-        )
-        share, df = np.minimum(rows.repeats, 1)[:, None], posterior.degrees_of_freedom
+        noise = posterior.prior.noise_of_rows(posterior.noise, rows.noise_sd) ** 2
+        share, df = rows.own_weight[:, None], posterior.degrees_of_freedom
         leverage, residual = share * variances / noise, y - means
         kept = np.maximum(1 - leverage, 1e-12)
         squares = share * residual**2 / (kept * noise)

@@ -20,8 +20,7 @@ from credo.design.rows import Rows
 from credo.distributions.base import Distribution
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import component_moments
-from credo.errors import CredoError
-from credo.families.base import Family, LeftOut, Where, Words
+from credo.families.base import Family, LeftOut, Where, Words, places_in_step
 from credo.families.classes import Indicators, Logits, Probabilities, predictor_points
 
 
@@ -89,6 +88,9 @@ class Multinomial(Family):
     def expected(self, a: Array, outcomes: Outcomes) -> Array:
         return np.exp(self.log_probabilities(a))
 
+    def scatter(self, expected: Array, outcomes: Outcomes) -> Array:
+        return expected * (1 - expected)
+
     def predictive(self, posterior: Posterior, rows: Rows, kind: str) -> Distribution:
         logits = Logits(posterior, rows, self)
         return (
@@ -102,7 +104,7 @@ class Multinomial(Family):
     def left_out(self, posterior: Posterior, rows: Rows) -> LeftOut:
         """The row's Gaussian factor is divided out, and the cavity is averaged over even points."""
         means, variances = component_moments(posterior, rows)
-        y, share = rows.outcome, np.minimum(rows.repeats, 1)
+        y, share = rows.outcome, rows.own_weight
         parts = np.empty((3, len(y), len(posterior.weights)))
         classes = np.empty((*parts.shape[1:], self.classes))
         for at in range(len(posterior.weights)):
@@ -130,6 +132,8 @@ class Multinomial(Family):
         return LeftOut(parts[0], parts[1], parts[2], classes, np.zeros(0))
 
     def places(self, posterior: Posterior, rows: Rows, parts: LeftOut) -> tuple[Array, Array]:
-        raise CredoError(
-            "Classes have no order, and so no residuals. Use plot('calibration', data)."
-        )
+        """The classes are laid end to end, in their order, and the place is drawn in its own."""
+        label = rows.outcome.astype(np.intp)[:, None, None]
+        own = np.take_along_axis(parts.centre, label, 2)[..., 0]
+        before = (parts.centre * (np.arange(self.classes) < label)).sum(axis=2)
+        return own, before + places_in_step(rows) * own

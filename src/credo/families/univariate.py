@@ -8,16 +8,18 @@ import numpy as np
 from scipy.special import ndtr
 
 from credo.arrays import Array, floats, slices
+from credo.design.moments import Moments
 from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
 from credo.distributions.base import Distribution
+from credo.distributions.flattened import Flattened
 from credo.distributions.links import Link
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import Predictor, component_moments
-from credo.families.base import Family, LeftOut, Where
+from credo.families.base import Family, LeftOut, Where, places_in_step
 from credo.families.outcomes import refuse_rows
 from credo.families.responses import Amounts, Counts, Expected
-from credo.families.tilted import cavity, own_power, tilted_moments
+from credo.families.tilted import cavity, tilted_moments
 from credo.quadrature import hermite
 
 _ROWS_AT_ONCE = 4096
@@ -69,6 +71,20 @@ class Univariate(Family):
         link, outcome = Predictor(posterior, rows), Amounts if self.continuous else Counts
         return link if kind == "link" else (Expected if kind == "mean" else outcome)(link, self)
 
+    def averaged(self, a: Array, variance: Array) -> Array:
+        return self.link.average(a, variance)
+
+    def population_mean(self, posterior: Posterior, rows: Rows) -> Distribution:
+        return Expected(Flattened(posterior, rows, self.link), self)
+
+    def scatter(self, expected: Array, outcomes: Outcomes) -> Array:
+        return self.noise_variance(expected, np.zeros(()), outcomes)
+
+    def latent_variance(self, moments: Moments) -> Array:
+        """That of a lognormal with the mean outcome's spread (Nakagawa et al., 2017)."""
+        mean = floats(moments.mean_outcome)
+        return floats(np.log1p(self.scatter(mean, Outcomes(mean)) / mean**2))
+
     def tilted(
         self,
         mean: Array,
@@ -115,8 +131,9 @@ class Univariate(Family):
     def left_out(self, posterior: Posterior, rows: Rows) -> LeftOut:
         """A row's cavity is its left-out posterior (Vehtari et al., 2016)."""
         means, variances = component_moments(posterior, rows)
-        outcomes, light = rows.outcomes, own_power(rows)
-        share, power = np.minimum(rows.repeats, 1), 1.0 if light is None else light
+        outcomes, share = rows.outcomes, rows.own_weight
+        power = np.where(share > 0, share, 1.0)
+        light = None if (power == 1).all() else power
         parts = np.empty((5, *means.shape))
         for at, each in enumerate(self.of_components(posterior)):
             mean, variance = means[:, at], variances[:, at]
@@ -152,7 +169,7 @@ class Univariate(Family):
             places[:, at] = each.average_tail(
                 parts.centre[:, at], parts.spread[:, at], below, False
             )
-        within = np.random.default_rng(0).random((len(y), 1)) * np.exp(parts.density) if step else 0
+        within = places_in_step(rows) * np.exp(parts.density) if step else 0
         trials = 1 if rows.trials is None else rows.trials[:, None]
         return self.link.average(parts.centre, parts.spread) * trials, places * (y > 0)[
             :, None

@@ -12,6 +12,7 @@ from credo.errors import CredoError, listing, nearest
 from credo.formula.expressions import Expression
 from credo.tables.columns import Chunk, Labels, label_of, require_few_levels
 
+_TRUTHS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = re.compile(
     rf"(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[- ]{_MONTH}[- ,]+\d{{2,4}}"
@@ -122,6 +123,19 @@ def codes(
             "Correct the cell, or fit again with that level."
         )
     return result
+
+
+def known_level(value: Any, levels: list[str], name: str) -> str:
+    """The level that a user means by this value."""
+    if (label := label_of(value)) in levels:
+        return label
+    spellings = {_loose(label), _TRUTHS.get(_loose(label))}
+    if len(alike := [level for level in levels if _loose(level) in spellings]) != 1:
+        raise CredoError(
+            f"{name!r} has no level {label!r} that the model has seen."
+            f"{nearest(label, levels[:1000])} Use one of {listing(levels)}."
+        )
+    return alike[0]
 
 
 def _loose(label: str) -> str:

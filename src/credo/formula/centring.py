@@ -91,7 +91,11 @@ def _centred_group(
             partial(_group_value, encoding, group, at)
         ).mean_and_squares()
         spreads.append(float(np.sqrt(squares / weight)) or abs(mean) or 1.0)
-    return group | {"spreads": spreads}
+    products = np.ones((1, 1))
+    if group["blocks"]:
+        values = measure(partial(encoding.group_values, group))
+        products = values.sum(lambda z, w: (z.T * w) @ z) / weight
+    return group | {"spreads": spreads, "products": products}
 
 
 def _needs_centres(encoding: Encoding) -> bool:

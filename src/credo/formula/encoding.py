@@ -1,10 +1,12 @@
 """A formula with all that it learned from the table: chunks in, rows of features out."""
 
+import ast
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, reduce
 from itertools import product
-from math import prod
+from math import log, prod
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from credo.families.catalogue import family_named
 from credo.families.outcomes import check_trials, refuse_rows
 from credo.formula import categories, curves
 from credo.formula.entries import Entries, assemble
-from credo.formula.expressions import Expression, expression
+from credo.formula.expressions import Expression, called_name, expression
 from credo.formula.monomials import Monomial, monomial
 from credo.formula.syntax import mentioned_columns
 from credo.tables.base import Wanted
@@ -28,6 +30,7 @@ from credo.tables.columns import Chunk, Column, Labels, as_labels, require_few_l
 Block = list[tuple[str, bool]]  # factors, each with whether it drops a level
 
 _SPARSE_FROM, _SPARSE_FILL = 100, 0.1
+_LOG_UNITS = {"log": 1.0, "log1p": 1.0, "log2": log(2), "log10": log(10)}
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class Encoding:
     family: str
     outcome: tuple[str, bool]
     classes: list[str]  # empty for a numeric outcome; of two, the last is the event
-    extras: dict[str, tuple[str, bool]]  # weights, offset, trials, noise_sd
+    extras: dict[str, tuple[str, bool]]  # weights, offset, exposure, trials, noise_sd, clusters
     factors: dict[str, tuple[str, bool]]
     text_columns: list[str]
     scalings: dict[str, tuple[float, float]]
@@ -48,6 +51,8 @@ class Encoding:
     smooths: list[str]
     groups: list[dict[str, Any]]  # factors, levels, intercept, blocks, centres; the largest last
     centres: dict[str, float]  # from which the terms' variables are measured
+    weight_kind: str = "frequency"
+    weight_unit: float = 1.0  # scales sampling weights to sum to their effective number of rows
 
     def __post_init__(self) -> None:
         # Refuse other Python now, also when this comes from a model file.
@@ -61,14 +66,45 @@ class Encoding:
     def factor(self, name: str) -> Expression:
         return expression(*self.factors[name])
 
-    def wanted(self, training: bool, noise: bool = True) -> Wanted:
-        """The columns that fitting or predicting needs."""
-        unused = () if training else ("weights",) if noise else ("weights", "noise_sd")
-        sources = [*[self.outcome] * training, *self.factors.values()]
+    @property
+    def predictor_factors(self) -> list[str]:
+        """The factors of the terms and of the groups' slopes, but not those that name groups."""
+        blocks = [*self.blocks, *(block for group in self.groups for block in group["blocks"])]
+        return list(
+            dict.fromkeys([*(name for block in blocks for name, _ in block), *self.smooths])
+        )
+
+    def wanted(self, training: bool, noise: bool = True, groups: Sequence[str] = ()) -> Wanted:
+        """The columns that fitting or predicting needs. `groups` is as for `rows`."""
+        unused = () if training else ("weights", "clusters", *["noise_sd"] * (not noise))
+        factors = list(self.factors)
+        if groups:
+            named = (
+                g["factors"] for g, how in zip(self.groups, groups, strict=True) if how == "fitted"
+            )
+            factors = [*self.predictor_factors, *(name for names in named for name in names)]
+        sources = [*[self.outcome] * training, *(self.factors[name] for name in factors)]
         sources += [source for name, source in self.extras.items() if name not in unused]
         used = [expression(*source) for source in sources]
         names = list(dict.fromkeys(name for each in used for name in each.columns))
-        return Wanted(names, self.text_columns, observations=training)
+        clusters = self.columns_of("clusters") if training else []
+        return Wanted(names, self.text_columns, clusters, training)
+
+    def columns_of(self, extra: str) -> list[str]:
+        return list(expression(*self.extras[extra]).columns) if extra in self.extras else []
+
+    @property
+    def per_row(self) -> tuple[str, ...]:
+        """What the rows carry for the likelihood."""
+        weights = "precision" if self.weight_kind == "precision" else None
+        carried = {"exposure": "offset", "weights": weights, "clusters": None}
+        return tuple(dict.fromkeys(filter(None, (carried.get(n, n) for n in self.extras))))
+
+    @property
+    def log_unit(self) -> float | None:
+        """If the outcome is a logarithm, the natural log of its base."""
+        tree = expression(*self.outcome).tree
+        return _LOG_UNITS.get(called_name(tree.func)) if isinstance(tree, ast.Call) else None
 
     @property
     def likelihood(self) -> Family:
@@ -76,7 +112,7 @@ class Encoding:
 
     @property
     def logs_offset(self) -> bool:
-        return re.search(r"\blog\w*\(", self.extras.get("offset", ("",))[0]) is not None
+        return re.search(r"\blog\w*\(", self.extras.get("offset", ("log(",))[0]) is not None
 
     @property
     def blocks(self) -> list[Block]:
@@ -111,10 +147,19 @@ class Encoding:
             if not reduced or level != state["base"]
         ]
 
-    def reference_names(self) -> list[str]:
-        """The names that the levels left out of the coding would have."""
-        coded = ((name, state) for name, state in self.states.items() if "levels" in state)
-        return [f"{name}[{state['contrast']}.{state['base']}]" for name, state in coded]
+    def level_names(self) -> dict[str, dict[str, float]]:
+        """Other names for the levels of each main effect, as sums of its coefficients.
+
+        The reference level has none of its own, and any level may go without its contrast's letter.
+        """
+        found: dict[str, dict[str, float]] = {}
+        for name, reduced in (block[0] for block in self.blocks if len(block) == 1):
+            if reduced and "levels" in (state := self.states.get(name, {})):
+                base, letter = state["base"], state["contrast"]
+                found |= {f"{name}[{v}]": {f"{name}[{letter}.{v}]": 1.0} for v in state["levels"]}
+                others = dict.fromkeys(self.factor_names(name, True), -1.0) if letter == "S" else {}
+                found[f"{name}[{base}]"] = found[f"{name}[{letter}.{base}]"] = others
+        return found
 
     def block_names(self, block: Block) -> list[str]:
         """The first factor varies fastest, as in formulaic."""
@@ -241,26 +286,67 @@ class Encoding:
             refuse_rows(values < 0, values, what, "A weight cannot be negative.", chunk.where)
         elif name == "offset":
             self.likelihood.check_offset(values, what, chunk.where)
+        elif name == "exposure":
+            rule = "An exposure must be positive. Drop the rows that have none."
+            refuse_rows(values <= 0, values, what, rule, chunk.where)
         elif name == "noise_sd":
             refuse_rows(values <= 0, values, what, "A noise sd must be positive.", chunk.where)
         return values
 
-    def rows(self, chunk: Chunk, training: bool) -> Rows:
-        """For a chunk without missing values."""
-        groups = []
-        for at, group in enumerate(self.groups):
-            labels, name = self.group_labels(group["factors"], chunk), ":".join(group["factors"])
-            codes = categories.codes(labels, self._places[at], chunk, name, allow_new=not training)
-            groups.append(Grouping(codes, self.group_values(group, chunk), len(group["levels"])))
-        trials = self.extra("trials", chunk)
+    def repeats(self, chunk: Chunk) -> Array | None:
+        """How often each row counts in the likelihood."""
+        if (weights := self.extra("weights", chunk)) is None:
+            return None
+        return (
+            floats(weights > 0) if self.weight_kind == "precision" else weights * self.weight_unit
+        )
+
+    def _offset(self, chunk: Chunk) -> Array | None:
+        offset, exposure = self.extra("offset", chunk), self.extra("exposure", chunk)
+        return offset if exposure is None else np.log(exposure) + (0 if offset is None else offset)
+
+    def _noise_sds(self, chunk: Chunk) -> Array | None:
+        if (
+            self.weight_kind == "precision"
+            and (weights := self.extra("weights", chunk)) is not None
+        ):
+            return floats(np.where(weights > 0, weights, 1.0) ** -0.5)
+        return self.extra("noise_sd", chunk)
+
+    def cluster_labels(self, chunk: Chunk) -> Labels:
+        source = self.extras["clusters"]
+        return as_labels(self._values(source, chunk), source[0])
+
+    def _grouping(self, at: int, chunk: Chunk, how: str, allow_new: bool) -> Grouping:
+        group = self.groups[at]
+        values, levels = self.group_values(group, chunk), len(group["levels"])
+        if how == "typical":
+            return Grouping(np.zeros(chunk.length, np.intp), 0 * values, levels)
+        if how == "population":
+            return Grouping(levels + np.arange(chunk.length), values, levels)
+        labels, name = self.group_labels(group["factors"], chunk), ":".join(group["factors"])
+        return Grouping(
+            categories.codes(labels, self._places[at], chunk, name, allow_new), values, levels
+        )
+
+    def rows(self, chunk: Chunk, training: bool, groups: Sequence[str] = ()) -> Rows:
+        """For a chunk without missing values.
+
+        `groups` says for each term whether the rows have their "fitted" levels, which may then be
+        new, a "typical" one, or each a new one from the "population".
+        """
+        ways = groups or ["fitted"] * len(self.groups)
+        allow_new, trials = bool(groups) or not training, self.extra("trials", chunk)
+        groupings = tuple(self._grouping(at, chunk, how, allow_new) for at, how in enumerate(ways))
         return Rows(
             self._features(chunk),
             self._outcome(chunk, trials) if training else None,
-            self.extra("weights", chunk) if training else None,
-            self.extra("offset", chunk),
+            self.repeats(chunk) if training else None,
+            self._offset(chunk),
             trials,
-            self.extra("noise_sd", chunk),
-            tuple(groups),
+            self._noise_sds(chunk),
+            groupings,
+            indivisible=self.weight_kind == "sampling",
         )
 
     def require_same(self, other: "Encoding") -> None:

@@ -34,7 +34,7 @@ def _source(parsed: Expression) -> tuple[str, bool]:
 
 
 def _weights(encoding: Encoding, unit: float, chunk: Chunk) -> Array:
-    return unit * floats(encoding.extra("weights", chunk))
+    return unit * floats(encoding.repeats(chunk))
 
 
 def measuring(encoding: Encoding, rows: Selection, unit: float = 1.0) -> Measure:
@@ -48,13 +48,32 @@ class _Learner:
         self.encoding, self.rows, self.all_rows = encoding, rows, all_rows
         self.measure: Measure = partial(Variable, rows)
 
-    def weigh(self) -> None:
+    def weigh(self, kind: str | None) -> None:
         """From now on weights count as repeats. Light ones are scaled up to average 1."""
-        if "weights" in self.encoding.extras:
-            weights = measuring(self.encoding, self.rows)(partial(_weights, self.encoding, 1.0))
-            count, total = weights.sum(lambda _, repeats: (len(repeats), float(repeats.sum())))
-            require_weight(total)
-            self.measure = measuring(self.encoding, self.rows, max(count / total, 1.0))
+        if "weights" not in self.encoding.extras:
+            return
+        weights = measuring(self.encoding, self.rows)(partial(_weights, self.encoding, 1.0))
+        count, total, squares, broken = weights.sum(
+            lambda w, _: (
+                len(w),
+                float(w.sum()),
+                float(w @ w),
+                int((np.abs(w - w.round()) > 1e-9 * w).sum()),
+            )
+        )
+        require_weight(total)
+        if kind is None and broken:
+            warn(
+                DataWarning,
+                f"The weights count as repeats, as if there were {total:,.6g} rows, but {broken:,} "
+                "are not whole numbers. For a survey give weight_kind='sampling', and for inverse "
+                "variances 'precision'. 'frequency' keeps this fit, without the warning.",
+                lasting=True,
+            )
+        if kind == "sampling":  # Kish's (1965) effective sample size
+            self.encoding = replace(self.encoding, weight_unit=total / squares)
+            total *= self.encoding.weight_unit
+        self.measure = measuring(self.encoding, self.rows, max(count / total, 1.0))
 
     def variable(self, source: tuple[str, bool]) -> Variable:
         return self.measure(partial(self.encoding.numbers, source))
@@ -160,7 +179,7 @@ class _Learner:
                 f"The group term for {name!r} has {count} effects; it takes 1 to {_MOST_EFFECTS}."
             )
         group = {"factors": list(factors), "levels": levels, "intercept": () in effects}
-        return group | {"blocks": blocks, "centres": {}, "spreads": [1.0] * count}
+        return group | {"blocks": blocks, "centres": {}, "spreads": [1.0] * count, "products": None}
 
 
 def _smooth_terms(parsed: Parsed) -> tuple[list[Term], list[str]]:
@@ -197,7 +216,12 @@ def _require_room(encoding: Encoding, rows: int, in_memory: bool) -> None:
 
 
 def learn(
-    formula: str, table: Table, family: str, extras: dict[str, str], missing: str
+    formula: str,
+    table: Table,
+    family: str,
+    extras: dict[str, str],
+    missing: str,
+    weight_kind: str | None,
 ) -> tuple[Encoding, Selection]:
     """The encoding, not yet centred, and the table's usable rows."""
     given = {name: expression(text, text in table.names) for name, text in extras.items()}
@@ -228,10 +252,12 @@ def learn(
         smooths=smooths,
         groups=[],
         centres={},
+        weight_kind=weight_kind or "frequency",
     )
     coded = [f for f in (parsed.outcome, *parsed.factors.values()) if f.expansion == "C"]
     coded += [parsed.factors[name] for group in parsed.groups for name in group.factors]
     labelled = [column for factor in coded if (column := column_name(factor.tree))]
+    labelled += encoding.columns_of("clusters")
     all_rows = table.select(replace(encoding.wanted(training=True), categories=labelled))
     rows, count, text = usable_rows(all_rows, missing)
     if not count:
@@ -239,7 +265,7 @@ def learn(
     learner = _Learner(encoding, rows, all_rows)
     for each in given.values():
         learner.scalings(each)
-    learner.weigh()
+    learner.weigh(weight_kind)
     for each in (parsed.outcome, *parsed.factors.values()):
         learner.scalings(each)
     predictors = [
@@ -259,7 +285,7 @@ def learn(
         learner.group(g.factors, g.effects) | {"written": at} for at, g in enumerate(parsed.groups)
     ]
     encoding = replace(
-        encoding,
+        learner.encoding,
         family=family,
         classes=classes,
         text_columns=sorted(text),

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from credo.arrays import Array
 from credo.design.chunked import Joined, Mapped
 from credo.design.moments import Moments, measure, moments_of
 from credo.design.rows import Rows, Source, add
@@ -42,7 +43,7 @@ def _digest(spec: Specification, source: Source) -> tuple[Moments, SufficientSta
 
 def _column_statistics(spec: Specification, source: Source) -> SufficientStatistics | None:
     """For centred columns, whose moments must follow when more rows move the centres."""
-    own_summary_serves = spec.family.is_exact and "noise_sd" not in spec.per_row
+    own_summary_serves = spec.family.is_exact and not spec.noise_differs_by_row
     if spec.as_written is None or spec.groups or own_summary_serves:
         return None
     plain = partial(replace, noise_sd=None)
@@ -138,6 +139,12 @@ class Model:
                 self._solve()
         assert self.solved is not None
         return self.solved
+
+    def stretched(self, stretch: Array | None) -> "Model":
+        """With the sandwich covariance that `sandwich_stretch` found, for answers alone."""
+        if stretch is None:
+            return self
+        return replace(self, solved=(self.posteriors[0].stretched(stretch),))
 
     @property
     def log_evidence(self) -> float | None:

@@ -1,6 +1,7 @@
 """What a model says: about its coefficients, and about new rows."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -57,6 +58,17 @@ def predictive(
     with naming_causes(spec, rows):
         parts = [spec.family.predictive(posterior, rows, kind) for posterior in posteriors]
     return Stacked(parts) if spec.outcome_columns else parts[0]
+
+
+def population_mean(
+    spec: Specification, posterior: Posterior, rows: Rows, kind: str
+) -> Distribution:
+    """The "mean" or the "link", averaged over the effects of the rows' new levels."""
+    if kind == "link":
+        known = replace(rows, groups=tuple(group.known() for group in rows.groups))
+        return predictive(spec, [posterior], known, kind)
+    with naming_causes(spec, rows):
+        return spec.family.population_mean(posterior, rows.copy())
 
 
 def log_densities(spec: Specification, posteriors: Sequence[Posterior], rows: Rows) -> Array:

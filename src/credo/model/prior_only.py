@@ -1,38 +1,64 @@
 """The prior as a posterior, for the prior predictive."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from credo.algebra.precision import Dense
 from credo.algebra.quadratic import Quadratic
+from credo.design.rows import Rows
 from credo.design.sufficient import SufficientStatistics
 from credo.distributions.posterior import Posterior
-from credo.errors import CredoError
+from credo.errors import CredoError, PriorWarning, warn
 from credo.inference.methods.exact import from_statistics
 from credo.inference.scales.driver import of_fixed_factor
 from credo.limits import require_memory
+from credo.model.fitted import Model
 from credo.model.specification import Specification
 from credo.priors.scales import Conjugate
 from credo.terms.prior import Prior
+from credo.terms.slopes import Scaled
 
 
-def prior_as_posterior(spec: Specification, prior: Prior) -> Posterior:
-    """The posterior after no rows."""
+def with_proper_intercept(model: Model) -> Prior:
+    """The model's prior. A stand-in takes the place of an intercept that is flat by default."""
+    spec, moments, prior = model.spec, model.moments, model.posteriors[0].prior
+    if not (spec.intercept and prior.flat[0]) or prior.flat[1:].any():
+        return prior
+    outcome = len(spec.feature_names)
+    level, unit = spec.family.level(moments, outcome), spec.family.unit(moments, outcome)
+    warn(
+        PriorWarning,
+        f"The intercept's prior is flat, and has no distribution. Normal({level:.4g}, {unit:.3g}) "
+        "at the column means stands in for it. To choose, fit with prior={'Intercept': ...}.",
+    )
+    terms = (Scaled(prior.terms[0].at, np.full(1, unit), None), *prior.terms[1:])
+    return replace(prior, mean=np.append(level, prior.mean[1:]), terms=terms)
+
+
+def prior_as_posterior(spec: Specification, prior: Prior, rows: Rows | None = None) -> Posterior:
+    """The posterior after no rows. Group terms need `rows`, for their shape alone."""
     noise = prior.scales[0].prior if prior.noise_sd is None else None
     if prior.flat.any() or (isinstance(noise, Conjugate) and not noise.rate):
         raise CredoError(
             "The prior predictive needs proper priors, and a flat one has no distribution. Give "
             "the slopes, the intercept and any noise one each: for example prior=Normal(0, 1), "
-            "intercept_prior=Normal(0, 10), noise_prior=HalfNormal(1)."
+            "intercept_prior=Normal(0, 10), noise_prior=HalfNormal(1). For credo.fit these are "
+            "the keys '*', 'Intercept' and 'sigma' of prior."
         )
     if prior.heavy_tailed:
         raise CredoError(
             "A heavy-tailed prior (ARD, StudentT or Cauchy) has no prior predictive here. Use "
             "Normal or Shrinkage()."
         )
+    zeros = np.zeros(prior.size)
+    if rows is not None and rows.groups:
+        none = prior.layout.design(rows).gram(np.zeros(len(rows)))
+        return of_fixed_factor(Quadratic(zeros, 0.0, zeros, none), prior, prior.layout)
     if spec.family.is_exact:
         width = len(prior.layout.shift) + 1
         nothing = SufficientStatistics(np.zeros(width), np.zeros((1, 1 + width)))
         return from_statistics(nothing, prior, 0, 0.0, 0.0, spec.reporting)
     require_memory(prior.size**2, "The prior's covariance", "Use fewer columns.")
-    zeros, flat = np.zeros(prior.size), Dense(np.zeros((prior.size, prior.size)))
+    flat = Dense(np.zeros((prior.size, prior.size)))
     return of_fixed_factor(Quadratic(zeros, 0.0, zeros, flat), prior, prior.layout)

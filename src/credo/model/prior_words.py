@@ -4,7 +4,7 @@ import numpy as np
 
 from credo.model.assignment import assign
 from credo.model.specification import INTERCEPT, Specification
-from credo.priors.coefficients import IN_OWN_UNITS, Flat
+from credo.priors.coefficients import IN_OWN_UNITS, Flat, Weak
 from credo.priors.scales import (
     UNIFORM,
     Conjugate,
@@ -13,6 +13,8 @@ from credo.priors.scales import (
 )
 from credo.terms.prior import Prior
 from credo.terms.slopes import RELEVANCE, SHRINKAGE
+
+_SDS_SHOWN = 8
 
 
 def _scale_prior(prior: ScalePrior) -> str:
@@ -37,10 +39,16 @@ def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
             else f"Normal({prior.mean[0]:.4g}, {sd:g}) at the column means"
         )
         words[INTERCEPT] = str(assignment.named.get(INTERCEPT, default))
-    for key, _, given in assignment.slopes:
+    sds = prior.sd_at(prior.start)[int(spec.intercept) :]
+    for key, own, given in assignment.slopes:
         others = "other slopes" if len(assignment.slopes) > 1 else "slopes"
         centred = spec.as_written is not None and not isinstance(given, (*IN_OWN_UNITS, Flat))
-        words[others if key == "*" else key] = repr(given) + ", on centred columns" * centred
+        text = repr(given) + ", on centred columns" * centred
+        if isinstance(given, Weak):
+            shown = [f"{sds[at]:.3g} for {spec.columns[at]}" for at in own[:_SDS_SHOWN]]
+            more = f", and {len(own) - len(shown):,} more" * (len(own) > len(shown))
+            text += f": normal, with sd {', '.join(shown)}{more}"
+        words[others if key == "*" else key] = text
     hidden = (SHRINKAGE, RELEVANCE)
     words |= {s.name: _scale_prior(s.prior) for s in prior.scales if s.name not in hidden}
     for term in spec.groups:

@@ -23,7 +23,7 @@ from credo.priors.coefficients import (
     Weak,
     covariance_root,
 )
-from credo.priors.scales import HalfCauchy, Scale
+from credo.priors.scales import HalfCauchy, Scale, widened
 from credo.terms.base import NOISE, Term
 from credo.terms.heavy_tailed import Horseshoe, Student
 from credo.terms.prior import Prior
@@ -136,9 +136,13 @@ def resolve(
 
     entries = [slopes(*each) for each in assignment.slopes]
     multipliers = {entry.multiplier for entry in entries if entry.sd is not None}
-    scales = family.scales(given, unit, multipliers <= {NOISE, SHRINKAGE} and not spec.latent)
+    # Under precision weights, a typical row's noise sd is sigma times this.
+    typical = moments.typical_noise if noise_sd is None else 1.0
+    scale_free = multipliers <= {NOISE, SHRINKAGE} and not spec.latent
+    scales = [widened(s, spec.widening) for s in family.scales(given, unit / typical, scale_free)]
     if SHRINKAGE in multipliers:
-        scales.append(Scale(SHRINKAGE, family.shrinkage_prior, log(unit), per_noise=True))
+        shrinkage = Scale(SHRINKAGE, family.shrinkage_prior, log(unit), per_noise=True)
+        scales.append(widened(shrinkage, typical))
     if RELEVANCE in multipliers:
         scales.append(Scale(RELEVANCE, HalfCauchy(1 / sharing(ARD)), -log(sharing(ARD))))
 
@@ -159,10 +163,15 @@ def resolve(
 
     size = family.predictors * (first + columns)
     starts, place = range(0, size, first + columns), len(spec.coefficient_names)
+    intercept, *entries = (
+        entry if entry.sd is None else entry._replace(sd=entry.sd * spec.widening)
+        for entry in (intercept, *entries)
+    )
     terms = [_term(own, starts) for own in _by_kind([intercept] * first, entries)]
     for declared in spec.latent:
         term, own_scales = declared.build(place + np.arange(declared.size), given, unit)
-        terms, scales, place = [*terms, term], [*scales, *own_scales], place + declared.size
+        scales += [widened(scale, spec.widening) for scale in own_scales]
+        terms, place = [*terms, term], place + declared.size
     mean = np.zeros(max(size, place))
     # Under one prior for every class, a common mean is a shift that the report centres away.
     for entry in (intercept, *entries) if family.predictors == 1 else ():

@@ -19,7 +19,8 @@ from credo.model.specification import Specification
 
 def _rounding(spec: Specification, moments: Moments, outcome: int) -> float:
     at = len(spec.feature_names) + outcome
-    return exact.rounding_of(moments.mean[at], moments.spread[at]) * len(spec.family.parameters)
+    rounding = exact.rounding_of(moments.mean[at], moments.spread[at]) / moments.typical_noise
+    return rounding * len(spec.family.parameters)
 
 
 def _finish_linear(
@@ -27,9 +28,9 @@ def _finish_linear(
 ) -> Posterior:
     if not posterior.reason:
         posterior = replace(posterior, reason=plan(spec.family, posterior.prior).reason)
-    if not by_row:
+    if not spec.noise_differs_by_row:
         return posterior
-    typical = moments.weight * np.log(posterior.noise[0])
+    typical = moments.weight * np.log(posterior.noise[0]) if by_row else 0.0
     return replace(
         posterior, log_evidence=posterior.log_evidence + typical - moments.total_log_noise
     )
@@ -39,9 +40,9 @@ def solve_linear(
     spec: Specification, moments: Moments, summary: SufficientStatistics
 ) -> tuple[Posterior, ...]:
     by_row = "noise_sd" in spec.per_row
-    weight, noise_sd = summary.weight, None
+    weight, noise_sd = moments.weight if spec.noise_differs_by_row else summary.weight, None
     if by_row:  # one typical sd stands for all, and each row is weighted by its ratio to that
-        weight, noise_sd = moments.weight, float(np.sqrt(moments.weight / summary.weight))
+        noise_sd = float(np.sqrt(moments.weight / summary.weight))
         summary = summary.discounted(noise_sd**2)
     posteriors = []
     for outcome in range(max(len(spec.outcomes), 1)):

@@ -34,12 +34,13 @@ class Specification:
     noise_sd: float | None = None
     method: str = "auto"
     forgetting: float = 1.0
-    per_row: tuple[str, ...] = ()  # which of offset, trials and noise_sd the rows carry
+    per_row: tuple[str, ...] = ()  # which of offset, trials, noise_sd and precision they carry
     terms: dict[str, tuple[int, ...]] = field(default_factory=dict)
     smooths: tuple[Smooth, ...] = ()
     groups: tuple[Group, ...] = ()  # the one with the most effects last
     as_written: Matrix | None = None  # turns the fitted coefficients into the reported ones
     implied_intercept: Array | None = None  # weights with which the columns sum to 1
+    widening: float = 1.0  # of every proper prior, to test how much they matter; never stored
 
     def __post_init__(self) -> None:
         if self.method not in _METHODS:
@@ -74,6 +75,10 @@ class Specification:
     def family(self) -> Family:
         noise_sd = 1.0 if "noise_sd" in self.per_row else self.noise_sd
         return family_named(self.family_name, len(self.outcomes), noise_sd)
+
+    @property
+    def noise_differs_by_row(self) -> bool:
+        return "noise_sd" in self.per_row or "precision" in self.per_row
 
     @property
     def outcome_columns(self) -> int:

@@ -23,7 +23,7 @@ _SCALE_PRIOR = f"{_POSITIVE}|conjugate|partial_correlation"
 # fmt: off
 RECORDS: dict[str, dict[str, Any]] = {
     "fit": {"model": "model", "encoding": "encoding", "missing": "text", "warnings": ["warning"],
-            "reading": "reading"},
+            "reading": "reading", "stretch": "matrix?"},
     "estimator": {"model": "model", "class": "text", "settings": {"*": "value"}, "basis": "value",
                   "attributes": {"*": "value"}},
     "warning": {"class": "text", "message": "text", "lasting": "boolean"},
@@ -33,7 +33,8 @@ RECORDS: dict[str, dict[str, Any]] = {
                  "text_columns": ["text"], "scalings": {"*": ("number", "number")},
                  "states": {"*": "levels|polynomial|spline|powers"},
                  "intercept": "boolean", "terms": {"*": _PRODUCTS}, "smooths": ["text"],
-                 "groups": ["grouping"], "centres": {"*": "number"}},
+                 "groups": ["grouping"], "centres": {"*": "number"}, "weight_kind": "text",
+                 "weight_unit": "number"},
     "levels": {"levels": ["text"], "contrast": "text", "base": "text"},
     "powers": {"width": "integer", "first": "integer"},
     "polynomial": {"width": "integer", "first": "integer", "centres": ["number"],
@@ -41,7 +42,7 @@ RECORDS: dict[str, dict[str, Any]] = {
     "spline": {"width": "integer", "first": "integer", "breaks": ["number"], "degree": "integer"},
     "grouping": {"factors": ["text"], "levels": ["text"], "intercept": "boolean",
                  "blocks": _PRODUCTS, "centres": {"*": "number"}, "spreads": ["number"],
-                 "written": "integer"},
+                 "written": "integer", "products": "matrix?"},
     "model": {"specification": "specification", "moments": "moments",
               "memory": "statistics|stream?", "posteriors": ("posterior", ...),
               "all_rows": "retired?", "column_statistics": "statistics?", "told": _NAMES},

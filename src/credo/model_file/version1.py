@@ -130,9 +130,12 @@ def migrate(kind: str, content: Record) -> Record:
         return new | values | {"class": parts["class"], "basis": parts["basis"]}
     encoding = _converted(parts["encoding"]) | {"kind": "encoding", "centres": {}}
     encoding["states"] = {name: _state(state) for name, state in encoding["states"].items()}
-    encoding["groups"] = [g | {"kind": "grouping", "centres": {}} for g in encoding["groups"]]
+    added: dict[str, Any] = {"kind": "grouping", "centres": {}, "products": None}
+    encoding["groups"] = [group | added for group in encoding["groups"]]
+    encoding |= {"weight_kind": "frequency", "weight_unit": 1.0}
     return new | {
         "encoding": encoding,
+        "stretch": None,
         "missing": parts["missing"],
         "warnings": list(map(_warning, _converted(parts["warnings"]))),
         "reading": _converted(parts["options"]) | {"kind": "reading", "seen": []},

@@ -1,7 +1,7 @@
 """Priors for standard deviations and other scales. Each gives the density of the log scale."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import exp, lgamma, log, pi, sqrt
 from typing import Any, TypeAlias
 
@@ -279,3 +279,17 @@ class Scale:
         """For an sd of about `unit`, under the user's prior or the default half-t."""
         prior = given.get(name, HalfT(4, unit))
         return Scale(name, prior, log(min(unit / 2, prior.scale)))
+
+
+def widened(scale: Scale, factor: float) -> Scale:
+    """With a prior that is wider by this factor. One with a peak keeps its centre."""
+    match prior := scale.prior:
+        case HalfNormal() | HalfCauchy() | HalfT():
+            prior = replace(prior, scale=prior.scale * factor)
+        case Exponential(rate):
+            prior = Exponential(rate / factor)
+        case LogNormal(mean, sd):
+            prior = LogNormal(mean, sd * factor)
+        case Gamma(shape, rate) | Conjugate(shape, rate) if rate:
+            prior = replace(prior, shape=shape / factor**2, rate=rate / factor**2)
+    return replace(scale, prior=prior)

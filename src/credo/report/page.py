@@ -3,13 +3,16 @@
 import base64
 import io
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from credo.assessment.check import Check
 from credo.report.text import Description, template
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
 
 
@@ -17,9 +20,10 @@ if TYPE_CHECKING:
 class Section:
     title: str
     text: str
-    figures: dict[str, "Figure"]  # by their alternative text
+    figures: dict[str, "Figure"] = field(default_factory=dict)  # by their alternative text
+    tables: Sequence[tuple["pd.DataFrame", str, bool]] = ()  # with a caption, and whether of ratios
 
-    @property
+    @cached_property
     def images(self) -> list[tuple[str, str]]:
         return [(alternative, _encoded(figure)) for alternative, figure in self.figures.items()]
 
@@ -38,7 +42,5 @@ def _encoded(figure: "Figure") -> str:
 
 
 def render(fit: Description, verdict: Check, warnings: list[str], sections: list[Section]) -> str:
-    drawn = [{"title": s.title, "text": s.text, "images": s.images} for s in sections]
-    return str(
-        template("page.html").render(fit=fit, verdict=verdict, warnings=warnings, sections=drawn)
-    )
+    page = template("page.html")
+    return str(page.render(fit=fit, verdict=verdict, warnings=warnings, sections=sections))

@@ -2,8 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, ndtr
@@ -17,19 +16,23 @@ if TYPE_CHECKING:
 
 COLOURS = ("#1f62a8", "#d9730d", "#23794b", "#b0356b", "#6b4fa3", "#7a6a53")
 GREY = "#8793a0"
-_MOST_COEFFICIENTS = 60
+_MOST_COEFFICIENTS, _MOST_LEVELS = 60, 40
 
 
-@dataclass(frozen=True, eq=False)
-class Curve:
-    """The expected outcome along one column, with a column of values for each class if any."""
-
-    column: str
-    positions: Array | list[str]
+class Line(NamedTuple):
+    label: str
     mean: Array
     lower: Array
     upper: Array
-    classes: tuple[str, ...]
+    dots: tuple[Array, Array] | None  # the data; on an axis of levels, at their places
+
+
+class Curve(NamedTuple):
+    """The expected outcome along one column, with a line for each class or subgroup."""
+
+    column: str
+    positions: Array | list[str]
+    lines: list[Line]
 
 
 def plain(text: object, width: int = 36) -> str:
@@ -76,6 +79,51 @@ def coefficients(wide: "pd.DataFrame", narrow: "pd.DataFrame", level: float) -> 
     return figure
 
 
+def forest(tables: dict[str, "pd.DataFrame"], level: float) -> "Figure":
+    """A panel for each group effect, with its levels in the order of their means."""
+    columns = min(len(tables), 3)
+    rows, tallest = -(-len(tables) // columns), min(max(map(len, tables.values())), _MOST_LEVELS)
+    figure, panels = new_figure(3.6 * columns, (1.2 + 0.16 * tallest) * rows, rows, columns)
+    for axes in panels[len(tables) :]:
+        axes.remove()
+    for axes, (name, table) in zip(panels, tables.items(), strict=False):
+        places = np.arange(min(len(table), _MOST_LEVELS))
+        shown = table.sort_values("mean").iloc[np.linspace(0, len(table) - 1, len(places)).round()]
+        axes.hlines(places, shown["lower"], shown["upper"], color=COLOURS[0], linewidth=1.2)
+        axes.plot(shown["mean"], places, "o", color=COLOURS[0], markersize=3.5)
+        axes.axvline(0, color=GREY, linewidth=0.8, zorder=0)
+        axes.set_yticks(
+            places, [plain(label, 40)[:20].rstrip("\\") for label in shown.index], fontsize=8
+        )
+        some = f"\n{len(shown)} of {len(table):,}, evenly by rank" * (len(shown) < len(table))
+        axes.set_title(plain(name, 30) + some, fontsize=10)
+        axes.set(xlabel=f"mean and {100 * level:g}% interval", ylim=(-0.7, len(places) - 0.3))
+    return figure
+
+
+def _draw_line(axes: Any, curve: Curve, at: int) -> Any:
+    line, colour = curve.lines[at], COLOURS[at % len(COLOURS)]
+    first_round, of_levels = at < len(COLOURS), isinstance(curve.positions, list)
+    gap = min(0.2, 0.7 / len(curve.lines))
+    aside = gap * (at - (len(curve.lines) - 1) / 2) * of_levels
+    if line.dots:
+        x, y = line.dots
+        scatter = np.random.default_rng(0).uniform(-0.5, 0.5, len(x)) * gap * of_levels
+        opacity = float(np.clip(4 / np.sqrt(len(x)), 0.12, 0.6))
+        shade = colour if len(curve.lines) > 1 else GREY
+        axes.scatter(
+            x + aside + scatter, y, s=11, color=shade, alpha=opacity, linewidths=0, rasterized=True
+        )
+    if of_levels:
+        places = np.arange(len(line.mean)) + aside
+        axes.vlines(places, line.lower, line.upper, color=colour)
+        return axes.plot(
+            places, line.mean, "o" if first_round else "s", color=colour, markersize=4
+        )[0]
+    axes.fill_between(curve.positions, line.lower, line.upper, color=colour, alpha=0.2, linewidth=0)
+    return axes.plot(curve.positions, line.mean, "-" if first_round else "--", color=colour)[0]
+
+
 def effects(curves: Sequence[Curve], outcome: str) -> "Figure":
     columns = min(len(curves), 3)
     rows = -(-len(curves) // columns)
@@ -83,19 +131,7 @@ def effects(curves: Sequence[Curve], outcome: str) -> "Figure":
     for axes in panels[len(curves) :]:
         axes.remove()
     for axes, curve in zip(panels, curves, strict=False):
-        lines = [np.atleast_2d(values.T) for values in (curve.mean, curve.lower, curve.upper)]
-        handles = []
-        for at, (mean, lower, upper) in enumerate(zip(*lines, strict=True)):
-            colour = COLOURS[at % len(COLOURS)]
-            if isinstance(curve.positions, list):
-                places = np.arange(len(mean)) + 0.15 * (at - (len(lines[0]) - 1) / 2)
-                axes.vlines(places, lower, upper, color=colour)
-                handles += axes.plot(places, mean, "o", color=colour, markersize=4)
-            else:
-                axes.fill_between(
-                    curve.positions, lower, upper, color=colour, alpha=0.2, linewidth=0
-                )
-                handles += axes.plot(curve.positions, mean, color=colour)
+        handles = [_draw_line(axes, curve, at) for at in range(len(curve.lines))]
         if isinstance(curve.positions, list):
             labels = [plain(position, 14) for position in curve.positions]
             crowded = sum(map(len, labels)) + 2 * len(labels) > 36
@@ -103,8 +139,9 @@ def effects(curves: Sequence[Curve], outcome: str) -> "Figure":
                 range(len(labels)), labels, rotation=90 * crowded, fontsize=8 if crowded else 9
             )
             axes.set_xlim(-0.6, len(labels) - 0.4)
-        if curve.classes:
-            axes.legend(handles[:8], [plain(label, 16) for label in curve.classes[:8]], fontsize=8)
+        if len(handles) > 1:
+            labels = [plain(line.label, 20) for line in curve.lines[:12]]
+            axes.legend(handles[:12], labels, fontsize=8, ncols=1 + (len(labels) > 6))
         axes.set(xlabel=plain(curve.column), ylabel=plain(outcome, 30))
     return figure
 
@@ -154,4 +191,35 @@ def residuals(means: Array, scores: Array, outcome: str) -> "Figure":
     for height, style in ((-1.96, ":"), (0, "-"), (1.96, ":")):
         axes.axhline(height, color=GREY, linewidth=0.8, linestyle=style)
     axes.set(xlabel=plain(f"left-out mean of {outcome}"), ylabel="residual, as a normal score")
+    return figure
+
+
+def replicated_outcomes(outcomes: Array, outcome: str) -> "Figure":
+    """The histogram of the first row, the observed one, over those of the others."""
+    figure, (axes,) = new_figure(4.6, 3.3)
+    ends = np.quantile(outcomes, [0.002, 0.99], axis=1)
+    low, high = min(np.median(ends[0]), ends[0, 0]), max(np.median(ends[1]), ends[1, 0])
+    count = int(np.clip(np.sqrt(outcomes.shape[1]), 6, 30))
+    edges = np.linspace(low, high + (high == low), count + 1)
+    if (outcomes == outcomes.round()).all():
+        step = np.ceil((high - low + 1) / 30)
+        edges = np.arange(np.floor(low) - 0.5, high + step + 0.5, step)
+    observed, *drawn = (np.histogram(each, edges)[0] / len(each) for each in outcomes)
+    for shares in drawn:
+        model = axes.stairs(shares, edges, color=COLOURS[0], alpha=0.2, linewidth=0.8)
+    own = axes.stairs(observed, edges, color="black", linewidth=1.6)
+    axes.legend([own, model], ["observed", "drawn from the model"], fontsize=8)
+    axes.set(xlabel=plain(outcome), ylabel="share of rows")
+    return figure
+
+
+def replicated_shares(table: "pd.DataFrame", level: float) -> "Figure":
+    figure, (axes,) = new_figure(4.6, 1.4 + 0.3 * len(table))
+    places = -np.arange(len(table))
+    axes.hlines(places, table["lower"], table["upper"], color=COLOURS[0], linewidth=5, alpha=0.4)
+    axes.plot(table["observed"], places, "o", color="black", markersize=4)
+    axes.set_yticks(places, [plain(name, 24) for name in table.index], fontsize=9)
+    axes.set(
+        xlabel=f"observed, in the model's {100 * level:g}% interval", ylim=(places[-1] - 0.6, 0.6)
+    )
     return figure

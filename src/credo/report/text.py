@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _WIDTH = 80
-_HEADS = ("mean", "sd", "lower", "upper", "P(>0)")
+_HEADS = {"p_positive": "P(>0)", "p_above": "P(above)"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,22 +21,34 @@ class Description:
     formula: str
     in_words: str
     facts: dict[str, str]
+    levels: dict[str, str]
     priors: dict[str, str]
     table: "pd.DataFrame"
     level: float
     warnings: tuple[str, ...]
 
 
-def _number_cells(row: Any) -> list[str]:
-    """One summary row, with as many digits as its sd supports."""
-    *values, positive = (float(value) for value in row)
-    spread, size = values[1], max((abs(value) for value in values if isfinite(value)), default=0)
-    places = 2 - floor(log10(spread)) if spread > 0 and isfinite(spread) else 3
-    if places <= 7 and size < 10.0 ** (9 - max(places, 0)):
-        cells = [f"{value:.{max(places, 0)}f}" for value in values]
-    else:
-        cells = [f"{value:.4g}" for value in values]
-    return [*cells, "" if isnan(positive) else f"{positive:.3f}"]
+def _heads(table: "pd.DataFrame", is_ratio: bool = False) -> list[str]:
+    heads = _HEADS | ({"p_positive": "P(>1)"} if is_ratio else {})
+    return [heads.get(name, name) for name in table.columns]
+
+
+def _number_rows(table: "pd.DataFrame") -> list[list[str]]:
+    """Each row with as many digits as its sd supports."""
+    chances, rows = [name in _HEADS for name in table.columns], []
+    spreads = table["sd"] if "sd" in table else (table["upper"] - table["lower"]) / 4
+    for row, spread in zip(table.to_numpy().tolist(), spreads, strict=True):
+        size = max((abs(value) for value in row if isfinite(value)), default=0)
+        places = 2 - floor(log10(spread)) if spread > 0 and isfinite(spread) else 3
+        plain = places <= 7 and size < 10.0 ** (9 - max(places, 0))
+        form = f".{max(places, 0)}f" if plain else ".4g"
+        rows.append(
+            [
+                format(value, form) if not chance else "" if isnan(value) else f"{value:.3f}"
+                for value, chance in zip(row, chances, strict=True)
+            ]
+        )
+    return rows
 
 
 def _aligned(row_names: Any, rows: list[list[str]]) -> list[str]:
@@ -60,8 +72,12 @@ def for_print(table: "pd.DataFrame", positive: Collection[str]) -> "pd.DataFrame
     return table.assign(p_positive=table["p_positive"].mask(table.index.isin(list(positive))))
 
 
-def table_lines(table: "pd.DataFrame") -> list[str]:
-    return _aligned(table.index, [list(_HEADS), *map(_number_cells, table.to_numpy())])
+def table_lines(table: "pd.DataFrame", is_ratio: bool = False) -> list[str]:
+    return _aligned(table.index, [_heads(table, is_ratio), *_number_rows(table)])
+
+
+def paragraph(words: str) -> str:
+    return textwrap.fill(printable(words), _WIDTH)
 
 
 def comparison_text(table: "pd.DataFrame") -> str:
@@ -74,13 +90,17 @@ def comparison_text(table: "pd.DataFrame") -> str:
 
 
 def _labelled(label: str, value: str) -> str:
-    head = f"{label}:".ljust(14) if label else " " * 14
+    head = f"{label}: ".ljust(14) if label else " " * 14
     return textwrap.fill(printable(value), _WIDTH, initial_indent=head, subsequent_indent=" " * 14)
 
 
 def as_text(fit: Description) -> str:
     lines = [
         _labelled(label, value) for label, value in ({"Formula": fit.formula} | fit.facts).items()
+    ]
+    lines += [
+        _labelled("" if at else "Levels", f"{name}: {levels}")
+        for at, (name, levels) in enumerate(fit.levels.items())
     ]
     lines += [
         _labelled("" if at else "Priors", f"{name} ~ {prior}")
@@ -92,7 +112,7 @@ def as_text(fit: Description) -> str:
         f"lower and upper bound the {100 * fit.level:g}% interval.",
     ]
     for warning in fit.warnings:
-        lines += ["", textwrap.fill(f"Warning: {printable(warning)}", _WIDTH)]
+        lines += ["", paragraph(f"Warning: {warning}")]
     return "\n".join(lines)
 
 
@@ -106,7 +126,7 @@ def template(name: str) -> Any:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["cells"] = _number_cells
+    environment.filters |= {"cells": _number_rows, "heads": _heads}
     return environment.get_template(name)
 
 

@@ -3,10 +3,14 @@
 import glob
 import os
 import re
+import sys
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
+
+from credo.errors import CredoError
 
 _MISSING = "__HIVE_DEFAULT_PARTITION__"
 
@@ -31,3 +35,13 @@ def partition_cells(pattern: str, path: Path) -> dict[str, str]:
     folders = path.parts[len(parts) if os.path.exists(pattern) else fixed : -1]
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
     return {unquote(name): "" if cell == _MISSING else unquote(cell) for name, cell in pairs}
+
+
+def refuse_overwriting(output: Path | None, *inputs: str | os.PathLike[str]) -> None:
+    if not (output and output.is_file()):
+        return
+    read = [path.stat() for pattern in inputs for path in matching(str(pattern))]
+    with suppress(OSError):  # standard input need not be a file
+        read += [os.fstat(sys.stdin.fileno())] if "-" in inputs else []
+    if any(os.path.samestat(output.stat(), other) for other in read):
+        raise CredoError(f"The output {str(output)!r} is also an input. Choose another name.")

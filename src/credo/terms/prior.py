@@ -87,6 +87,12 @@ class Prior:
             return np.full(scales.shape[:-1], self.noise_sd)
         return floats(np.exp(scales[..., self.position[NOISE]]))
 
+    def noise_of_rows(self, noise: Array, own: Array | None) -> Array:
+        """Rows x values of `noise`. The rows' `own` sds replace a known one, and scale another."""
+        if own is None:
+            return noise[None, :]
+        return own[:, None] * (noise if self.noise_sd is None else 1.0)
+
     def sd_at(self, scales: Array) -> Array:
         """Each named coefficient's sd; for ARD, the widest that it can be."""
         sds = np.full(self.size, np.inf)

@@ -1,0 +1,145 @@
+"""What the model expects along one column, with the rows themselves to draw under it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from credo.analysis.columns import column_of, levels_of, row_weights, with_values
+from credo.analysis.population import Population
+from credo.arrays import Array, Mask, floats
+from credo.errors import CredoError
+from credo.formula.categories import Tally
+from credo.formula.encoding import Encoding
+from credo.formula.expressions import expression
+from credo.model.fitted import Model
+from credo.model.predict import predictive
+from credo.report.plots import COLOURS, Curve, Line
+from credo.tables.columns import Chunk, as_labels, label_of
+
+_CURVE_POINTS, _MOST_LEVELS_DRAWN, _MOST_DOTS, _BINS = 80, 25, 1500, 10
+_MOST_LINES = 2 * len(COLOURS)
+
+
+def outcome_label(encoding: Encoding) -> str:
+    name = expression(*encoding.outcome).name
+    if len(encoding.classes) > 2 or "trials" in encoding.extras:
+        return "probability"
+    return f"P({name} = {encoding.classes[1]})" if encoding.classes else name
+
+
+class Curves:
+    """For a typical row: each column at its median or its commonest level, in a typical group."""
+
+    def __init__(self, model: Model, encoding: Encoding, chunk: Chunk, level: float) -> None:
+        self.model, self.encoding, self.level = model, encoding, level
+        weights = row_weights(encoding, chunk)[0]
+        self.chunk, self.weights = chunk[np.flatnonzero(weights)], weights[weights > 0]
+        self.rows, values = Population(self.chunk, self.weights), {}
+        for name in encoding.wanted(training=False, noise=False).names:
+            values[name] = self._typical(name)
+        self.typical = with_values(
+            Chunk({n: chunk.columns[n][:1] for n in values}, 1, chunk.where), values
+        )
+        self.outcomes = self._outcomes()
+
+    def _typical(self, name: str) -> Any:
+        if levels_of(self.encoding, self.chunk, name):
+            labels = as_labels(self.chunk.columns[name])
+            return labels.names[np.bincount(labels.codes, self.weights).argmax()]
+        values, middle = (
+            floats(self.chunk.columns[name]),
+            self.rows.variable(name).quantiles(np.array([0.5])),
+        )
+        return values[np.abs(values - middle).argmin()]
+
+    def _outcomes(self) -> Array | None:
+        """A column for each line, on the curve's scale: of one trial, and at the typical offset."""
+        encoding, family = self.encoding, self.model.spec.family
+        if not set(expression(*encoding.outcome).columns) <= self.chunk.columns.keys():
+            return None
+        ways = ["typical"] * len(encoding.groups)
+        rows, usual = (
+            encoding.rows(self.chunk, True, ways),
+            encoding.rows(self.typical, False, ways),
+        )
+        y = rows.outcome / (1.0 if rows.trials is None else rows.trials)
+        if rows.offset is not None and usual.offset is not None and not family.most_classes:
+            move = usual.offset - rows.offset
+            y = y + move if family.is_exact else y * family.expected(move, rows.outcomes)
+        return (
+            floats(y[:, None] == np.arange(len(encoding.classes)))
+            if self.model.spec.outcomes
+            else y[:, None]
+        )
+
+    def _positions(self, name: str) -> tuple[Any, list[Any], Array]:
+        """The axis, the values to set, and each row's place on the axis; NaN if it has none."""
+        column, levels = self.chunk.columns[name], levels_of(self.encoding, self.chunk, name)
+        if not levels and len(distinct := np.unique(floats(column))) > 2:
+            grid = np.linspace(distinct[0], distinct[-1], _CURVE_POINTS)
+            return grid, grid.tolist(), floats(column)
+        shown, labels = (
+            (levels or list(map(label_of, distinct)))[:_MOST_LEVELS_DRAWN],
+            as_labels(column),
+        )
+        places = floats([shown.index(n) if n in shown else np.nan for n in labels.names])
+        return shown, shown if levels else distinct.tolist(), places[labels.codes]
+
+    def _dots(
+        self, x: Array, chosen: Mask, line: int, discrete: bool
+    ) -> tuple[Array, Array] | None:
+        """The rows themselves, or for a probability the shares in bins of them."""
+        at = np.flatnonzero(chosen & ~np.isnan(x))
+        if self.outcomes is None or not len(at):
+            return None
+        if not self.model.spec.family.most_classes:
+            at = np.random.default_rng(0).permutation(at)[:_MOST_DOTS]
+            return x[at], self.outcomes[at, line]
+        x, y, weights = x[at], self.outcomes[at, line], self.weights[at]
+        edges = np.quantile(
+            x, np.linspace(0, 1, int(np.clip(weights.sum() // 10, 2, _BINS)) + 1)[1:-1]
+        )
+        bins = np.unique(x if discrete else np.searchsorted(edges, x), return_inverse=True)[1]
+        totals = np.bincount(bins, weights)
+        return np.bincount(bins, weights * x) / totals, np.bincount(bins, weights * y) / totals
+
+    def _splits(self, by: str | None) -> list[tuple[str, dict[str, Any], Mask]]:
+        """For each line: its label, what it sets, and its rows."""
+        if by is None:
+            return [("", {}, np.ones(self.chunk.length, bool))]
+        column, levels = self.chunk.columns[by], levels_of(self.encoding, self.chunk, by)
+        if not levels:
+            x = floats(column)
+            values = np.unique(x)
+            if len(values) > len(COLOURS):
+                values = np.unique(self.rows.variable(by).quantiles(np.array([0.1, 0.5, 0.9])))
+            nearest = np.abs(x[:, None] - values).argmin(axis=1)
+            return [(f"{by}={v:.3g}", {by: v}, nearest == at) for at, v in enumerate(values)]
+        labels = as_labels(column)
+        if len(levels := Tally.of(labels).levels) > _MOST_LINES:
+            raise CredoError(
+                f"{by!r} has {len(levels):,} levels, and a plot has room for {_MOST_LINES}. Give "
+                "the rows of fewer."
+            )
+        return [(v, {by: v}, labels.codes == labels.names.index(v)) for v in levels]
+
+    def along(self, name: str, by: str | None, ways: list[str]) -> Curve:
+        spec, lines = self.model.spec, []
+        positions, values, x = self._positions(name)
+        grid = self.typical[np.zeros(len(values), np.intp)]
+        grid = replace(
+            grid, columns=grid.columns | {name: column_of(values, self.chunk.columns[name])}
+        )
+        for label, setting, chosen in self._splits(by):
+            rows = replace(self.encoding.rows(with_values(grid, setting), False, ways), trials=None)
+            expected = predictive(spec, self.model.posteriors, rows, "mean")
+            bands = np.reshape(
+                [expected.mean(), *expected.interval(self.level)], (3, len(values), -1)
+            )
+            for at, outcome in enumerate(spec.outcomes or [""]):
+                dots = self._dots(x, chosen, at, isinstance(positions, list))
+                mean, lower, upper = bands[:, :, at]
+                title = ", ".join(filter(None, [outcome, label]))
+                lines.append(Line(title, mean, lower, upper, dots))
+        return Curve(name, positions, lines)

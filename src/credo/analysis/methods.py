@@ -1,0 +1,70 @@
+"""The paragraph that tells a reader how a fit was made."""
+
+import credo
+from credo.analysis.description import WEIGHT_WORDS, uncertainty_words
+from credo.formula.encoding import Encoding
+from credo.model.fitted import Model
+from credo.report.text import Description
+
+_METHODS = {
+    "exact": "in closed form",
+    "laplace": "by Laplace's approximation",
+    "corrected_laplace": "by Laplace's approximation, corrected for skew",
+    "ep": "by expectation propagation",
+    "refined": "from seeded Monte Carlo draws, started from a Gaussian approximation",
+}
+_EXTRAS = {
+    "trials": "The numbers of trials were given by {}.",
+    "offset": "The offset was {}.",
+    "exposure": "The logarithm of {} was an offset.",
+    "noise_sd": "Each row's standard error, {}, was taken as known.",
+}
+
+
+def methods_paragraph(
+    model: Model, encoding: Encoding, fit: Description, robust: bool, dropped: int
+) -> str:
+    posterior, family = model.posteriors[0], model.spec.family
+    name = (
+        encoding.family.replace("_", " ")
+        .replace("gaussian", "linear")
+        .replace("poisson", "Poisson")
+    )
+    kind = "multilevel " * bool(encoding.groups) + name
+    sentences = [
+        f"We fitted a Bayesian {kind} regression, {fit.formula}, to {model.moments.rows:,} rows"
+        + f", after dropping {dropped:,} with missing values" * bool(dropped)
+        + ".",
+        fit.in_words,
+        *(
+            _EXTRAS[name].format(source[0])
+            for name, source in encoding.extras.items()
+            if name in _EXTRAS
+        ),
+    ]
+    if "weights" in encoding.extras:
+        sentences.append(
+            f"Rows were weighted by {encoding.extras['weights'][0]}, as "
+            f"{WEIGHT_WORDS[encoding.weight_kind]}."
+        )
+    sentences.append(
+        f"The priors were: {'; '.join(f'{n} ~ {prior}' for n, prior in fit.priors.items())}."
+    )
+    scales = (
+        "the scale parameters"
+        if len(posterior.prior.scales) > 1 or not family.is_exact
+        else "the noise"
+    )
+    integrated = f", with numerical integration over {scales}" * (len(posterior.weights) > 1)
+    sentences.append(
+        f"The posterior was computed with credo {credo.__version__}, "
+        f"{_METHODS[posterior.method]}{integrated}."
+    )
+    if robust:
+        sentences.append(
+            f"The coefficients' covariance was a {uncertainty_words(encoding, robust)}."
+        )
+    sentences.append(
+        f"We report posterior means with equal-tailed {100 * fit.level:g}% credible intervals."
+    )
+    return " ".join(sentences)

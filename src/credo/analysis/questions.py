@@ -1,0 +1,313 @@
+"""The methods of a `Fit` that say what it expects of outcomes."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from credo.analysis import effects
+from credo.analysis.base import Fitted, with_present
+from credo.analysis.columns import meanings
+from credo.analysis.predictions import indexed_like, prediction_table
+from credo.distributions.base import Distribution
+from credo.distributions.gapped import Gapped
+from credo.errors import DataWarning, warn
+from credo.formula.missing import complete_rows, incomplete, report_unpredicted
+from credo.model import predict
+from credo.model.prior_only import prior_as_posterior, with_proper_intercept
+from credo.tables.base import Selection, Table, Wanted
+from credo.tables.columns import Chunk
+from credo.tables.opening import open_table
+from credo.threads import using_cores
+
+
+class Questions(Fitted):
+    def means(
+        self,
+        data: Any,
+        column: str | Sequence[str] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        weights: str | None = None,
+        balanced: bool = False,
+        groups: str = "population",
+        level: float = 0.95,
+        above: float | None = None,
+        median: bool = False,
+        draws: int | None = None,
+    ) -> pd.DataFrame:
+        """The expected outcome, averaged over rows. With trials it is a probability.
+
+        Parameters
+        ----------
+        data
+            The rows to average over.
+        column
+            One or more columns, which are set to each of their values in every row.
+        level
+            The probability that each interval holds.
+        by
+            One or more columns that split the rows: subgroups, or areas in poststratification.
+        at
+            Values to set, by column, as in `{"dose": [1, 2]}`. It may give those of `column`.
+        weights
+            A column of row weights. By default the fit's own, times any trials.
+        balanced
+            Use a grid in place of the rows: every level equally, and numbers at their means.
+        groups
+            "population" averages over the distribution of each group term's levels, "fitted" takes
+            these very levels, and "typical" puts their effects at zero. A factor that `column`,
+            `at` or `by` names stays fitted.
+        above
+            Add `p_above`, the chance that each result is over this value.
+        median
+            Add the medians.
+        draws
+            Return so many joint draws, a column for each result, in place of the summary.
+
+        Returns
+        -------
+        Summary rows. They print with words on what was averaged, which are `attrs["description"]`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"arm": ["control", "new"], "sales": [500, 560], "visits": [10000, 10000]}
+        >>> fit = credo.fit("sales ~ arm", data, trials="visits")
+        >>> fit.means(data, "arm")["mean"].round(3).to_dict()
+        {'arm=control': 0.05, 'arm=new': 0.056}
+        """
+        request = effects.Request(by, at, weights, balanced, groups, level, median, above, draws)
+        with using_cores():
+            return effects.means(
+                self._answering, self._encoding, partial(self._read, data), column, request
+            )
+
+    def effect(
+        self,
+        data: Any,
+        column: str,
+        low: Any = None,
+        high: Any = None,
+        level: float = 0.95,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        weights: str | None = None,
+        balanced: bool = False,
+        groups: str = "population",
+        scale: str = "difference",
+        pairs: bool = False,
+        above: float | None = None,
+        median: bool = False,
+        draws: int | None = None,
+    ) -> pd.DataFrame:
+        """How the average of `means` changes as one column goes from `low` to `high`.
+
+        Parameters
+        ----------
+        data
+            The rows to average over.
+        column
+            The column to change.
+        low, high
+            By default a number's quartiles, or the reference level and each other level.
+        level
+            The probability that each interval holds.
+        scale
+            "difference", "ratio", "odds_ratio", or "slope" for the average derivative. The ratio
+            of a logged outcome is that of its geometric means.
+        pairs
+            Compare every pair of levels, not each with the reference.
+        by
+            One or more columns that split the rows: subgroups, or areas in poststratification.
+        at
+            Values to set, by column, as in `{"dose": [1, 2]}`. It may give those of `column`.
+        weights
+            A column of row weights. By default the fit's own, times any trials.
+        balanced
+            Use a grid in place of the rows: every level equally, and numbers at their means.
+        groups
+            "population" averages over the distribution of each group term's levels, "fitted" takes
+            these very levels, and "typical" puts their effects at zero. A factor that `column`,
+            `at` or `by` names stays fitted.
+        above
+            Add `p_above`, the chance that each result is over this value.
+        median
+            Add the medians.
+        draws
+            Return so many joint draws, a column for each result, in place of the summary.
+
+        Returns
+        -------
+        Summary rows, with words as `means` has. A ratio's `p_positive` is the chance of over 1.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"arm": ["control", "new"], "sales": [500, 560], "visits": [10000, 10000]}
+        >>> fit = credo.fit("sales ~ arm", data, trials="visits")
+        >>> lift = fit.effect(data, "arm", scale="ratio", above=1.05)
+        >>> lift[["mean", "p_above"]].round(1).values.tolist()
+        [[1.1, 0.9]]
+        """
+        request = effects.Request(by, at, weights, balanced, groups, level, median, above, draws)
+        read = partial(self._read, data)
+        with using_cores():
+            return effects.effect(
+                self._answering, self._encoding, read, column, (low, high), scale, pairs, request
+            )
+
+    def _needed(self, kind: str, groups: str) -> Wanted:
+        return self._encoding.wanted(False, kind == "outcome", meanings(self._encoding, groups))
+
+    def _wanted_of(self, table: Table, kind: str, groups: str) -> Wanted:
+        wanted, encoding = self._needed(kind, groups), self._encoding
+        if kind != "outcome" or encoding.weight_kind != "precision":
+            return wanted
+        wanted = with_present(table, wanted, encoding.columns_of("weights"))
+        if not set(encoding.columns_of("weights")) <= set(wanted.names):
+            warn(
+                DataWarning,
+                f"The rows have no precision weights ({encoding.extras['weights'][0]}), so each "
+                "outcome is predicted with a weight of 1. Add the column, or use kind='mean'.",
+            )
+        return wanted
+
+    def _to_predict(self, data: Any, kind: str, groups: str) -> Selection:
+        table = open_table(data, self._options, self._needed(kind, groups).names)
+        return table.select(self._wanted_of(table, kind, groups))
+
+    def _chunk_predictive(
+        self, chunk: Chunk, kind: str, groups: str, prior: bool = False
+    ) -> Distribution:
+        (lacking, counts), model, ways = (
+            incomplete(chunk),
+            self._answering,
+            meanings(self._encoding, groups),
+        )
+        rows = self._encoding.rows(complete_rows(chunk) if counts else chunk, False, ways)
+        posteriors = model.posteriors
+        if prior:
+            posteriors = (prior_as_posterior(model.spec, with_proper_intercept(model), rows[:1]),)
+        if "population" in ways and kind in ("mean", "link"):
+            inner = predict.population_mean(model.spec, posteriors[0], rows, kind)
+        else:
+            inner = predict.predictive(model.spec, posteriors, rows, kind)
+        return Gapped(inner, ~lacking) if counts else inner
+
+    def _whole_predictive(self, data: Any, kind: str, groups: str, prior: bool) -> Distribution:
+        chunk = self._to_predict(data, kind, groups).whole()
+        report_unpredicted(Selection.of(chunk), self._missing)
+        return self._chunk_predictive(chunk, kind, groups, prior)
+
+    def predictive(
+        self, data: Any, kind: str = "outcome", *, groups: str = "fitted"
+    ) -> Distribution:
+        """The joint distribution of predictions.
+
+        Parameters
+        ----------
+        data
+            A table, in any form that `credo.fit` takes.
+        kind
+            "outcome" for a new observation, "mean" for its expected value, or "link" for
+            the linear predictor.
+        groups
+            "fitted" takes each row's own levels, and "typical" puts their effects at zero.
+            "population" averages the mean over all levels, and gives an outcome a new level.
+
+        Returns
+        -------
+        A distribution with a value for each row. Incomplete rows are NaN, with a warning.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.predictive({"x": [3.5]}).sf(3.5).round(1).tolist()
+        [0.5]
+        """
+        return self._whole_predictive(data, kind, groups, prior=False)
+
+    def prior_predictive(self, data: Any, kind: str = "outcome") -> Distribution:
+        """As `predictive`, from the priors alone. Default priors keep the fitted table's scale.
+
+        Parameters
+        ----------
+        data
+            A table, in any form that `credo.fit` takes.
+        kind
+            "outcome" for a new observation, "mean" for its expected value, or "link" for
+            the linear predictor.
+
+        Returns
+        -------
+        A distribution with a value for each row.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [-1, 0, 1, 2], "y": [1, 2, 4, 7]}
+        >>> fit = credo.fit("y ~ 0 + x", data, family="poisson", prior=credo.Normal(0, 1))
+        >>> fit.prior_predictive({"x": [2]}, "link").std().round(3).tolist()
+        [2.0]
+        """
+        with using_cores():
+            return self._whole_predictive(data, kind, "fitted", prior=True)
+
+    def predict(
+        self,
+        data: Any,
+        kind: str = "outcome",
+        level: float = 0.95,
+        *,
+        groups: str = "fitted",
+        median: bool = False,
+    ) -> pd.DataFrame:
+        """Predict each row, with its uncertainty.
+
+        Parameters
+        ----------
+        data
+            A table, in any form that `credo.fit` takes.
+        kind
+            "outcome" for a new observation, "mean" for its expected value, or "link" for
+            the linear predictor.
+        level
+            The probability that each interval holds.
+        groups
+            "fitted" takes each row's own levels, and "typical" puts their effects at zero.
+            "population" averages the mean over all levels, and gives an outcome a new level.
+        median
+            Add the medians.
+
+        Returns
+        -------
+        A data frame of `mean`, `sd`, `lower` and `upper`. For labels it has each class's
+        probability, with that probability's interval.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.predict({"x": [3.5]})["mean"].round(1).tolist()
+        [3.5]
+        """
+        selection = self._to_predict(data, kind, groups)
+        report_unpredicted(selection, self._missing)
+        parts = [
+            self._chunk_predictions(c, kind, level, groups, median) for c in selection.chunks()
+        ]
+        table = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
+        return indexed_like(table, data)
+
+    def _chunk_predictions(
+        self, chunk: Chunk, kind: str, level: float, groups: str, median: bool
+    ) -> pd.DataFrame:
+        predictive = partial(self._chunk_predictive, chunk, groups=groups)
+        return prediction_table(self._encoding.classes, predictive, kind, level, median)

@@ -1,0 +1,180 @@
+"""Expected outcomes averaged over rows, and their differences and ratios (Robins, 1986)."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats, slices
+from credo.design.rows import Rows
+from credo.distributions.coefficients import Coefficients
+from credo.distributions.derived import Drawn, JointDraws, Quantities
+from credo.distributions.predictor import new_level_variances
+from credo.errors import CredoError
+from credo.limits import require_memory
+from credo.model.derived import ratios
+from credo.model.fitted import Model
+from credo.threads import in_order
+
+RATIOS = ("ratio", "odds_ratio")
+_EVALUATIONS, _STORED = 5e7, 2**24
+_OTHER_SIGN = 1e-3  # the chance at which a denominator counts as able to be zero
+
+
+class Setting(NamedTuple):
+    """The rows, cell after cell, with some columns set. Each has its share of its cell."""
+
+    rows: Rows
+    shares: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    """Averages are numbered by setting, then by cell. A result is one, or compares two."""
+
+    settings: Callable[[], Iterator[Setting]]
+    count: int  # of settings
+    starts: Indices  # of each cell's rows, and their end
+    population: tuple[bool, ...]  # by group term: whether its effects are averaged out
+    after: Indices
+    before: Indices | None
+    scale: str
+    log_unit: float | None  # of a logged outcome
+
+    @property
+    def averages(self) -> int:
+        return self.count * (len(self.starts) - 1)
+
+
+def either_side(x: Array, spread: float) -> tuple[Array, Array]:
+    """For a central difference. Near zero the step shrinks, as a log or a root would need."""
+    step = np.clip(1e-4 * np.abs(x), 1e-8 * spread, 1e-4 * spread) + 4 * np.spacing(np.abs(x))
+    return x - step, x + step
+
+
+def affordable_draws(model: Model, rows: float, results: int = 1) -> int:
+    size = max(model.posteriors[0].prior.size, results)
+    return int(np.clip(min(_EVALUATIONS / rows, _STORED / size), 1024, 2**15))
+
+
+def expected(model: Model, draws: JointDraws, rows: Rows, population: tuple[bool, ...]) -> Array:
+    """The expected outcome of one trial: rows x draws, or rows x classes x draws."""
+    posterior, family = model.posteriors[0], model.spec.family
+    a, averaged = posterior.layout.predictor(rows, draws.values), []
+    for term, (group, roots) in enumerate(
+        zip(rows.groups, posterior.new_level_roots(), strict=True)
+    ):
+        averaged.append(group if population[term] else group.known())
+        for level in (
+            () if population[term] else np.unique(group.codes[group.codes >= group.levels])
+        ):
+            white = np.random.default_rng([term, level, 1]).standard_normal(
+                (a.shape[1], roots.shape[-1])
+            )
+            own = group.codes == level
+            a[own] += group.values[own] @ np.einsum("sab,sb->as", roots[draws.components], white)
+    if any(population):
+        spread = new_level_variances(posterior, replace(rows, groups=tuple(averaged)))
+        return family.averaged(a, spread[:, draws.components])
+    one_trial = replace(rows, trials=None).outcomes
+    return np.moveaxis(family.expected(np.moveaxis(a, -1, 0), one_trial), 0, -1)
+
+
+def _drawn_averages(model: Model, question: Question, draws: JointDraws) -> Array:
+    """Averages x classes x draws."""
+    count, starts = len(draws.components), question.starts
+    cells = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    classes = max(len(model.spec.outcomes), 1)
+    remedy = "Ask for fewer values, cells or draws."
+    require_memory(
+        max(question.averages, len(question.after)) * classes * count, "The draws", remedy
+    )
+    totals = np.zeros((question.count, len(starts) - 1, classes * count))
+    parts = list(slices(len(cells), BLOCK_ELEMENTS // (count * classes)))
+    for total, setting in zip(totals, question.settings(), strict=True):
+
+        def of_part(part: slice, setting: Setting = setting) -> Array:
+            values = expected(model, draws, setting.rows[part], question.population)
+            places = (cells[part] - cells[part.start], np.arange(len(values)))
+            shares = sparse.csr_array((setting.shares[part], places))
+            return floats(shares @ values.reshape(len(values), -1))
+
+        for part, sums in zip(parts, in_order(of_part, parts, small=False), strict=True):
+            total[cells[part.start] :][: len(sums)] += sums
+    return totals.reshape(-1, classes, count)
+
+
+def _drawn_results(model: Model, question: Question, draws: JointDraws) -> Array:
+    """Results x draws, with each result's classes together."""
+    averages = _drawn_averages(model, question, draws)
+    results = averages[question.after]
+    if question.before is not None:
+        before = averages[question.before]
+        with np.errstate(all="ignore"):
+            if question.scale not in RATIOS:
+                results = results - before
+            elif question.log_unit:
+                results = np.exp(question.log_unit * (results - before))
+            elif question.scale == "odds_ratio":
+                results = results / before * (1 - before) / (1 - results)
+            else:
+                _refuse_zero(before)
+                results = results / before
+        if np.isnan(results).any():
+            raise CredoError(
+                "In some draws an average is beyond what numbers can hold, so the comparison is "
+                "undefined. Set firmer priors, or use groups='typical' or scale='difference'."
+            )
+    return results.reshape(-1, results.shape[-1])
+
+
+def _refuse_zero(denominators: Array) -> None:
+    negative = (denominators < 0).mean(axis=-1)
+    if (chance := np.minimum(negative, 1 - negative).max()) > _OTHER_SIGN:
+        raise CredoError(
+            "The ratio's denominator can be zero: the mean that it divides by has the other sign "
+            f"with a chance of {chance:.1%}, so the ratio has no useful interval. Use "
+            "scale='difference'. For a positive outcome, fit family='gamma' or its logarithm."
+        )
+
+
+def _linear_results(model: Model, question: Question) -> Coefficients | None:
+    """Where the outcome is the predictor, averages are sums of the coefficients, and so exact."""
+    posterior, features, constants = model.posteriors[0], [], []
+    layout, size = posterior.layout, posterior.prior.size
+    remedy = "Ask for fewer values or cells at a time."
+    require_memory(max(question.averages, len(question.after)) * size, "The averages", remedy)
+    for rows, shares in question.settings():
+        pairs = zip(rows.groups, question.population, strict=True)
+        if any(not averaged and (group.codes >= group.levels).any() for group, averaged in pairs):
+            return None
+        for start, stop in pairwise(question.starts):
+            own = rows[start:stop]
+            features.append(layout.design(own).transposed_times(shares[start:stop]))
+            constants.append(0.0 if own.offset is None else shares[start:stop] @ own.offset)
+    table = np.column_stack([floats(features), floats(constants)])
+    table = table[question.after] - (0 if question.before is None else table[question.before])
+    # The features are measured from the layout's shift already.
+    unmoved = replace(posterior, layout=replace(layout, shift=0 * layout.shift))
+    return Coefficients(unmoved, [""] * len(table), table[:, :-1], table[:, -1])
+
+
+def results(model: Model, question: Question) -> Quantities:
+    ratio = question.scale in RATIOS
+    linear = model.spec.family.is_exact and (question.log_unit or not ratio)
+    if linear and (sums := _linear_results(model, question)):
+        return ratios(model, sums, question.log_unit) if ratio else sums
+    cost = question.count * question.starts[-1] * (4 if any(question.population) else 1)
+    count = affordable_draws(model, cost, max(question.averages, len(question.after)))
+    draws = JointDraws.even(model.posteriors[0], count)
+    return Drawn(_drawn_results(model, question, draws), draws.white, "average or effect")
+
+
+def result_draws(
+    model: Model, question: Question, count: int, random: np.random.Generator
+) -> Array:
+    """Draws x results."""
+    return _drawn_results(model, question, JointDraws.plain(model.posteriors[0], count, random)).T
