@@ -27,7 +27,7 @@ FAMILIES = (
 )
 
 
-def _on_all_cores(work, tasks):
+def on_all_cores(work, tasks):
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
         return list(pool.map(work, tasks))
 
@@ -78,7 +78,7 @@ def _trial_errors(events):
 
 def trials():
     heads("two-arm trials", "worst mean", "worst end", "worst `p_positive`")
-    errors = _on_all_cores(_trial_errors, product(range(11), repeat=2))
+    errors = on_all_cores(_trial_errors, product(range(11), repeat=2))
     row("0 to 10 events in 100, in each arm", *(f"{e:.4f}" for e in np.max(errors, axis=0)))
 
 
@@ -158,7 +158,7 @@ def random_case(seed):
 
 
 def random_problems():
-    found = pd.DataFrame(_on_all_cores(random_case, range(200)))
+    found = pd.DataFrame(on_all_cores(random_case, range(200)))
     met, worst = (found["mean"] <= 0.05) & (found["end"] <= 0.1), found[["mean", "end"]].max(axis=1)
     heads("200 random problems", "result")
     row("methods", ", ".join(f"{n} {name}" for name, n in Counter(found["method"]).most_common()))
@@ -211,7 +211,7 @@ def _ranks(task):
 def from_the_prior():
     heads("family", "95% coverage", "rank distance")
     for family in FAMILIES:
-        ranks = np.sort(np.concatenate(_on_all_cores(_ranks, product([family], range(1000)))))
+        ranks = np.sort(np.concatenate(on_all_cores(_ranks, product([family], range(1000)))))
         distance = np.abs(ranks - (np.arange(len(ranks)) + 0.5) / len(ranks)).max()
         row(family, np.mean(np.abs(ranks - 0.5) < 0.475), distance)
 

@@ -29,7 +29,7 @@ def test_the_page_fits_the_screen_and_keeps_text_as_text(tmp_path, width):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(page_file.as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate("[...document.images].filter(i => i.naturalWidth > 0).length") == 5
+        assert page.evaluate("[...document.images].filter(i => i.naturalWidth > 0).length") == 6
         assert HOSTILE in page.inner_text("table.numbers")
         assert page.title() == "y ~ x + g"
         assert page.inner_text("#verdict").startswith("OK")

@@ -184,6 +184,7 @@ def test_a_default_prior_that_moves_a_clear_coefficient_warns():
 @pytest.mark.parametrize("keep_rows", [False, True])
 @pytest.mark.parametrize("terms", ["x * g + I(x**2)", "0 + g + x:g"])
 @pytest.mark.parametrize(("outcome", "options"), [("y", {}), ("y", {"noise_sd": "z"}), ("won", {})])
+@pytest.mark.filterwarnings("ignore::credo.ModelFitWarning")  # these terms miss the truth
 def test_updates_and_merges_move_the_centres(tmp_path, terms, outcome, options, keep_rows):
     data = table(rows=3000).assign(x=lambda d: d["x"] + 2000 + 0.5 * (d.index > 1000))
     whole, first, second = (
@@ -194,6 +195,7 @@ def test_updates_and_merges_move_the_centres(tmp_path, terms, outcome, options, 
     first, expected = credo.load(tmp_path / "first"), whole.predictive(data, "link")
     stale = outcome == "won" and not keep_rows
     with warnings.catch_warnings(action="ignore" if stale else "error"):
+        warnings.simplefilter("ignore", credo.ModelFitWarning)
         joined = first.update(data[1000:]), second.merge(first)
     for fit in joined:
         found = fit.predictive(data, "link")

@@ -71,11 +71,27 @@ def test_predict_keeps_the_input_and_its_text_stays_text():
     assert_allclose(table["x"], new["x"])
 
 
+def test_means_and_effect_are_the_library_s():
+    options = ["--weights", "k", "--weight-kind", "sampling", "--cluster", "floor(x * 9)"]
+    run("fit", "y ~ x + g", "data.csv", *options, "-o", "w.credo")
+    fit = credo.fit("y ~ x + g", TABLE, weights="k", weight_kind="sampling", robust="floor(x * 9)")
+    printed = run("means", "w.credo", "data.csv", "g", "--at", "x=1,2", "--by", "h").stdout
+    assert "g=b | x=2, h=v" in printed
+    assert "weighted by k" in " ".join(printed.split())
+    drawn = run("effect", "w.credo", "data.csv", "g", "--pairs", "--draws", "5").stdout
+    assert_allclose(pd.read_csv(io.StringIO(drawn)), fit.effect(TABLE, "g", pairs=True, draws=5))
+    found = json.loads(
+        run("effect", "w.credo", "data.csv", "x", "--low", "1", "--high", "2", "--json").stdout
+    )
+    assert found["results"][0]["sd"] == pytest.approx(fit.summary().loc["x", "sd"])
+    assert "COLUMN=VALUE" in run("means", "m.credo", "data.csv", "--at", "x", status=2).stderr
+
+
 def test_compare_and_report():
     assert run("compare", "data.csv", "y ~ h", "y ~ x").stdout.splitlines()[1].startswith("y ~ x")
     run("report", "m.credo", "data.csv", "-o", "page.html")
     page = Path("page.html").read_text(encoding="utf-8")
-    assert page.count("data:image/svg+xml") == 5
+    assert page.count("data:image/svg+xml") == 6
     assert "http" not in page.replace("http-equiv", "").split("base64")[0]
 
 

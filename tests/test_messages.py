@@ -48,9 +48,9 @@ def test_rs_powers_and_dotted_names_work():
 def test_contrasts():
     fit = credo.fit('y ~ x + C(g, Treatment("b")) + h', DATA)
     assert_allclose(fit.contrast('C(g,Treatment("b"))[T.a]'), fit.summary().iloc[2])
+    assert_allclose(fit.contrast("h[T.v] - h[T.u]"), fit.summary().loc["h[T.v]"])
     for text, words in (
         ("x > 2", "'x > 2' is a comparison"),
-        ("h[T.v] - h[T.u]", r"'h\[T.u\]' is the reference level"),
         ("exp(x)", r"'exp\(x\)' is no coefficient"),
         ("xx", "Did you mean 'x'"),
     ):

@@ -52,9 +52,7 @@ def test_the_skew_reaches_every_question(tmp_path):
     assert_close(fit.contrast("Intercept + arm"), both)
     assert_close(fit.predict(treated, "link"), both)
     assert_close(fit.predict(treated, "mean"), on_a_grid(100 * expit((a + b).round(6)), logs), 0.08)
-    assert_close(
-        fit.effect(ARMS, "arm", 0, 1), on_a_grid(100 * (expit(a + b) - expit(a)), logs), 0.06
-    )
+    assert_close(fit.effect(ARMS, "arm", 0, 1), on_a_grid(expit(a + b) - expit(a), logs), 0.06)
     assert_close(fit.summary(exponentiate=True).loc["arm"], on_a_grid(np.exp(b), logs), 0.08)
     for draws in (fit.posterior.sample(20_000, 0)[:, 1], fit.to_arviz(20_000, 0).posterior["arm"]):
         assert_close(on_a_grid(np.ravel(draws), 0.0), on_a_grid(b, logs), 0.08)

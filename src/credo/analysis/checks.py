@@ -155,9 +155,8 @@ class Checks(Parameters):
         heads = ["observed", "mean", "lower", "upper", "p_above"]
         words = (
             f"Each statistic of the outcomes stands beside its mean and {100 * level:g}% interval "
-            "in "
-            f"{len(found.drawn):,} tables drawn from the model. p_above is the chance of a larger "
-            "one: near 0 or 1, the model misses that feature."
+            f"in {len(found.drawn):,} tables drawn from the model. p_above is the chance of a "
+            "larger one: near 0 or 1, the model misses that feature."
         )
         words += f" Both use a sample of {MOST_REPEATS:,} of the rows' repeats." * found.sampled
         return answer(
@@ -315,6 +314,6 @@ class Checks(Parameters):
         return answer(
             pd.DataFrame(rows, pd.Index(names, name="name"), heads),
             f"These are the means with every proper prior {factor:g} times tighter and wider. "
-            "shift "
-            "and end_shift are the largest moves of the mean and of a 95% end, in posterior sds.",
+            "shift and end_shift are the largest moves of the mean and of a 95% end, in "
+            "posterior sds.",
         )

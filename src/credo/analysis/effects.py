@@ -28,7 +28,7 @@ from credo.tables.columns import Chunk, label_of
 _SCALES = {
     "difference": "difference in",
     "ratio": "ratio of",
-    "odds_ratio": "odds ratio of",
+    "odds_ratio": "ratio of",
     "slope": "slope of",
 }
 _MEANINGS = {
@@ -290,6 +290,8 @@ class Averaging:
         what = outcome_words(encoding)
         if question.scale in RATIOS and question.log_unit:
             what = f"the geometric mean of the outcome behind {expression(*encoding.outcome).name}"
+        if question.scale == "odds_ratio":
+            what = what.replace("probability", "odds", 1)
         if question.before is not None:
             change = (
                 f"for each unit of {self.asked[0]}"

@@ -20,7 +20,7 @@ from credo.model.fitted import Model
 from credo.threads import in_order
 
 RATIOS = ("ratio", "odds_ratio")
-_EVALUATIONS, _STORED = 5e7, 2**24
+_EVALUATIONS, _STORED = 2.5e7, 2**24
 _OTHER_SIGN = 1e-3  # the chance at which a denominator counts as able to be zero
 
 
