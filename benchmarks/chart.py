@@ -6,22 +6,26 @@ from credo.report.plots import COLOURS, GREY, new_figure
 
 DOCS = Path(__file__).parents[1] / "docs"
 HEADLINES = [
-    ("pima by formula", "Bambi"),
+    ("pima", "Bambi"),
     ("linear 1,000,000 x 100", "BayesianRidge"),
+    ("sleepstudy", "Bambi"),
     ("logistic 500 x 8", "LogisticRegressionCV"),
-    ("sleepstudy by formula", "Bambi"),
     ("logistic 1,000,000 x 100, correlated", "scikit-learn"),
     ("linear 1,000,000 x 100", "Ridge"),
     ("Poisson 1,000,000 x 50", "scikit-learn"),
     ("logistic 1,000,000 x 100", "scikit-learn"),
+    ("toenail", "Bambi"),
     ("linear 500 x 8", "BayesianRidge"),
 ]
 
 if __name__ == "__main__":
     lines = (DOCS / "speed.md").read_text(encoding="utf-8").splitlines()
     rows = [[cell.strip() for cell in line.split("|")[1:]] for line in lines if line[:1] == "|"]
+    against_sampler = {row[0]: row[5] for row in rows if len(row) == 7}
     ratios = [
-        next(float(row[4]) for row in rows if row[0] == case and row[2].startswith(peer))
+        float(against_sampler[case])
+        if peer == "Bambi"
+        else next(float(row[4]) for row in rows if row[0] == case and row[2].startswith(peer))
         for case, peer in HEADLINES
     ]
     figure, (axes,) = new_figure(8, 3.2)

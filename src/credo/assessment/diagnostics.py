@@ -209,7 +209,7 @@ def _uneven_spread(model: Model, source: Source) -> None:
             ModelFitWarning,
             f"The spread of the outcome differs between rows, enough to mislead the intervals of "
             f"{listing(found, 4)}: that of {worst!r} should be about {found[worst]:.2g} times as "
-            "wide. Use robust=True, or a model whose spread follows its mean, such as log(y).",
+            "wide. Use robust=True, or a model that suits the outcome better.",
             lasting=True,
         )
 
