@@ -15,7 +15,7 @@ chose_best = []
 for turn in range(ROUNDS):
     rewards = np.array([1.0, 0.3, 0.0] if turn < ROUNDS / 2 else [0.0, 0.3, 1.0])
     # Act on one plausible world. An arm left alone returns to its prior, and so is tried again.
-    arm = model.sample_functions(1, random)(ARMS)[0].argmax() if turn else 0
+    arm = model.sample_functions(1, random)(ARMS)[0].argmax()
     model.partial_fit(ARMS[[arm]], [random.normal(rewards[arm], 0.5)])
     chose_best.append(arm == rewards.argmax())
 

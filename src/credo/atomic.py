@@ -11,6 +11,7 @@ from typing import BinaryIO, TypeAlias
 from credo.errors import CredoError
 
 FilePath: TypeAlias = str | os.PathLike[str]
+PathOrFile: TypeAlias = FilePath | BinaryIO
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from credo.atomic import FilePath
+from credo.atomic import PathOrFile
 from credo.model.predict import coefficients
 from credo.model_file import archive
 
@@ -23,13 +23,14 @@ def _build(kind: str, content: dict[str, Any]) -> Any:
     return {kind.__name__: kind for kind in classes}[content["class"]]._restore(content)
 
 
-def load(path: FilePath) -> Any:
+def load(path: PathOrFile) -> Any:
     """Open a model file. Loading runs no code from it.
 
     Parameters
     ----------
     path
         A file from `save` or from `credo fit -o`, of this release or any earlier one.
+        It may be a file object open for reading bytes.
 
     Returns
     -------

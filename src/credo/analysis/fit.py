@@ -17,7 +17,7 @@ from credo.analysis.predictions import indexed_like, prediction_table
 from credo.analysis.questions import Questions
 from credo.analysis.report_page import report_page
 from credo.assessment.diagnostics import diagnose, still_standing
-from credo.atomic import FilePath, replacing
+from credo.atomic import FilePath, PathOrFile, replacing
 from credo.design.rows import Source
 from credo.distributions.base import Distribution
 from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
@@ -252,13 +252,31 @@ class Fit(Questions, Checks):
         with replacing(path) as file:
             file.write(page.encode())
 
-    def save(self, path: FilePath, keep_rows: bool = False) -> None:
+    def drop_rows(self) -> "Fit":
+        """Forget the recent training rows that the fit holds, and that a pickle would hold.
+
+        Returns
+        -------
+        A new `Fit` with the same answers. Its updates are less exact, as after `save`.
+
+        Examples
+        --------
+        >>> import credo, pickle
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [0, 2, 3, 5, 9, 14]}
+        >>> shared = pickle.dumps(credo.fit("y ~ x", data, family="poisson").drop_rows())
+        """
+        model = self._model.for_saving(keep_rows=False)
+        return Fit(
+            model, self._encoding, self._missing, self._warnings, self._options, self._stretch
+        )
+
+    def save(self, path: PathOrFile, keep_rows: bool = False) -> None:
         """Write the model file, for `credo.load`.
 
         Parameters
         ----------
         path
-            The file. It is replaced all at once.
+            The file, which is replaced all at once; or a file object open for writing bytes.
         keep_rows
             Also store the recent rows, which make later updates more exact.
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from credo.arrays import Array, floats
-from credo.assessment.comparable import Comparable, require_comparable
+from credo.assessment.comparable import Comparable, comparable
 from credo.distributions.averaged import Averaged
 from credo.distributions.base import Distribution
 from credo.errors import CredoError, listing
@@ -57,8 +57,7 @@ def average(models: Mapping[Any, Any] | Sequence[Any], weights: Any) -> Average:
     >>> credo.average(fits, [0.8, 0.2]).predict({"x": [2]})["mean"].round().tolist()
     [2.0]
     """
-    named = dict(models) if isinstance(models, Mapping) else dict(enumerate(models))
-    require_comparable(named)
+    named = comparable(models if isinstance(models, Mapping) else dict(enumerate(models)))
     if isinstance(weights, Mapping | pd.Series) and isinstance(models, Mapping):
         if set(weights.keys()) != set(named):
             raise CredoError(f"weights must have the models' names: {listing(named)}.")

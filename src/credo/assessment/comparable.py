@@ -1,11 +1,13 @@
 """What `compare` and `average` ask of a model. The estimators and `Fit` provide it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any, Protocol
 
 from credo.design.rows import Source
 from credo.distributions.base import Distribution
 from credo.errors import CredoError
+from credo.frames import own_columns
 from credo.model.fitted import Model
 
 
@@ -26,12 +28,48 @@ class Comparable(Protocol):
         """What this model's `predict` would return, from the mixture's predictives."""
 
 
-def require_comparable(models: Mapping[Any, Comparable]) -> None:
-    if not models:
+def unwrapped(model: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The estimator at the end of fitted pipelines and searches, and what they do to X."""
+    steps = []
+    while hasattr(model, "steps") or hasattr(model, "best_estimator_"):
+        if hasattr(model, "best_estimator_"):
+            model = model.best_estimator_
+        else:
+            steps += [model[:-1]] if len(model) > 1 else []
+            model = model[-1]
+    return model, lambda X: reduce(lambda features, step: step.transform(features), steps, X)
+
+
+class _Piped:
+    """A pipeline, as a `Comparable`."""
+
+    def __init__(self, model: Any) -> None:
+        self._last, self._transform = unwrapped(model)
+        self._names = getattr(model, "feature_names_in_", None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_last"), name)
+
+    def _features(self, X: Any) -> Any:
+        return self._transform(own_columns(X, self._names))
+
+    def _compared_rows(self, X: Any, *data: Any, **row_arguments: Any) -> Any:
+        return self._last._compared_rows(self._features(X), *data, **row_arguments)
+
+    def _own_predictive(self, X: Any, kind: str, **row_arguments: Any) -> Any:
+        return self._last._own_predictive(self._features(X), kind, **row_arguments)
+
+
+def comparable(given: Mapping[Any, Any]) -> dict[Any, Comparable]:
+    """The models, if they are fitted to one outcome."""
+    if not given:
         raise CredoError("There are no models. Give a dict of fitted models, by name.")
-    for name, model in models.items():
-        if not hasattr(model, "_model"):
+    models: dict[Any, Any] = {}
+    for name, model in given.items():
+        last = unwrapped(model)[0]
+        if not hasattr(last, "_model"):
             raise CredoError(f"{name!r} is not a fitted credo model. Fit it first.")
+        models[name] = model if last is model else _Piped(model)
     (first, one), *others = models.items()
     for name, other in others:
         if other._outcome_identity() != one._outcome_identity():
@@ -39,3 +77,4 @@ def require_comparable(models: Mapping[Any, Comparable]) -> None:
                 f"{first!r} and {name!r} model different outcomes: {one._outcome_identity()} and "
                 f"{other._outcome_identity()}. Only models of one outcome can be set side by side."
             )
+    return models

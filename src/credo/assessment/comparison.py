@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.optimize import minimize
 
 from credo.arrays import Array, floats, log_sum_exp
-from credo.assessment.comparable import require_comparable
+from credo.assessment.comparable import comparable
 from credo.assessment.loo import pointwise_loo, total_and_error
 from credo.design.partitioned import is_shuffled
 from credo.errors import CredoError, PriorWarning, listing, warn
@@ -71,7 +71,7 @@ def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.D
     Parameters
     ----------
     models
-        A dict of fits or estimators of one outcome, by name.
+        A dict of fits, estimators or pipelines of one outcome, by name.
     *data
         The training table, or `X, y` for estimators.
     **row_arguments
@@ -92,7 +92,7 @@ def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.D
     """
     if not isinstance(models, Mapping):
         raise CredoError("models must be a dict of fitted models, by name.")
-    require_comparable(models)
+    models = comparable(models)
     if any(map(is_shuffled, data)):  # the models must meet the rows in one order
         if len(data) > 1:
             raise CredoError("X is shuffled anew each time. Persist its Dask frame, then split it.")

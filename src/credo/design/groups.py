@@ -31,6 +31,10 @@ class Grouping:
     def __getitem__(self, rows: slice | Indices) -> "Grouping":
         return Grouping(self.codes[rows], self.values[rows], self.levels)
 
+    def followed_by(self, other: "Grouping") -> "Grouping":
+        codes = np.concatenate([self.codes, other.codes])
+        return Grouping(codes, np.concatenate([self.values, other.values]), self.levels)
+
     def known(self) -> "Grouping":
         """The same, with new levels contributing nothing."""
         seen = self.codes < self.levels

@@ -32,10 +32,10 @@ class Layout:
         return self.intercept + len(self.shift)
 
     def design(self, rows: Rows) -> Design:
-        if rows.cache.get("layout") is not self:
-            rows.cache.update(design=self._build(rows), layout=self)
-        design: Design = rows.cache["design"]
-        return design
+        known: tuple[Layout, Design] | None = rows.cache.get("design")
+        if known is None or known[0] is not self:
+            known = rows.cache["design"] = self, self._build(rows)  # one step, for other threads
+        return known[1]
 
     def _build(self, rows: Rows) -> Design:
         matrix = shifted(rows.X, self.shift)

@@ -156,12 +156,15 @@ class Rows(Source):
         return replace(self, weights=self.repeats * factors)
 
     def followed_by(self, other: "Rows") -> "Rows":
-        pair = (self.reweighted(1.0), other.reweighted(1.0))
+        pair = [self.reweighted(1.0), other.reweighted(1.0)]
+        if any(rows.offset is not None for rows in pair):
+            pair = [replace(r, offset=np.zeros(len(r))) if r.offset is None else r for r in pair]
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(rows, name) for rows in pair])
             for name in _PER_ROW
             if getattr(pair[0], name) is not None
         }
+        joined["groups"] = tuple(map(Grouping.followed_by, self.groups, other.groups))
         if sparse.issparse(self.X) or sparse.issparse(other.X):
             stacked = sparse.vstack([sparse.csr_array(rows.X) for rows in pair], format="csr")
             return Rows(stacked, **joined)

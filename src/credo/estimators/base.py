@@ -1,55 +1,67 @@
 """What the three estimators can say once they are fitted."""
 
-import copy
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from math import isfinite
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 from credo.arrays import Array, Seed
 from credo.assessment.check import Check, check
 from credo.assessment.loo import Loo, leave_one_out
-from credo.design.moments import measure
+from credo.design.layout import Layout
+from credo.design.outcomes import Outcomes
 from credo.design.partitioned import Partitioned, is_dask
 from credo.design.rows import Rows, Source
 from credo.distributions.base import Distribution, check_draws, generator
 from credo.estimators import inputs
 from credo.estimators.learner import Learner
 from credo.frames import summary_frame
+from credo.inference.tracking import Tracker
 from credo.model import predict
-from credo.model.prior_only import prior_as_posterior
-from credo.model.resolve import depends_on_data, resolve
+from credo.model.prior_only import prior_as_posterior, without_rows
+from credo.model.resolve import resolve
+from credo.model.running import Running
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_SCALED_TO_DATA = (
+    "These priors are scaled to the data, so call fit first. Or give the slopes, the intercept and "
+    "any noise a prior in the data's own units, such as Normal(0, 1)."
+)
+
 
 class Estimator(Learner):
+    # A model that was given an offset is wrong without it, so scikit-learn need not ask.
+    __metadata_request__fit = __metadata_request__partial_fit = {"offset": True}  # noqa: RUF012
+    __metadata_request__predict = __metadata_request__score = {"offset": True}  # noqa: RUF012
+
     def _new_extras(self, offset: Any, trials: Any) -> dict[str, Any]:
-        spec, extras = self._model.spec, inputs.present(offset=offset, trials=trials)
+        spec, extras = self._spec, inputs.present(offset=offset, trials=trials)
         inputs.require_same_extras(spec.per_row, extras, to_fit="offset" not in spec.family.per_row)
         return extras
 
     def _new_rows(self, X: Any, offset: Any, trials: Any) -> Rows:
         extras = self._new_extras(offset, trials)
         features = self._features(X.compute() if is_dask(X) else X)
-        return inputs.build_rows(features, None, extras, self._model.spec.family)
+        return inputs.build_rows(features, None, extras, self._spec.family)
 
     def _per_row(self, X: Any, offset: Any, trials: Any, compute: Callable[[Rows], Any]) -> Any:
         """`compute` on the rows. Dask partitions stay on their workers, and results come back."""
         if not is_dask(X):
             with self._cores():
                 return compute(self._new_rows(X, offset, trials))
-        source = self._source(X, None, self._new_extras(offset, trials), self._model.spec.family)
+        source = self._source(X, None, self._new_extras(offset, trials), self._spec.family)
         assert isinstance(source, Partitioned)
         return np.concatenate(source.reduce(lambda rows: [compute(rows)]))
 
     def predictive(
         self, X: Any, kind: str = "outcome", *, offset: Any = None, trials: Any = None
     ) -> Distribution:
-        """The joint distribution of predictions.
+        """The joint distribution of predictions. Before any rows, that of proper priors.
 
         Parameters
         ----------
@@ -73,6 +85,8 @@ class Estimator(Learner):
         >>> model.predictive([[3.5]]).sf(3.5).round(1).tolist()
         [0.5]
         """
+        if not self.__sklearn_is_fitted__():
+            return self.prior_predictive(X, kind, offset=offset, trials=trials)
         rows, model = self._new_rows(X, offset, trials), self._model
         with self._cores():
             return predict.predictive(model.spec, model.posteriors, rows, kind)
@@ -103,27 +117,33 @@ class Estimator(Learner):
         >>> model.prior_predictive([[2.0]], "link").std().tolist()
         [2.0]
         """
-        if self.__sklearn_is_fitted__():
-            spec, moments = self._model.spec, self._model.moments
-            rows = self._new_rows(X, offset, trials)
-        else:
-            blank, extras = clone(self), inputs.present(offset=offset, trials=trials)
-            matrix = blank._learn_columns(X, None)
-            spec = blank._specification(None, extras)
-            if depends_on_data(spec):
-                raise NotFittedError(
-                    "These priors are scaled to the data, so call fit first. Or give the slopes, "
-                    "the intercept and any noise a prior in the data's own units."
-                )
-            rows = inputs.build_rows(matrix, None, extras, spec.family)
-            moments = measure(Rows(np.zeros((1, matrix.shape[1])), np.zeros(1)))
-        outcomes = range(max(spec.outcome_columns, 1))
+        if not self.__sklearn_is_fitted__():
+            blank = self._before_rows(X, inputs.present(offset=offset, trials=trials), kind)
+            return blank.predictive(X, kind, offset=offset, trials=trials)
+        rows, model = self._new_rows(X, offset, trials), self._model
+        outcomes = range(max(model.spec.outcome_columns, 1))
         with self._cores():
-            priors = [prior_as_posterior(spec, resolve(spec, moments, at)) for at in outcomes]
-            return predict.predictive(spec, priors, rows, kind)
+            priors = [
+                prior_as_posterior(model.spec, resolve(model.spec, model.moments, at))
+                for at in outcomes
+            ]
+            return predict.predictive(model.spec, priors, rows, kind)
+
+    def _before_rows(self, X: Any, extras: dict[str, Any], kind: str) -> Self:
+        """A twin for X's columns, whose posterior is the prior."""
+        blank = self._twin()
+        blank._learn_columns(X, None)
+        with self._cores():
+            model = without_rows(blank._specification(None, extras), kind == "outcome")
+        if model is None:
+            raise NotFittedError(_SCALED_TO_DATA)
+        blank._state = model
+        return blank
 
     def sample_functions(self, n: int, random_state: Seed = None) -> Callable[..., Array]:
-        """Draw regression functions from the posterior.
+        """Draw regression functions from the posterior, or before any rows from proper priors.
+
+        While rows arrive one at a time, one draw takes microseconds: docs/large-data.md says how.
 
         Parameters
         ----------
@@ -144,12 +164,50 @@ class Estimator(Learner):
         >>> model.sample_functions(20)(X).shape
         (20, 6)
         """
-        model, frozen = self._model, copy.copy(self)
+        random, frozen = generator(random_state), self._twin()
+        state = vars(frozen).get("_state")
+        if state is None:
+            return frozen._prior_functions(check_draws(n, 1), random)
+        if (
+            isinstance(state, Running)
+            and type(n) is int
+            and n == 1
+            and (drawn := state.draw(random))
+        ):
+            return partial(frozen._tracked_function, *drawn)
+        model = frozen._state = frozen._model
         count = check_draws(n, len(model.posteriors[0].mean))
-        functions = predict.Functions(model.spec, model.posteriors, count, generator(random_state))
+        functions = predict.Functions(model.spec, model.posteriors, count, random)
 
         def f(X: Any, *, offset: Any = None, trials: Any = None) -> Array:
             return functions.at(frozen._new_rows(X, offset, trials))
+
+        return f
+
+    def _tracked_function(
+        self, tracker: Tracker, drawn: Array, X: Any, *, offset: Any = None, trials: Any = None
+    ) -> Array:
+        spec = self._state.spec
+        if offset is None and trials is None and self._is_plain(X):
+            a = tracker.predictor(X, drawn)
+            if isfinite(a.dot(a)):
+                return spec.family.expected(a[None], Outcomes(a))
+        rows = self._new_rows(X, offset, trials)
+        rows.require_finite(spec.feature_names)
+        a = Layout(spec.intercept, tracker.shift[1:-1]).predictor(rows, drawn)
+        return spec.family.expected(a[None], rows.outcomes)
+
+    def _prior_functions(self, count: int, random: np.random.Generator) -> Callable[..., Array]:
+        """The first call shows the columns, so the draws wait for it."""
+        seed, drawn = random.integers(2**63), list[Callable[..., Array]]()
+        if self.prior == "auto":
+            raise NotFittedError(_SCALED_TO_DATA)
+
+        def f(X: Any, *, offset: Any = None, trials: Any = None) -> Array:
+            if not drawn:
+                blank = self._before_rows(X, inputs.present(offset=offset, trials=trials), "mean")
+                drawn.append(blank.sample_functions(count, np.random.default_rng(seed)))
+            return drawn[0](X, offset=offset, trials=trials)
 
         return f
 
@@ -241,7 +299,8 @@ class Estimator(Learner):
     @property
     def posterior_(self) -> Distribution:
         """The coefficients' posterior, with their `names`."""
-        return predict.coefficients(self._model.spec, self._model.posteriors)
+        model = self._model
+        return predict.coefficients(model.spec, model.posteriors)
 
     def _coefficient_table(self) -> Array:
         spec = self._model.spec

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from credo.arrays import Array, floats
 from credo.design.partitioned import is_dask
@@ -37,6 +38,9 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         The share of its weight that a row keeps each time a later row arrives.
     n_jobs
         Threads. None uses the cores available.
+    class_weight
+        A dict from label to weight, or "balanced" for classes of equal total weight. The
+        probabilities are then those of a population with these shares.
 
     Examples
     --------
@@ -46,6 +50,10 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
     >>> model.predict([[0], [9]]).tolist()
     ['no', 'yes']
     """
+
+    __metadata_request__predict_proba = {"offset": True}  # noqa: RUF012
+    __metadata_request__predict_log_proba = {"offset": True}  # noqa: RUF012
+    __metadata_request__decision_function = {"offset": True}  # noqa: RUF012
 
     def __init__(
         self,
@@ -57,6 +65,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         basis: Any = None,
         forgetting: float = 1.0,
         n_jobs: int | None = None,
+        class_weight: Any = None,
     ) -> None:
         self.prior = prior
         self.intercept_prior = intercept_prior
@@ -65,6 +74,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         self.basis = basis
         self.forgetting = forgetting
         self.n_jobs = n_jobs
+        self.class_weight = class_weight
 
     def _learn_outcome(self, y: Any, weights: Any, classes: Any) -> None:
         if classes is None and is_dask(y):
@@ -77,6 +87,16 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         shares = np.asarray(weights)
         if classes is None and shares.shape == given.shape and shares.any():
             labels.check_classes(labels.distinct(given[shares != 0]))
+        self.__dict__.pop("class_weight_", None)
+        if self.class_weight is not None:
+            rows = None if is_dask(y) else y
+            self.class_weight_ = labels.weights(self.class_weight, self.classes_, rows, weights)
+
+    def _single_outcome(self, y: Any) -> tuple[float | None, bool]:
+        known = self.classes_.tolist()
+        plain = isinstance(y, str | int | float | np.generic) and "class_weight_" not in vars(self)
+        label = y.item() if isinstance(y, np.generic) else y
+        return known.index(label) if plain and label in known else None, True
 
     def _outcome_coder(self) -> Callable[[Any], Any]:
         return partial(labels.codes, self.classes_)
@@ -149,9 +169,15 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         (1, 1)
         """
         known = vars(self).get("classes_")
+        if known is None and isinstance(self.class_weight, str):
+            raise CredoError(
+                f"class_weight={self.class_weight!r} needs all rows at once. For partial_fit, give "
+                "a dict from label to weight."
+            )
         if (
             classes is not None
             and known is not None
+            and list(classes) != known.tolist()
             and not np.array_equal(np.unique(classes), known)
         ):
             raise CredoError(f"classes must stay those of the first call: {listing(known)}.")
@@ -184,9 +210,37 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         >>> model.predict_proba([[3.5]]).round(1).tolist()
         [[0.5, 0.5]]
         """
-        spec, posterior = self._model.spec, self._model.posteriors[0]
-        compute = partial(class_probabilities, spec, posterior, integration=integration)
+        model = self._model
+        compute = partial(
+            class_probabilities, model.spec, model.posteriors[0], integration=integration
+        )
         return floats(self._per_row(X, offset, trials, compute))
+
+    def predict_log_proba(
+        self, X: Any, integration: str = "quadrature", *, offset: Any = None
+    ) -> Array:
+        """The log of `predict_proba`.
+
+        Parameters
+        ----------
+        X, integration, offset
+            As for `predict_proba`.
+
+        Returns
+        -------
+        Rows by classes.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], ["no", "no", "yes", "no", "yes", "yes"]
+        >>> model = credo.BayesianLogisticRegression().fit(X, y)
+        >>> model.predict_log_proba([[3.5]]).round(1).tolist()
+        [[-0.7, -0.7]]
+        """
+        chances = self.predict_proba(X, integration, offset=offset)
+        with np.errstate(divide="ignore"):
+            return floats(np.log(chances))
 
     def decision_function(self, X: Any, *, offset: Any = None, trials: Any = None) -> Array:
         """The log odds of `predict_proba`; from three classes on, its log.
@@ -237,6 +291,28 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         ['yes']
         """
         return self._predict_with(self, X, offset=offset, trials=trials)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """The share of labels that `predict` gets right.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset
+            The rows, as `fit` takes them.
+
+        Returns
+        -------
+        The score. Higher is better.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], ["no", "no", "yes", "no", "yes", "yes"]
+        >>> credo.BayesianLogisticRegression().fit(X, y).score(X, y) > 0.5
+        True
+        """
+        predicted = self.predict(X, offset=offset)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def _predict_with(self, mixture: Any, X: Any, **extras: Any) -> Any:
         chances = mixture.predict_proba(X, **extras)

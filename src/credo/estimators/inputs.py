@@ -15,6 +15,9 @@ from credo.design.rows import Rows
 from credo.errors import CredoError, listing
 from credo.families.base import Family
 from credo.families.outcomes import check_trials, refuse_rows
+from credo.frames import from_records, is_records
+
+_RATE_ROUNDING = 1e-4
 
 
 @contextmanager
@@ -31,6 +34,16 @@ def as_credo_errors() -> Iterator[None]:
 def is_plain(X: Any) -> bool:
     """An array that needs none of scikit-learn's checks, which cost more than a small update."""
     return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind == "f" and X.shape[1] > 0
+
+
+def framed(X: Any, names: Any) -> Any:
+    """A list of records as a data frame, with the columns `names` if they are known."""
+    if not is_records(X):
+        return X
+    frame = from_records(X)
+    if names is not None and (absent := [name for name in names if name not in frame.columns]):
+        raise CredoError(f"The records lack {listing(absent)}. Give each one every column.")
+    return frame if names is None else frame[list(names)]
 
 
 def as_matrix(X: Any) -> Matrix:
@@ -87,6 +100,22 @@ def per_row(values: Any, name: str, count: int, where: Callable[[int], str]) -> 
     return array
 
 
+def _from_rates(
+    rates: Array, exposure: Array, offset: Array | None, where: Callable[[int], str]
+) -> tuple[Array, Array, Array]:
+    """The counts, weights and offset of rates whose weights are their exposures."""
+    counts, exposed = rates * exposure, exposure > 0
+    whole = np.round(counts)
+    rule = (
+        "With fractions in y, it is taken as a rate and sample_weight as its exposure, so their "
+        "product must be a whole count. Give the rates unrounded, or the counts with an offset."
+    )
+    off = np.abs(counts - whole) > _RATE_ROUNDING * np.maximum(whole, 1)
+    refuse_rows(off, counts, "y times sample_weight", rule, where)
+    logs = np.log(np.where(exposed, exposure, 1.0))
+    return whole, floats(exposed), logs if offset is None else logs + offset
+
+
 def build_rows(
     matrix: Matrix, y: Any, extras: dict[str, Any], family: Family, first_row: int = 0
 ) -> Rows:
@@ -105,14 +134,16 @@ def build_rows(
         check_trials(trials, where)
     if "offset" in given:
         family.check_offset(given["offset"], "offset", where)
-    outcome = None
+    outcome, offset = None, given.get("offset")
     if y is not None:
         outcome = per_row(y, "y", count, where)
         if not family.is_exact and outcome.ndim > 1:
             with as_credo_errors():
                 outcome = column_or_1d(outcome, warn=True)
+        if weights is not None and family.takes_rates and (outcome != np.floor(outcome)).any():
+            outcome, weights, offset = _from_rates(outcome, weights, offset, where)
         family.check(Outcomes(y if _is_whole(y) else outcome, trials), "y", where)
-    return Rows(matrix, outcome, weights, given.get("offset"), trials, first_row=first_row)
+    return Rows(matrix, outcome, weights, offset, trials, first_row=first_row)
 
 
 def present(**values: Any) -> dict[str, Any]:
@@ -122,7 +153,11 @@ def present(**values: Any) -> dict[str, Any]:
 def require_same_extras(fitted: tuple[str, ...], extras: dict[str, Any], to_fit: bool) -> None:
     for name in fitted:
         if name not in extras:
-            raise CredoError(f"The model was fitted with {name}, so these rows need {name}= too.")
+            raise CredoError(
+                f"The model was fitted with {name}, so these rows need {name}= too. A search or a "
+                "cross-validation passes it on after "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
     # A new offset moves a prediction and harms nothing; new trials have no meaning without a fit's.
     unexpected = extras.keys() - {*fitted, "sample_weight", *(() if to_fit else ("offset",))}
     if unexpected:

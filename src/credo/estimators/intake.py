@@ -15,6 +15,7 @@ from credo.errors import CredoError
 from credo.estimators import basis as bases
 from credo.estimators import dask_inputs, inputs
 from credo.families.base import Family
+from credo.frames import own_columns
 
 
 class Intake(BaseEstimator):  # type: ignore[misc]
@@ -34,7 +35,7 @@ class Intake(BaseEstimator):  # type: ignore[misc]
         """Learn the basis and the columns. Returns the features, if X is in memory."""
         if is_dask(X) and hasattr(self.basis, "transform"):
             raise CredoError("With Dask input, basis must be a function: transform X beforehand.")
-        seen = dask_inputs.first_rows(X) if is_dask(X) else X
+        seen = dask_inputs.first_rows(X) if is_dask(X) else inputs.framed(X, None)
         self._basis = bases.fit_basis(self.basis, seen, y)
         features = bases.apply_basis(self._basis, seen)
         matrix = inputs.as_matrix(features)
@@ -54,6 +55,7 @@ class Intake(BaseEstimator):  # type: ignore[misc]
                 validate_data(self, X, reset=reset, skip_check_array=True)
 
     def _features(self, X: Any) -> Matrix:
+        X = inputs.framed(X, vars(self).get("feature_names_in_"))
         if self._basis is None:
             matrix = inputs.as_matrix(X)
             self._check_columns(X, reset=False)
@@ -65,16 +67,26 @@ class Intake(BaseEstimator):  # type: ignore[misc]
         return matrix
 
     def _source(
-        self, X: Any, y: Any, extras: dict[str, Any], family: Family, matrix: Any = None
+        self,
+        X: Any,
+        y: Any,
+        extras: dict[str, Any],
+        family: Family,
+        matrix: Any = None,
+        held_out: bool = False,
     ) -> Source:
-        code = self._outcome_coder()
+        code, by_class = (
+            self._outcome_coder(),
+            None if held_out else vars(self).get("class_weight_"),
+        )
 
         def rows_of(features: Any, y: Any, extras: dict[str, Any], first_row: int) -> Rows:
             if code is None or y is None:
                 return inputs.build_rows(features, y, extras, family, first_row)
             coded = code(y)  # which has checked all but its length
             inputs.require_length(coded, "y", features.shape[0])
-            return replace(inputs.build_rows(features, None, extras, family, first_row), y=coded)
+            rows = replace(inputs.build_rows(features, None, extras, family, first_row), y=coded)
+            return rows if by_class is None else rows.reweighted(by_class[coded.astype(np.intp)])
 
         if not is_dask(X):
             return rows_of(self._features(X) if matrix is None else matrix, y, extras, 0)
@@ -90,7 +102,4 @@ class Intake(BaseEstimator):  # type: ignore[misc]
         return Partitioned(dask_inputs.map_blocks(block_rows, X, inputs.present(y=y, **extras)))
 
     def _own_columns(self, X: Any) -> Any:
-        """Models of different columns can share one data frame."""
-        names = vars(self).get("feature_names_in_")
-        known = names is not None and set(names) <= set(getattr(X, "columns", ()))
-        return X[list(names)] if known and names is not None else X
+        return own_columns(X, vars(self).get("feature_names_in_"))

@@ -1,5 +1,6 @@
 """Class labels of any type, and their codes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ from sklearn.utils.validation import column_or_1d
 from credo import limits
 from credo.arrays import Array, floats
 from credo.errors import CredoError, listing
-from credo.estimators.inputs import as_credo_errors
+from credo.estimators.inputs import as_credo_errors, per_row
+from credo.priors.coefficients import positive_number
 
 
 def checked(y: Any) -> Any:
@@ -76,3 +78,23 @@ def codes(classes: Any, y: Any) -> Array:
             f"classes: {listing(classes)}. Name all classes in the first partial_fit."
         )
     return floats(coded)
+
+
+def weights(setting: Any, classes: Any, y: Any, sample_weight: Any) -> Array:
+    """Each class's weight. `y` is None where the labels are not in memory."""
+    if isinstance(setting, Mapping):
+        if unknown := [label for label in setting if label not in classes.tolist()]:
+            raise CredoError(
+                f"class_weight names {listing(unknown)}, but the classes are {listing(classes)}."
+            )
+        given = (setting.get(label, 1.0) for label in classes.tolist())
+        return floats([positive_number(each, "A class's weight") for each in given])
+    if not isinstance(setting, str) or setting != "balanced":
+        raise CredoError(f"class_weight must be None, 'balanced' or a dict, not {setting!r}.")
+    if y is None:
+        raise CredoError("With Dask input, give class_weight as a dict from label to weight.")
+    coded = codes(classes, y).astype(np.intp)
+    if sample_weight is not None:
+        sample_weight = per_row(sample_weight, "sample_weight", len(coded), "row {}".format)
+    totals = np.bincount(coded, sample_weight, len(classes))
+    return floats(totals.sum() / (np.count_nonzero(totals) * np.where(totals > 0, totals, np.inf)))

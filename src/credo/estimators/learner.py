@@ -1,21 +1,20 @@
 """The part of an estimator that holds its model: fitting, updating, merging and saving."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Integral
+from threading import RLock
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
-from credo.atomic import FilePath
+from credo.atomic import PathOrFile
 from credo.design.partitioned import is_dask
 from credo.design.rows import Rows, Source
 from credo.errors import CredoError
 from credo.estimators import basis as bases
-from credo.estimators import inputs
+from credo.estimators import inputs, prior_settings
 from credo.estimators.intake import Intake
 from credo.model.fitted import Model
 from credo.model.running import Running
@@ -24,25 +23,51 @@ from credo.model_file import archive
 from credo.priors.coefficients import Shrinkage
 from credo.threads import using_cores
 
-_STORED = ("n_features_in_", "feature_names_in_", "classes_")
+_STORED = ("n_features_in_", "feature_names_in_", "classes_", "class_weight_")
 
 
 class Learner(Intake):
+    """Reading never changes an estimator, and a change takes effect in one assignment."""
+
     prior: Any
     intercept_prior: Any
     fit_intercept: bool
     forgetting: float
     n_jobs: int | None
-    _settled: Model
-    _running: Running | None = None  # single rows that have yet to join the model
+    _state: Model | Running
 
     def __getstate__(self) -> Any:
-        if self._running is not None:  # a copy must not share the rows that are waiting
-            self._model = self._running.settled()
-        return super().__getstate__()
+        state = dict(super().__getstate__())
+        state.pop("_writing", None)
+        # A copy must not share the rows that are waiting.
+        return state | {"_state": self._model} if "_state" in state else state
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_settled" in vars(self)
+        return "_state" in vars(self)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The settings. `deep` adds those of the priors and the basis, such as `prior__sd`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> credo.BayesianGLM(prior=credo.Normal(0, 2)).get_params()["prior__sd"]
+        2
+        """
+        own: dict[str, Any] = super().get_params(deep)
+        return own | prior_settings.listed(own) if deep else own
+
+    def set_params(self, **params: Any) -> Self:
+        """Change settings, also inside a prior: `prior__sd`, or in a dict `prior__age__sd`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> credo.BayesianGLM(prior=credo.Normal(0, 2)).set_params(prior__sd=3).prior
+        Normal(0, 3)
+        """
+        super().set_params(**prior_settings.folded(params, self.get_params(deep=False)))
+        return self
 
     def _settings(self, y: Any) -> dict[str, Any]:
         """This estimator's own part of the specification."""
@@ -51,17 +76,29 @@ class Learner(Intake):
     def _learn_outcome(self, y: Any, weights: Any, classes: Any) -> None:
         """Called before the first fit, for what must be known to code `y`."""
 
+    def _fitted_state(self) -> Model | Running:
+        if "_state" not in vars(self):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._state
+
     @property
     def _model(self) -> Model:
-        if "_settled" not in vars(self):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        if (running := self._running) is not None:
-            self._model = running.settled()
-        return self._settled
+        state = self._fitted_state()
+        return state.settled() if isinstance(state, Running) else state
 
-    @_model.setter
-    def _model(self, model: Model) -> None:
-        self._settled, self._running = model, None
+    @property
+    def _spec(self) -> Specification:
+        return self._fitted_state().spec
+
+    def _twin(self) -> Self:
+        """A copy that shares all, and costs a microsecond."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        return twin
+
+    def _one_writer(self) -> Any:
+        state = self.__dict__
+        return state.get("_writing") or state.setdefault("_writing", RLock())
 
     def _cores(self) -> Any:
         if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
@@ -69,16 +106,6 @@ class Learner(Intake):
                 f"n_jobs must be None or a whole number, not 0; it is {self.n_jobs!r}."
             )
         return using_cores(self.n_jobs)
-
-    @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            self.__dict__.clear()
-            self.__dict__.update(before)
-            raise
 
     def _specification(self, y: Any, extras: dict[str, Any]) -> Specification:
         if not isinstance(self.fit_intercept, bool | np.bool_):
@@ -101,30 +128,61 @@ class Learner(Intake):
             raise CredoError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        with self._all_or_nothing(), self._cores():
-            matrix = self._learn_columns(X, y)
+        with self._one_writer(), self._cores():
+            draft = self._twin()
+            matrix = draft._learn_columns(X, y)
             if matrix is not None and not matrix.shape[0]:
                 raise CredoError("Found array with 0 sample(s). There are no rows to fit.")
-            self._learn_outcome(y, extras.get("sample_weight"), classes)
-            spec = self._specification(y, extras)
-            source = self._source(X, y, extras, spec.family, matrix)
-            self._model = (Model.begun if stream else Model.fit)(spec, source)
+            draft._learn_outcome(y, extras.get("sample_weight"), classes)
+            spec = draft._specification(y, extras)
+            source = draft._source(X, y, extras, spec.family, matrix)
+            draft._state = (Model.begun if stream else Model.fit)(spec, source)
+            self.__dict__ = draft.__dict__
         return self
 
     def _update(self, X: Any, y: Any, extras: dict[str, Any], classes: Any = None) -> Self:
-        if "_settled" not in vars(self):
-            empty = not is_dask(X) and getattr(X, "shape", ())[:1] == (0,)
-            return self if empty else self._start(X, y, extras, True, classes)
-        with self._cores():
-            self._model = self._model.updated(self._training_rows(X, y, extras))
+        with self._one_writer():
+            if "_state" not in vars(self):
+                empty = not is_dask(X) and getattr(X, "shape", ())[:1] == (0,)
+                return self if empty else self._start(X, y, extras, True, classes)
+            if extras or not self._queue(X, y):
+                with self._cores():
+                    self._state = self._model.updated(self._training_rows(X, y, extras))
         return self
 
-    def _training_rows(self, X: Any, y: Any, extras: dict[str, Any]) -> Source:
-        spec = self._model.spec
+    def _is_plain(self, X: Any) -> bool:
+        """Whether X is the features, with nothing left to check but that they are finite."""
+        state = vars(self)
+        plain = inputs.is_plain(X) and X.shape[1] == state.get("n_features_in_")
+        return plain and "feature_names_in_" not in state and self._basis is None
+
+    def _single_outcome(self, y: Any) -> tuple[float | None, bool]:
+        """One row's outcome as a number, if it plainly is one, and whether that is checked."""
+        numeric = isinstance(y, float | int | np.integer | np.floating)
+        return float(y) if numeric else None, self._state.spec.family.is_exact
+
+    def _queue(self, X: Any, y: Any) -> bool:
+        """The quick way in, for one plain row."""
+        single = (y.shape if type(y) is np.ndarray else type(y) is list and (len(y),)) == (1,)
+        if not (single and self._is_plain(X) and len(X) == 1):
+            return False
+        outcome, checked = self._single_outcome(y[0])
+        if outcome is None:
+            return False
+        if not isinstance(running := self._state, Running):
+            if not Running.suits(running):
+                return False
+            running = self._state = Running(running)
+        return running.add(X[0], outcome, checked)
+
+    def _training_rows(
+        self, X: Any, y: Any, extras: dict[str, Any], held_out: bool = False
+    ) -> Source:
+        spec = self._spec
         inputs.require_same_extras(spec.per_row, extras, to_fit=True)
         if y is None:
             raise CredoError("y is None. Give the outcome of each row.")
-        source = self._source(X, y, extras, spec.family)
+        source = self._source(X, y, extras, spec.family, held_out=held_out)
         if spec.family.is_exact and isinstance(source, Rows):
             wanted = (len(spec.outcomes),) if spec.outcomes else ()
             if source.outcome.shape[1:] != wanted:
@@ -158,20 +216,41 @@ class Learner(Intake):
         theirs = other._model
         if not np.array_equal(vars(self).get("classes_", ()), vars(other).get("classes_", ())):
             raise CredoError(f"The models differ in classes: {self.classes_} and {other.classes_}.")
+        if not np.array_equal(*(vars(each).get("class_weight_", ()) for each in (self, other))):
+            raise CredoError("The models differ in class_weight. Give both the same dict.")
         if not bases.same_basis(self._basis, other._basis):
             raise CredoError("The models differ in basis, or in what it learned from their rows.")
         merged = copy.copy(self)
         with self._cores():
-            merged._model = ours.merged(theirs)
+            merged._state = ours.merged(theirs)
         return merged
 
-    def save(self, path: FilePath, keep_rows: bool = False) -> None:
+    def drop_rows(self) -> Self:
+        """Forget the recent training rows that the model holds, and that a pickle would hold.
+
+        Predictions stay as they are. Later updates are less exact, as after `save`.
+
+        Returns
+        -------
+        The estimator.
+
+        Examples
+        --------
+        >>> import credo, pickle
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [0, 2, 3, 5, 9, 14]
+        >>> shared = pickle.dumps(credo.BayesianGLM().fit(X, y).drop_rows())
+        """
+        with self._one_writer():
+            self._state = self._model.for_saving(keep_rows=False)
+        return self
+
+    def save(self, path: PathOrFile, keep_rows: bool = False) -> None:
         """Write the model file, for `credo.load`. Unlike a pickle, it opens in later releases.
 
         Parameters
         ----------
         path
-            The file. It is replaced all at once.
+            The file, which is replaced all at once; or a file object open for writing bytes.
         keep_rows
             Also store the recent rows, which make later updates more exact.
 
@@ -200,6 +279,6 @@ class Learner(Intake):
         if any(None in np.array(values, object).ravel().tolist() for values in attributes.values()):
             raise ValueError("a name or a class is missing")
         estimator.__dict__.update(attributes)
-        estimator._basis, estimator._model = basis, content["model"]
+        estimator._basis, estimator._state = basis, content["model"]
         estimator._columns = list(estimator._model.spec.columns)
         return estimator

@@ -4,12 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
 from credo.arrays import Array
 from credo.design.rows import Rows
 from credo.errors import CredoError
 from credo.estimators.base import Estimator
-from credo.estimators.inputs import is_plain, present
+from credo.estimators.inputs import present
 from credo.families.catalogue import family_named
 from credo.families.gaussian import Gaussian
 from credo.families.univariate import Univariate
@@ -44,7 +45,8 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         >>> model.predict([[3.5]]).round(1).tolist()
         [3.5]
         """
-        spec, posteriors = self._model.spec, self._model.posteriors
+        model = self._model
+        spec, posteriors = model.spec, model.posteriors
 
         def compute(rows: Rows) -> Array:
             outcome = predict.predictive(spec, posteriors, rows, "outcome", keep=False)
@@ -52,6 +54,30 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
         result = self._per_row(X, offset, trials, compute)
         return (result[:, 0], result[:, 1]) if return_std else result
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
+    ) -> float:
+        """The R² of `predict`.
+
+        Parameters
+        ----------
+        X, y, sample_weight, offset, trials
+            The rows, as `fit` takes them.
+
+        Returns
+        -------
+        The score. Higher is better.
+
+        Examples
+        --------
+        >>> import credo
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [0, 2, 3, 5, 9, 14]
+        >>> credo.BayesianGLM().fit(X, y).score(X, y) > 0.5
+        True
+        """
+        predicted = self.predict(X, offset=offset, trials=trials)
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
 
     def _predict_with(self, mixture: Any, X: Any, return_std: bool = False, **extras: Any) -> Any:
         outcome = mixture.predictive(X, "outcome" if return_std else "mean", **extras)
@@ -190,32 +216,17 @@ class BayesianLinearRegression(Regressor):
         >>> model.partial_fit(X[3:], y[3:]).coef_.shape
         (1,)
         """
-        if sample_weight is None and offset is None and self._is_plain_row(X) and self._queue(X, y):
-            return self
         return self._update(X, y, present(sample_weight=sample_weight, offset=offset))
-
-    def _is_plain_row(self, X: Any) -> bool:
-        state = vars(self)
-        plain = is_plain(X) and X.shape == (1, state.get("n_features_in_"))
-        return plain and "feature_names_in_" not in state and self._basis is None
-
-    def _queue(self, X: Array, y: Any) -> bool:
-        if (y.shape if type(y) is np.ndarray else type(y) is list and (len(y),)) != (1,):
-            return False
-        if not isinstance(y[0], float | int | np.integer | np.floating):
-            return False
-        if self._running is None or self._running.full:
-            if not Running.suits(self._model):
-                return False
-            self._running = Running(self._model)
-        return self._running.add(X[0], float(y[0]))
 
     def predict(
         self, X: Any, return_std: bool = False, *, offset: Any = None, trials: Any = None
     ) -> Any:
-        quick = not return_std and offset is None and trials is None and self._is_plain_row(X)
-        if quick and self._running is not None and (mean := self._running.mean(X)) is not None:
-            return mean
+        running = vars(self).get("_state")
+        quick = not return_std and offset is None and trials is None and self._is_plain(X)
+        if quick and len(X) == 1 and isinstance(running, Running):
+            mean = running.mean(X)
+            if mean is not None:
+                return mean
         return super().predict(X, return_std, offset=offset, trials=trials)
 
 
@@ -249,6 +260,9 @@ class BayesianGLM(Regressor):
     >>> credo.BayesianGLM("poisson").fit(X, y).coef_.round(1).tolist()
     [0.6]
     """
+
+    __metadata_request__fit = __metadata_request__partial_fit = {"trials": True}  # noqa: RUF012
+    __metadata_request__predict = __metadata_request__score = {"trials": True}  # noqa: RUF012
 
     def __init__(
         self,
@@ -296,7 +310,7 @@ class BayesianGLM(Regressor):
         y
             The outcomes.
         sample_weight
-            How many times each row counts.
+            How many times each row counts. If `y` holds rates, their exposures.
         offset
             A known part of each row's linear predictor.
         trials
@@ -327,7 +341,7 @@ class BayesianGLM(Regressor):
         y
             The outcomes.
         sample_weight
-            How many times each row counts.
+            How many times each row counts. If `y` holds rates, their exposures.
         offset
             A known part of each row's linear predictor.
         trials

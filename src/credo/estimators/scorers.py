@@ -1,42 +1,77 @@
-"""Scorers for scikit-learn's cross-validation. They take credo's estimators, also in pipelines."""
+"""Scorers for scikit-learn. They take credo's estimators, also in pipelines and searches."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
+from credo.arrays import Array, floats
+from credo.assessment.comparable import unwrapped
 from credo.design.rows import Rows
 from credo.distributions.base import check_level
-from credo.errors import CredoError
+from credo.errors import CredoError, listing
 from credo.estimators.base import Estimator
 from credo.estimators.inputs import present
 from credo.model.fitted import Model
 from credo.model.predict import log_densities, predictive
 
 
-def _held_out(estimator: Any, X: Any, y: Any, extras: dict[str, Any]) -> tuple[Model, Rows]:
-    while isinstance(estimator, Pipeline):
-        X = estimator[:-1].transform(X) if len(estimator) > 1 else X
-        estimator = estimator[-1]
-    if not isinstance(estimator, Estimator):
-        raise CredoError(f"This scorer needs a credo estimator, not a {type(estimator).__name__}.")
-    rows = estimator._training_rows(X, y, present(**extras))
-    if not isinstance(rows, Rows):
-        raise CredoError("Scorers need rows in memory: compute X and y first.")
-    return estimator._model, rows
+class Scorer:
+    """The weighted mean of a score for each row. It asks scikit-learn for all that rows carry."""
+
+    def __init__(self, name: str, of_rows: Callable[[Model, Rows], Array]) -> None:
+        self.__name__, self._of_rows = name, of_rows
+        self._requests: dict[str, Any] = dict.fromkeys(("sample_weight", "offset", "trials"), True)
+
+    def __repr__(self) -> str:
+        return self.__name__
+
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **extras: Any
+    ) -> float:
+        estimator, transform = unwrapped(estimator)
+        if not isinstance(estimator, Estimator):
+            kind = type(estimator).__name__
+            raise CredoError(f"This scorer needs a credo estimator, not a {kind}.")
+        given = present(sample_weight=sample_weight, **extras)
+        rows = estimator._training_rows(transform(X), y, given, held_out=True)
+        if not isinstance(rows, Rows):
+            raise CredoError("Scorers need rows in memory: compute X and y first.")
+        return float(np.average(self._of_rows(estimator._model, rows), weights=rows.weights))
+
+    def get_metadata_routing(self) -> Any:
+        request = MetadataRequest(owner=repr(self))
+        for name, alias in self._requests.items():
+            request.score.add_request(param=name, alias=alias)
+        return request
+
+    def set_score_request(self, **aliases: Any) -> Self:
+        """As for scikit-learn's scorers. The shared `log_density_scorer` returns a changed copy."""
+        if unknown := aliases.keys() - self._requests.keys():
+            raise CredoError(f"A scorer takes {listing(self._requests)}, not {listing(unknown)}.")
+        scorer = copy.copy(self) if self is log_density_scorer else self
+        scorer._requests = self._requests | aliases
+        return scorer
+
+    def _accept_sample_weight(self) -> bool:
+        """Without routing, a search asks this of each scorer in a dict."""
+        return True
 
 
-def log_density_scorer(
-    estimator: Any, X: Any, y: Any, sample_weight: Any = None, **extras: Any
-) -> float:
-    """Score held-out rows. Use it as `scoring=credo.log_density_scorer`.
+def _log_densities(model: Model, rows: Rows) -> Array:
+    return log_densities(model.spec, model.posteriors, rows)
+
+
+log_density_scorer = Scorer("log_density_scorer", _log_densities)
+log_density_scorer.__doc__ = """Score held-out rows. Use it as `scoring=credo.log_density_scorer`.
 
     Parameters
     ----------
     estimator
-        A fitted credo estimator, or a pipeline that ends in one.
+        A fitted credo estimator, or a pipeline or a search that ends in one.
     X, y, sample_weight, **extras
         The rows, with any `offset` and `trials`.
 
@@ -52,24 +87,17 @@ def log_density_scorer(
     >>> credo.log_density_scorer(model, X, y) > 0
     True
     """
-    model, rows = _held_out(estimator, X, y, extras | {"sample_weight": sample_weight})
-    return float(
-        np.average(log_densities(model.spec, model.posteriors, rows), weights=rows.weights)
-    )
 
 
-def _coverage(
-    level: float, estimator: Any, X: Any, y: Any, sample_weight: Any = None, **extras: Any
-) -> float:
-    model, rows = _held_out(estimator, X, y, extras | {"sample_weight": sample_weight})
+def _covered(level: float, model: Model, rows: Rows) -> Array:
     if model.spec.family.predictors > 1:
         raise CredoError("Classes have no order, and so no intervals. Use log_density_scorer.")
     lower, upper = predictive(model.spec, model.posteriors, rows, "outcome").interval(level)
     inside = (lower <= rows.outcome) & (rows.outcome <= upper)
-    return float(np.average(inside, axis=0, weights=rows.weights).mean())
+    return floats(inside.reshape(len(rows), -1).mean(axis=1))
 
 
-def coverage_scorer(level: float = 0.95) -> Callable[..., float]:
+def coverage_scorer(level: float = 0.95) -> Scorer:
     """Make a scorer of the share of outcomes that lie inside their interval.
 
     The ideal is `level`, not 1, so report it; do not search for its maximum.
@@ -81,7 +109,7 @@ def coverage_scorer(level: float = 0.95) -> Callable[..., float]:
 
     Returns
     -------
-    A function for scikit-learn's `scoring=`.
+    A scorer for scikit-learn's `scoring=`.
 
     Examples
     --------
@@ -91,4 +119,4 @@ def coverage_scorer(level: float = 0.95) -> Callable[..., float]:
     >>> credo.coverage_scorer(0.99)(model, X, y)
     1.0
     """
-    return partial(_coverage, check_level(level))
+    return Scorer(f"coverage_scorer({level})", partial(_covered, check_level(level)))

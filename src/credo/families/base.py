@@ -56,6 +56,7 @@ class Family(ABC):
     per_row: ClassVar[tuple[str, ...]] = ("offset",)  # what else its rows may carry
     methods: ClassVar[tuple[str, ...]] = ("laplace", "corrected_laplace", "ep", "refined")
     gives_ratios: ClassVar[bool] = True  # whether exp() of a coefficient is one
+    takes_rates: ClassVar[bool] = False  # whether a count over its exposure has a meaning
     has_constant: ClassVar[bool] = True
     intercept_sd: ClassVar[float] = 10.0
     shrinkage_prior: ClassVar[ScalePrior] = HalfT(4, 2.5)

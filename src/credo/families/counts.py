@@ -35,7 +35,7 @@ def gamma_threshold(shape: Array | float, z: Array) -> Array:
 class Poisson(Univariate):
     """y ~ Poisson(exp(a))."""
 
-    name, continuous, link = "poisson", False, links.Log()
+    name, continuous, link, takes_rates = "poisson", False, links.Log(), True
     words = Words(
         "The log of the expected {}",
         "Counts have a variance equal to their mean.",

@@ -109,6 +109,11 @@ class Univariate(Family):
         constant = self.constant(outcomes)
         return result[0] + (constant if power is None else power * constant), result[1], result[2]
 
+    def site(self, mean: float, variance: float, outcome: float) -> tuple[float, float]:
+        """`tilted`'s gradient and curvature, for one row."""
+        found = self.tilted(np.array([mean]), np.array([variance]), Outcomes(np.array([outcome])))
+        return float(found[1][0]), float(found[2][0])
+
     def average_tail(self, mean: Array, variance: Array, outcomes: Outcomes, upper: bool) -> Array:
         """A tail probability for a ~ N(mean, variance), at values inside the outcome's range.
 

@@ -140,6 +140,15 @@ class Model:
         assert self.solved is not None
         return self.solved
 
+    def roughly_solved(self) -> "Model":
+        """With Gaussians that were not refined, and without warnings."""
+        if self.solved is not None:
+            return self
+        model = replace(self)
+        with using_cores(), naming_causes(self.spec), collecting_warnings():
+            model._solve(refine=False)
+        return model
+
     def stretched(self, stretch: Array | None) -> "Model":
         """With the sandwich covariance that `sandwich_stretch` found, for answers alone."""
         if stretch is None:

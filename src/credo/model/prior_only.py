@@ -6,6 +6,7 @@ import numpy as np
 
 from credo.algebra.precision import Dense
 from credo.algebra.quadratic import Quadratic
+from credo.design.moments import measure
 from credo.design.rows import Rows
 from credo.design.sufficient import SufficientStatistics
 from credo.distributions.posterior import Posterior
@@ -13,9 +14,13 @@ from credo.errors import CredoError, PriorWarning, warn
 from credo.inference.methods.exact import from_statistics
 from credo.inference.scales.driver import of_fixed_factor
 from credo.limits import require_memory
+from credo.model.assignment import assign
 from credo.model.fitted import Model
+from credo.model.resolve import depends_on_data, resolve
 from credo.model.specification import Specification
+from credo.priors.coefficients import IN_OWN_UNITS, Flat
 from credo.priors.scales import Conjugate
+from credo.terms.base import NOISE
 from credo.terms.prior import Prior
 from credo.terms.slopes import Scaled
 
@@ -62,3 +67,23 @@ def prior_as_posterior(spec: Specification, prior: Prior, rows: Rows | None = No
     require_memory(prior.size**2, "The prior's covariance", "Use fewer columns.")
     flat = Dense(np.zeros((prior.size, prior.size)))
     return of_fixed_factor(Quadratic(zeros, 0.0, zeros, flat), prior, prior.layout)
+
+
+def without_rows(spec: Specification, with_noise: bool) -> Model | None:
+    """A model whose posterior is its prior, unless that is scaled to the rows.
+
+    With no column means yet, the intercept's default prior applies at zero.
+    """
+    assignment = assign(spec)
+    priors = [prior for *_, prior in assignment.slopes]
+    if not all(isinstance(prior, (*IN_OWN_UNITS, Flat)) for prior in priors):
+        return None
+    relative = any(
+        getattr(p, "relative_to_noise", 0) for p in (*priors, *assignment.named.values())
+    )
+    if spec.family.is_exact and NOISE not in assignment.named and not (with_noise or relative):
+        spec = replace(spec, noise_sd=1.0)  # it has no part in the answer
+    if spec.family.is_exact and depends_on_data(spec):
+        return None
+    moments = measure(Rows(np.zeros((1, len(spec.columns))), np.zeros(1)))
+    return Model(spec, moments, None, (prior_as_posterior(spec, resolve(spec, moments)),))

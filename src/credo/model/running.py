@@ -1,93 +1,126 @@
-"""Rows that reach a linear model one at a time.
+"""Rows that reach a model one at a time.
 
-An exact update costs a millisecond whatever its size, so single rows wait here and join the model
-in batches. Under a fixed prior and known noise, the mean is kept up to date meanwhile.
+An update costs a millisecond whatever its size, so single rows wait here and join the model in
+batches. Meanwhile a `Tracker` gives single draws, and the mean where it has the exact one.
 """
 
 from math import isfinite
+from threading import RLock
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from credo.arrays import Array
+from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
 from credo.design.sufficient import SufficientStatistics
+from credo.distributions.nodes import Nodes
+from credo.errors import CredoError
+from credo.inference.tracking import Tracker
 from credo.model.fitted import Model
 from credo.model.resolve import depends_on_data, resolve
 from credo.threads import using_cores
 
 _WAITING_ROWS, _MOST_COLUMNS = 512, 90  # BLAS starts threads for larger matrices
-_SMALLEST_PIVOT = 1e-2  # relative to its column; below it, the normal equations lose digits
+# The tracker starts again from a fit to all rows, once these have grown so many times.
+_GROWTH_WITH_SCALES, _GROWTH = 2, 8
+
+
+def _tracker(model: Model) -> Tracker | None:
+    spec, memory = model.spec, model.memory
+    prior, nodes, df = resolve(spec, model.moments), Nodes.single(np.zeros(0)), np.inf
+    if prior.heavy_tailed or spec.method == "refined":
+        return None
+    if prior.scales or not spec.family.is_exact:
+        model = model.roughly_solved()
+        nodes, df = model.posteriors[0].nodes, model.posteriors[0].degrees_of_freedom
+    if isinstance(memory, SufficientStatistics):
+        shift = np.append(0.0, memory.shift) * spec.intercept
+        root = memory.root_at(shift[1:])[:, int(not spec.intercept) :]
+        return Tracker(spec.family, prior, nodes, root.T @ root, shift, df)
+    if model.whole is None:
+        return None
+    factor, data = model.whole.factor.at(np.zeros(prior.size)), np.zeros((prior.size + 1,) * 2)
+    data[:-1, :-1], data[:-1, -1] = factor.precision.head, factor.gradient
+    return Tracker(spec.family, prior, nodes, data, np.pad(model.whole.layout.shift, 1))
 
 
 class Running:
+    """One thread may read while another adds."""
+
     def __init__(self, model: Model) -> None:
-        assert isinstance(model.memory, SufficientStatistics)
-        self.model, self.summary, self.count = model, model.memory, 0
-        self.kept, self.first = model.spec.forgetting, int(not model.spec.intercept)
-        self.waiting = np.ones((_WAITING_ROWS, 1 + len(self.summary.shift)))  # [1, x, y]
-        self.shift = np.append(0.0, self.summary.shift) * model.spec.intercept
-        self.joint: Array | None = None  # the normal equations, with their right side last
-        self.fixed: bool | None = None
+        self.spec, self._model, self._lock = model.spec, model, RLock()
+        self._waiting, self._count = np.ones((_WAITING_ROWS, len(model.spec.columns) + 2)), 0
+        self._tracker: Tracker | None = None
+        self._rows_left = 0.0  # until the tracker is stale
+        spec = self.spec
+        self._is_exact = spec.noise_sd is not None and not depends_on_data(spec)
 
     @staticmethod
     def suits(model: Model) -> bool:
         spec = model.spec
-        plain = spec.family.is_exact and not (spec.outcomes or spec.per_row)
+        plain = model.memory is not None and not (spec.outcomes or spec.per_row)
         return plain and len(spec.columns) <= _MOST_COLUMNS
 
-    def add(self, x: Array, y: float) -> bool:
-        """False if the row is not finite; it is then left for the full checks to name."""
-        row = self.waiting[self.count]
-        row[1:-1], row[-1] = x, y
-        if not blas.ddot(row, row) < 1e280:
-            return False
-        self.count += 1
-        if self.joint is not None:
-            if self.kept < 1:
-                self.joint = self.kept * self.joint + self.refill
-            centred = (row - self.shift)[self.first :]
-            self.joint = blas.dsyr(1.0, centred, a=self.joint, overwrite_a=1)
-        return True
+    def add(self, x: Array, y: float, checked: bool) -> bool:
+        """False if the row is not valid; it is then left for the full checks to name.
 
-    @property
-    def full(self) -> bool:
-        return self.count == _WAITING_ROWS
+        `checked` says that any finite `y` is one that the family can have.
+        """
+        with self._lock:
+            if self._count == _WAITING_ROWS:
+                self.settled()
+            row = self._waiting[self._count]
+            row[1:-1], row[-1] = x, y
+            if not blas.ddot(row, row) < 1e280:
+                return False
+            if not checked:
+                try:
+                    self.spec.family.check(Outcomes(row[-1:]), "y", str)
+                except CredoError:
+                    return False
+            self._count += 1
+            self._rows_left -= 1
+            if self._tracker and (
+                self._rows_left <= 0 or not self._tracker.add(row, self.spec.forgetting)
+            ):
+                self._tracker, self._rows_left = None, 0
+            return True
 
     def settled(self) -> Model:
-        rows = self.waiting[: self.count]
-        with using_cores():
-            return self.model.updated(Rows(rows[:, 1:-1], rows[:, -1]))
+        """With every row so far."""
+        with self._lock:
+            if self._count:
+                rows = self._waiting[: self._count].copy()
+                with using_cores():
+                    self._model = self._model.updated(Rows(rows[:, 1:-1], rows[:, -1]))
+                self._count = 0
+            return self._model
 
-    def _start_equations(self) -> None:
-        spec, shift = self.model.spec, self.shift[1:]
-        self.fixed = spec.noise_sd is not None and not depends_on_data(spec)
-        if not self.fixed or spec.noise_sd is None:
-            return
-        density = resolve(spec, self.model.moments).at(np.zeros(0), shift[:-1])
-        centre = density.point.copy()
-        centre[: int(spec.intercept)] -= shift[-1]
-        prior = np.zeros((len(centre) + 1,) * 2, order="F")
-        prior[:-1, :-1], prior[:-1, -1] = density.precision.head, density.precision.times(centre)
-        prior *= spec.noise_sd**2
-        ages = np.sqrt(self.kept) ** np.arange(self.count, -1, -1.0)
-        recent = (self.waiting[: self.count] - self.shift) * ages[1:, None]
-        rows = np.concatenate([self.summary.root_at(shift) * ages[0], recent])[:, self.first :]
-        self.joint, self.refill = np.asfortranarray(rows.T @ rows + prior), (1 - self.kept) * prior
+    def _tracking(self) -> Tracker | None:
+        if self._rows_left <= 0:
+            model, kept = self.settled(), self.spec.forgetting
+            with using_cores():
+                self._tracker = _tracker(model)
+            rows = min(model.moments.rows, 1 / (1 - kept) if kept < 1 else np.inf)
+            learns = len(self._tracker.priors) > 2 if self._tracker else True
+            growth = _GROWTH_WITH_SCALES if learns else _GROWTH
+            self._rows_left = np.inf if self._is_exact else rows * (growth - 1)
+        return self._tracker
 
     def mean(self, X: Array) -> Array | None:
         """The predicted means, or None where only the settled model can give them accurately."""
-        if self.fixed is None:
-            self._start_equations()
-        if (joint := self.joint) is None:
+        with self._lock:
+            tracker = self._tracking() if self._is_exact else None
+            coefficients = tracker.mean() if tracker else None
+        if tracker is None or coefficients is None:
             return None
-        upper, slopes, failed = lapack.dposv(joint[:-1, :-1], joint[:-1, -1])
-        pivots = upper.diagonal()
-        if failed or not (pivots * pivots > _SMALLEST_PIVOT**2 * joint.diagonal()[:-1]).all():
-            return None
-        means: Array
-        if self.first:
-            means = X.dot(slopes)
-        else:
-            means = (X - self.shift[1:-1]).dot(slopes[1:]) + (slopes[0] + self.shift[-1])
+        means = tracker.predictor(X, coefficients)
         return means if isfinite(blas.ddot(means, means)) else None
+
+    def draw(self, random: np.random.Generator) -> tuple[Tracker, Array] | None:
+        """One draw of the coefficients, or None where only the settled model can give it."""
+        with self._lock:
+            tracker = self._tracking()
+            coefficients = tracker.draw(random) if tracker else None
+        return None if tracker is None or coefficients is None else (tracker, coefficients)

@@ -1,9 +1,11 @@
 """The model file: one uncompressed ZIP archive of `model.json` and NumPy arrays."""
 
+import io
 import json
 import os
 import zipfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from math import prod
 from typing import Any, TypeVar
@@ -11,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from credo import limits
-from credo.atomic import FilePath, replacing
+from credo.atomic import PathOrFile, replacing
 from credo.errors import CredoError
 from credo.model_file import version1
 from credo.model_file.codec import decode, encode, untagged
@@ -22,15 +24,26 @@ FORMAT, VERSION = "credo-model", 2
 _HEADER = "model.json"
 
 
-def _require_size(path: FilePath, size: int, limit: int) -> None:
+def _name(path: PathOrFile) -> str:
+    if isinstance(path, str | os.PathLike):
+        return repr(os.fspath(path))
+    if isinstance(path, io.TextIOBase) or not (hasattr(path, "read") or hasattr(path, "write")):
+        raise CredoError(
+            f"A model file cannot be a {type(path).__name__}. Give a path, or a binary file "
+            "object such as open(path, 'rb'), open(path, 'wb') or io.BytesIO."
+        )
+    return "The file object"
+
+
+def _require_size(path: PathOrFile, size: int, limit: int) -> None:
     if size > limit:
         raise CredoError(
-            f"{os.fspath(path)!r} is too large for a model file: {size / 2**30:,.2f} GiB, where "
+            f"{_name(path)} is too large for a model file: {size / 2**30:,.2f} GiB, where "
             f"the limit is {limit / 2**30:g} GiB."
         )
 
 
-def write(path: FilePath, kind: str, content: dict[str, Any]) -> None:
+def write(path: PathOrFile, kind: str, content: dict[str, Any]) -> None:
     arrays: dict[int, tuple[int, Any]] = {}
     tree = encode(
         content, kind, lambda array: arrays.setdefault(id(array), (len(arrays), array))[0]
@@ -38,7 +51,9 @@ def write(path: FilePath, kind: str, content: dict[str, Any]) -> None:
     header = json.dumps({"format": FORMAT, "version": VERSION, "kind": kind, "content": tree})
     _require_size(path, len(header), limits.MODEL_HEADER_BYTES)
     _require_size(path, sum(a.nbytes for _, a in arrays.values()), limits.MODEL_FILE_BYTES)
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+    _name(path)
+    opened = replacing(path) if isinstance(path, str | os.PathLike) else nullcontext(path)
+    with opened as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), header)
         for number, array in arrays.values():
             entry = zipfile.ZipInfo(f"arrays/{number}.npy")
@@ -56,7 +71,7 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> Any:
         return np.lib.format.read_array(member, allow_pickle=False)
 
 
-def _read_header(archive: zipfile.ZipFile, path: FilePath) -> dict[str, Any]:
+def _read_header(archive: zipfile.ZipFile, path: PathOrFile) -> dict[str, Any]:
     _require_size(path, sum(info.file_size for info in archive.infolist()), limits.MODEL_FILE_BYTES)
     _require_size(path, archive.getinfo(_HEADER).file_size, limits.MODEL_HEADER_BYTES)
     header: dict[str, Any] = json.loads(archive.read(_HEADER))
@@ -64,16 +79,18 @@ def _read_header(archive: zipfile.ZipFile, path: FilePath) -> dict[str, Any]:
         raise ValueError("another format")
     if header["version"] > VERSION:
         raise CredoError(
-            f"{os.fspath(path)!r} has format version {header['version']}, from a newer credo; "
+            f"{_name(path)} has format version {header['version']}, from a newer credo; "
             f"this one reads up to version {VERSION}. Upgrade credo."
         )
     return header
 
 
-def read(path: FilePath, build: Callable[[str, dict[str, Any]], Loaded]) -> Loaded:
+def read(path: PathOrFile, build: Callable[[str, dict[str, Any]], Loaded]) -> Loaded:
     """`build` makes the model from its kind and content; a failure there is the file's fault."""
-    name = os.fspath(path)
+    name = _name(path)
     try:
+        if not isinstance(path, str | os.PathLike) and not getattr(path, "seekable", bool)():
+            path = io.BytesIO(path.read(limits.MODEL_FILE_BYTES))  # a ZIP is read from its end
         with zipfile.ZipFile(path) as archive:
             header = _read_header(archive, path)
             fetch = cache(lambda number: _read_array(archive, f"arrays/{number}.npy"))
@@ -83,9 +100,9 @@ def read(path: FilePath, build: Callable[[str, dict[str, Any]], Loaded]) -> Load
     except CredoError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise CredoError(f"Cannot read {name!r}: {error.strerror}.") from None
+        raise CredoError(f"Cannot read {name}: {error.strerror}.") from None
     except Exception as error:  # a damaged archive can fail in any way
         raise CredoError(
-            f"{name!r} is not a credo model file, or is damaged or cut short. "
+            f"{name} is not a credo model file, or is damaged or cut short. "
             "Give a file written by save() or by `credo fit -o`."
         ) from error

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from credo.design.partitioned import is_dask
 from credo.errors import CredoError
+from credo.frames import from_records, is_records
 from credo.tables.base import Table
 from credo.tables.files import Files, FileTable
 from credo.tables.frames import ArrowTable, DaskTable, FrameTable, PolarsTable
@@ -25,6 +26,10 @@ def open_table(data: Any, options: Options, expected: Collection[str]) -> Table:
         return DaskTable(data)
     if isinstance(data, pd.DataFrame):
         return FrameTable(data)
+    if is_records(data):
+        return FrameTable(from_records(data))
+    if isinstance(data, list) and not data:
+        return FrameTable(pd.DataFrame(columns=list(expected), dtype=float))
     if isinstance(data, Mapping):
         try:
             several = any(pd.api.types.is_list_like(values) for values in data.values())
@@ -37,5 +42,5 @@ def open_table(data: Any, options: Options, expected: Collection[str]) -> Table:
         return ArrowTable(pa.table(data))
     raise CredoError(
         f"data is a {type(data).__name__}. Give a pandas, Polars, Arrow or Dask table, a dict of "
-        "columns, or a path. For arrays, use the estimators."
+        "columns, a list of records, or a path. For arrays, use the estimators."
     )
