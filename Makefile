@@ -40,9 +40,10 @@ test-browser: .venv-browser/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed $(CASES)
 
-accuracy: .venv/ready
-	.venv/bin/python -m benchmarks.accuracy $(CASES)
-	.venv/bin/python -m benchmarks.interval_ends $(CASES)
+accuracy: .venv-bench/ready
+	.venv-bench/bin/python -m benchmarks.accuracy $(CASES)
+	.venv-bench/bin/python -m benchmarks.interval_ends $(CASES)
+	.venv-bench/bin/python -m benchmarks.coverage $(CASES)
 
 .venv/ready: $(BUILD)
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
