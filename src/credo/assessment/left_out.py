@@ -10,6 +10,7 @@ from credo.families.base import Family, LeftOut
 
 # Above these leverages, the division magnifies the method's own error too much.
 _LEVERAGE = {"exact": 1 - 1e-8, "ep": 0.99, "laplace": 0.9, "corrected_laplace": 0.7}
+_LEVERAGE["variational"] = _LEVERAGE["laplace"]
 _DIVERGENCE, _DRAWN_DIVERGENCE = 50.0, 30.0
 
 

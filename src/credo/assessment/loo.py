@@ -49,7 +49,8 @@ def _without(
 ) -> tuple[Posterior, ...] | None:
     """Of the rows' other weights, under the prior of the whole fit."""
     whole, kept = model.moments, others.weight / model.moments.weight
-    moments = replace(whole, weight=others.weight, squares=whole.squares * kept)
+    ties = whole.ties and replace(whole.ties, weights=whole.ties.weights * kept)
+    moments = replace(whole, weight=others.weight, squares=whole.squares * kept, ties=ties)
     moments = (
         replace(moments, extras=whole.extras * kept) if kept else whole
     )  # none leave the prior

@@ -1,6 +1,6 @@
 """Column means and spreads: the scale of default priors, and a fingerprint of the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ from credo.design.products import sums_and_squares
 from credo.design.rows import NonFiniteError, Rows, Source
 from credo.design.shift import choose_shift
 from credo.design.sufficient import SufficientStatistics
+from credo.design.ties import Ties, ties_of
 
 RawMoments = tuple[int, float, Array, Array]  # rows, weight, sums, extras
 
@@ -24,6 +25,7 @@ class Moments:
     squares: Array  # about the mean
     products: Array  # with the last outcome, about the means
     extras: Array  # see `_extras`
+    ties: Ties | None = None  # of the columns of X, if a prior needs them
 
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
@@ -37,6 +39,7 @@ class Moments:
             self.squares + other.squares + weighted_gap * gap,
             self.products + other.products + weighted_gap * gap[-1],
             self.extras + other.extras,
+            self.ties + other.ties if self.ties and other.ties else None,
         )
 
     @cached_property
@@ -53,6 +56,15 @@ class Moments:
         """Each column's sd. A constant takes its absolute value, or 1 if it is zero."""
         stand_in = np.where(self.mean == 0, 1.0, np.abs(self.mean))
         return np.where(self.constant, stand_in, np.sqrt(self.squares / self.weight))
+
+    @cached_property
+    def rarity(self) -> Array:
+        """For each column of X: 1, or 2√(p(1 - p)) if only a share p < ½ differs from the rest."""
+        if self.ties is None:
+            return np.ones(len(self.mean))
+        shares = np.clip(1 - self.ties.weights.max(axis=0) / self.weight, 0, 0.5)
+        varies = ~self.constant[: len(shares)] & (shares > 1e-12)
+        return np.where(varies, 2 * np.sqrt(shares * (1 - shares)), 1.0)
 
     @property
     def mean_offset(self) -> float:
@@ -129,15 +141,20 @@ def centred_moments(raw: RawMoments, shift: Array) -> Moments:
     return Moments(count, weight, shift + mean, squares, sums[1] - sums[0] * mean[-1], extras)
 
 
-def measure(source: Source, shift: Array | None = None) -> Moments:
+def measure(source: Source, shift: Array | None = None, with_ties: bool = False) -> Moments:
     """The moments, in one pass."""
     about = source.peek(choose_shift) if shift is None else shift
+    in_pass = with_ties and not isinstance(source, Rows)
 
-    def visit(rows: Rows) -> RawMoments:
+    def visit(rows: Rows) -> tuple[RawMoments, Ties | None]:
         with np.errstate(all="ignore"):
-            return block_moments(rows, about)
+            return block_moments(rows, about), ties_of(rows) if in_pass else None
 
-    return centred_moments(source.reduce(visit, in_place=True), about)
+    raw, ties = source.reduce(visit, in_place=True)
+    moments = centred_moments(raw, about)
+    if with_ties and isinstance(source, Rows):
+        ties = ties_of(source)
+    return replace(moments, ties=ties) if ties else moments
 
 
 def moments_of(summary: SufficientStatistics, rows: int, extras: Array | None = None) -> Moments:

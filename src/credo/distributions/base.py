@@ -66,8 +66,12 @@ class Distribution(ABC):
         """The sd of each value."""
         return np.sqrt(self.var())
 
+    def _require_covariance(self) -> None:  # noqa: B027
+        """Refuse, if the fit has none."""
+
     def cov(self) -> Array:
         """The covariance of every pair of values."""
+        self._require_covariance()
         size = prod(self._shape)
         remedy = "Use std() or sample(), or ask for fewer rows."
         require_memory(size**2, f"The covariance of {size:,} values", remedy)

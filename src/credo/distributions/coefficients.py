@@ -31,6 +31,9 @@ class PosteriorMixture(Mixture):
         self._degrees_of_freedom = posterior.degrees_of_freedom
         self._block_rows = max(BLOCK_ELEMENTS // len(self._weights), 1)
 
+    def _require_covariance(self) -> None:
+        self._posterior.covariances.require_whole("cov()")
+
     def _inflated(self, squared_scales: Array) -> Array:
         """The components' variances. A value whose far tail carries its variance has none."""
         posterior = self._posterior
@@ -80,6 +83,8 @@ class Coefficients(PosteriorMixture):
     def _variances(self) -> Array:
         posterior, mixing = self._posterior, self._mixing
         layout, covariances = posterior.layout, posterior.covariances
+        if (quick := covariances.of_sums(self._report)) is not None:
+            return quick
         count = mixing.shape[1]
         diagonals = (
             posterior.diagonals

@@ -1,6 +1,7 @@
-"""The covariances of a mixture's components, in the three forms that inference produces."""
+"""The covariances of a mixture's components, in the forms that inference produces."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,9 +11,10 @@ from credo.algebra.factorisation import (
     Cholesky,
     Factorisation,
 )
-from credo.arrays import Array, Indices, dense, floats
+from credo.arrays import Array, Indices, dense, floats, slices
 from credo.design.features import Design, Features
-from credo.threads import threaded_blas
+from credo.errors import CredoError
+from credo.threads import LARGE_MATRIX, threaded_blas
 
 
 class Covariances(ABC):
@@ -30,6 +32,17 @@ class Covariances(ABC):
     @abstractmethod
     def stretched(self, head: Array) -> "Covariances":
         """Of the coefficients after this matrix has acted on those with a dense covariance."""
+
+    def require_whole(self, purpose: str) -> None:  # noqa: B027
+        """Refuse, if only draws from the covariance are at hand."""
+
+    def white_size(self, coefficients: int) -> int:
+        """How many standard normals make one draw."""
+        return coefficients
+
+    def of_sums(self, summed: Callable[[Array], Array]) -> Array | None:
+        """Sums x components: the variances of what this makes of columns, if that is quick."""
+        return None
 
     def leading_diagonals(self, count: int) -> Array:
         return self.diagonals()[:, :count]
@@ -85,6 +98,33 @@ class SharedBasis(Covariances):
         return float(np.log(self.variances[component]).sum())
 
 
+class Sketch(SharedBasis):
+    """The basis is draws from the covariance, far fewer than the coefficients."""
+
+    def only(self, component: int) -> "Sketch":
+        return self
+
+    def diagonals(self) -> Array:
+        return floats(np.einsum("jk,jk->j", self.basis, self.basis) * self.variances[:, :1])
+
+    def require_whole(self, purpose: str) -> None:
+        size, draws = self.basis.shape
+        raise CredoError(
+            f"{purpose} needs the full covariance, and this matrix-free fit of {size:,} "
+            f"coefficients holds only {draws} draws from it. It can give means, sds, intervals, "
+            "predictions and samples; judge it on held-out rows. With up to 16,384 coefficients, "
+            "another method keeps the covariance."
+        )
+
+    def white_size(self, coefficients: int) -> int:
+        return int(self.basis.shape[1])
+
+    def of_sums(self, summed: Callable[[Array], Array]) -> Array:
+        panels = (summed(self.basis[:, part]) for part in slices(self.basis.shape[1], 16))
+        squares = sum((panel**2).sum(axis=1, keepdims=True) for panel in panels)
+        return floats(squares * self.variances[0, 0])
+
+
 @dataclass(frozen=True, eq=False)
 class Factorised(Covariances):
     """Each component's precision has a factorisation of its own."""
@@ -103,6 +143,13 @@ class Factorised(Covariances):
 
     def diagonals(self) -> Array:
         return np.array([each.variances for each in self.factorisations])
+
+    def of_sums(self, summed: Callable[[Array], Array]) -> Array | None:
+        first, *others = self.factorisations
+        if others or not isinstance(first, Cholesky) or len(first.upper) < LARGE_MATRIX:
+            return None
+        panels = (summed(first.root[:, part]) for part in slices(len(first.upper), 256))
+        return floats(sum((panel**2).sum(axis=1, keepdims=True) for panel in panels))
 
     def leading_diagonals(self, count: int) -> Array:
         return np.array([each.leading_variances(count) for each in self.factorisations])

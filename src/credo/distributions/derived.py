@@ -46,7 +46,10 @@ class JointDraws(NamedTuple):
     @staticmethod
     def even(posterior: Posterior, count: int) -> "JointDraws":
         """About so many fixed draws, arranged to have little noise."""
-        size, random = posterior.prior.size, np.random.default_rng(0)
+        size, random = (
+            posterior.covariances.white_size(posterior.prior.size),
+            np.random.default_rng(0),
+        )
         if posterior.draws:
             kept = posterior.draws.thinned(2 * max(count, _FEWEST_PLAIN))
             return JointDraws(kept.components, kept.values, posterior.parameters[kept.components])

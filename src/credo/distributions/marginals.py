@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import gammaincc, gammainccinv, poch
+from scipy.special import gammaincc, gammainccinv, ndtri, poch
 
 from credo.arrays import Array, floats
 from credo.distributions.base import check_level
@@ -50,12 +50,21 @@ def _conjugate_noise(posterior: Posterior, level: float) -> Array:
     return np.array([mean, sd, *np.exp(high / 2), 1.0])
 
 
+def _log_normal_row(centre: float, sd: float, level: float) -> Array:
+    mean, ends = np.exp(centre + sd**2 / 2), np.exp(centre + sd * ndtri(_tails(level)))
+    return np.array([mean, mean * np.sqrt(np.expm1(sd**2)), *ends, 1.0])
+
+
 def scale_summaries(posterior: Posterior, level: float) -> dict[str, Array]:
     """Summary rows for sigma, shape, and the sds and correlations."""
     nodes, rows = posterior.nodes, {}
     for name, values in posterior.prior.reported(nodes.points).items():
         if name == NOISE and np.isfinite(posterior.degrees_of_freedom):
             rows[name] = _conjugate_noise(posterior, level)
+            continue
+        if nodes.sds is not None:
+            at = posterior.prior.position[name]
+            rows[name] = _log_normal_row(nodes.points[0, at], nodes.sds[at], level)
             continue
         row = rows[name] = weighted_row(values, nodes.weights, level)
         if posterior.diverges(values**2):

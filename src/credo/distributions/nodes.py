@@ -17,6 +17,7 @@ class Nodes:
     weights: Array  # the posterior mass of each
     log_cells: Array  # the log of the volume that each stands for
     widths: Array | None = None  # on a lattice, each cell's edges
+    sds: Array | None = None  # about a single point, if the scales were not integrated over
 
     @staticmethod
     def single(point: Array) -> "Nodes":

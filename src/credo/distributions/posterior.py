@@ -8,7 +8,7 @@ import numpy as np
 from credo.algebra.roots import triangular
 from credo.arrays import Array, Indices, Mask, floats
 from credo.design.layout import Layout
-from credo.distributions.covariances import Covariances, SharedBasis
+from credo.distributions.covariances import Covariances, SharedBasis, Sketch
 from credo.distributions.draws import FOR_ROWS, Binned, Draws
 from credo.distributions.nodes import Nodes
 from credo.terms.base import NOISE
@@ -46,6 +46,10 @@ class Posterior:
     def binned(self) -> Binned | None:
         """The draws that predictions use."""
         return Binned(self.draws.thinned(FOR_ROWS), self.parameters) if self.draws else None
+
+    @property
+    def is_sketch(self) -> bool:
+        return isinstance(self.covariances, Sketch)
 
     @property
     def weights(self) -> Array:
@@ -170,12 +174,13 @@ class Posterior:
             return components, self.draws.values[:, at], self.noise[components]
         components = random.choice(len(self.weights), count, p=self.weights)
         stretch = self.tail_factors(count, random)
-        draws = random.standard_normal((self.means.shape[1], count)) * stretch
+        size = self.covariances.white_size(self.means.shape[1])
+        draws = random.standard_normal((size, count)) * stretch
         return components, self.unwhiten(components, draws), self.noise[components] * stretch
 
     def unwhiten(self, components: Indices, white: Array) -> Array:
         """Standard normal columns, each turned into a draw from its component."""
-        draws = np.empty_like(white)
+        draws = np.empty((self.means.shape[1], white.shape[1]))
         for component in np.unique(components):
             at = components == component
             moves = self.covariances.unwhiten(component, white[:, at])

@@ -27,7 +27,10 @@ def mean_predictor(posterior: Posterior, rows: Rows) -> Array:
 def rows_at_once(posterior: Posterior, per_row: int = 1) -> int:
     if posterior.draws:
         return BLOCK_ELEMENTS // FOR_ROWS
-    width = max(posterior.prior.dense_size, len(posterior.weights) * per_row)
+    width = max(
+        posterior.covariances.white_size(posterior.prior.dense_size),
+        len(posterior.weights) * per_row,
+    )
     return max(BLOCK_ELEMENTS // width, 64)
 
 

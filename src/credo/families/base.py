@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from credo.algebra.curvature import RowCurvature
 from credo.arrays import Array, floats
 from credo.design.moments import Moments
 from credo.design.outcomes import Outcomes
@@ -19,8 +20,10 @@ from credo.design.rows import Rows
 from credo.distributions.base import Distribution
 from credo.distributions.posterior import Posterior
 from credo.priors.scales import FOR_POSITIVES, HalfT, LogNormal, Scale, ScalePrior
+from credo.quadrature import hermite
 
 Where = Callable[[int], str]  # a row's place, as the user would look for it
+METHODS = ("laplace", "corrected_laplace", "ep", "refined", "variational", "matrix_free")
 Compiled = tuple[bool, float, Array | None] | None
 
 
@@ -54,7 +57,7 @@ class Family(ABC):
     continuous: ClassVar[bool]
     most_classes: ClassVar[int] = 0  # 0 if the outcome is a number, not a label
     per_row: ClassVar[tuple[str, ...]] = ("offset",)  # what else its rows may carry
-    methods: ClassVar[tuple[str, ...]] = ("laplace", "corrected_laplace", "ep", "refined")
+    methods: ClassVar[tuple[str, ...]] = METHODS
     gives_ratios: ClassVar[bool] = True  # whether exp() of a coefficient is one
     takes_rates: ClassVar[bool] = False  # whether a count over its exposure has a meaning
     has_constant: ClassVar[bool] = True
@@ -141,6 +144,22 @@ class Family(ABC):
     @abstractmethod
     def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
         """The third derivative times the variance of a, given the first two."""
+
+    def spread(self, moves: Any) -> Any:
+        """What `expected_terms` needs of draws of a about its mean: rows x draws x labels."""
+        return floats(np.einsum("nka,nka->n", moves, moves)) / moves.shape[1]
+
+    def expected_terms(
+        self, a: Array, spread: Any, outcomes: Outcomes
+    ) -> tuple[Array, Array, RowCurvature]:
+        """The means of the `derivatives` over that spread. `a` and the gradient: rows x labels."""
+        widest = float(spread.max(initial=0))
+        points, weights = hermite(
+            1 if not widest else 4 if widest < 0.3 else 8 if widest < 4 else 24
+        )
+        terms = self.derivatives(a + np.sqrt(spread)[:, None] * points, outcomes[:, None])
+        value, gradient, curvature = (term @ weights for term in terms)
+        return value, gradient[:, None], RowCurvature(curvature)
 
     def compiled(self, intercept: float, outcomes: Outcomes) -> Compiled:
         """As the C kernel's Poisson (True) or binomial, with intercept and trials, if it is one."""

@@ -84,6 +84,9 @@ class Gaussian(Family):
     def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
         return 0 * a
 
+    def start(self, moments: Moments) -> float:
+        return moments.mean_outcome
+
     def expected(self, a: Array, outcomes: Outcomes) -> Array:
         return a
 

@@ -6,13 +6,14 @@ orthonormal basis of the logits that sum to zero. No class is special.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg import helmert
 from scipy.special import softmax
 
 from credo import limits
+from credo.algebra.curvature import RowCurvature
 from credo.arrays import Array, floats, log_sum_exp
 from credo.design.moments import Moments
 from credo.design.outcomes import Outcomes
@@ -20,7 +21,7 @@ from credo.design.rows import Rows
 from credo.distributions.base import Distribution
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import component_moments
-from credo.families.base import Family, LeftOut, Where, Words, places_in_step
+from credo.families.base import METHODS, Family, LeftOut, Where, Words, places_in_step
 from credo.families.classes import Indicators, Logits, Probabilities, predictor_points
 
 
@@ -31,7 +32,7 @@ class Multinomial(Family):
     continuous, most_classes, has_constant = False, limits.CLASSES, False
     per_row: ClassVar[tuple[str, ...]] = ()  # an offset common to all classes would cancel
     # EP needs sites in one dimension.
-    methods: ClassVar[tuple[str, ...]] = ("laplace", "corrected_laplace", "refined")
+    methods: ClassVar[tuple[str, ...]] = tuple(name for name in METHODS if name != "ep")
     classes: int = 3
 
     @classmethod
@@ -77,6 +78,34 @@ class Multinomial(Family):
         centred = self._centred(chances)
         spread = ((centred @ variance) * centred).sum(axis=2)
         return floats(-np.einsum("nc,nca->na", chances * spread, centred))
+
+    def spread(self, moves: Any) -> Any:
+        """The draws themselves, as the classes' logits move together."""
+        return moves
+
+    def expected_terms(
+        self, a: Array, spread: Any, outcomes: Outcomes
+    ) -> tuple[Array, Array, RowCurvature]:
+        """Over each draw and its opposite. The curvature has the right trace and a plain form."""
+        own, count = (np.arange(len(a)), outcomes.values.astype(np.intp)), 2 * spread.shape[1]
+        top = (a - a.max(axis=1, keepdims=True)).astype(np.float32)
+        value, purity, shares = floats(top[own]), np.zeros(len(a)), np.zeros(a.shape)
+        for side in (np.add, np.subtract):
+            chances = side(top[:, None], spread)
+            peak = chances.max(axis=2, keepdims=True)
+            chances -= peak
+            np.exp(np.maximum(chances, -30, out=chances), out=chances)  # denormals are slow
+            total = chances.sum(axis=2, keepdims=True)
+            chances /= total
+            value -= floats(np.log(total) + peak).sum(axis=(1, 2)) / count
+            shares += chances.sum(axis=1) / count
+            purity += np.einsum("nkc,nkc->n", chances, chances) / count
+        shares /= shares.sum(axis=1, keepdims=True)
+        gradient = -shares
+        gradient[own] += 1
+        # Both differences are only rounding where one class is all but certain.
+        kept = (1 - purity + 1e-5) / (1 - (shares * shares).sum(axis=1) + 1e-5)
+        return value, gradient, RowCurvature(np.clip(kept, 0, 1), shares)
 
     def _centred(self, chances: Array) -> Array:
         """Each class's direction less the expected direction: rows x classes x predictors."""

@@ -139,13 +139,14 @@ class Univariate(Family):
         outcomes, share = rows.outcomes, rows.own_weight
         power = np.where(share > 0, share, 1.0)
         light = None if (power == 1).all() else power
+        by_sites = posterior.method in ("ep", "variational")
         parts = np.empty((5, *means.shape))
         for at, each in enumerate(self.of_components(posterior)):
             mean, variance = means[:, at], variances[:, at]
             _, gradient, curvature = each.derivatives(mean, outcomes)
             if posterior.method == "corrected_laplace":
                 gradient = gradient + each.skew(mean, gradient, curvature, variance) / 2
-            if posterior.method == "ep":  # start from the marginal itself, and find EP's site again
+            if by_sites:  # start from the marginal itself, and find EP's site again
                 gradient, curvature = np.zeros((2, len(rows)))
             for _ in range(60):
                 centre, spread = cavity(mean, variance, share * gradient, share * curvature)
@@ -154,7 +155,7 @@ class Univariate(Family):
                 change = np.abs(wanted - curvature) * spread + np.abs(matched - gradient) * np.sqrt(
                     spread
                 )
-                unsettled = (share * change > 1e-3) & (posterior.method == "ep")
+                unsettled = (share * change > 1e-3) & by_sites
                 if not unsettled.any():
                     break
                 gradient, curvature = (

@@ -7,11 +7,23 @@ the result's interval ends may be off, `refinement.finish` goes on to the exact 
 
 from typing import NamedTuple
 
+from scipy import sparse
+
+from credo import limits
+from credo.design.rows import Rows, Source
 from credo.errors import CredoError
 from credo.families.base import Family
 from credo.inference.end_error import ACCEPTED
 from credo.inference.methods.correction import Skew
+from credo.inference.rowspace import foldable
 from credo.terms.prior import Prior
+from credo.terms.slopes import Scaled
+
+_MANY, _ROWS_A_COEFFICIENT = 512, 100
+_APPROXIMATE = {
+    "variational": "; one Gaussian, at the most probable scales",
+    "matrix_free": "; one Gaussian, at the most probable scales, with sds from draws (± 6%)",
+}
 
 
 class Plan(NamedTuple):
@@ -47,3 +59,39 @@ def needs_refining(prior: Prior, asked: str, error: float) -> bool:
             )
         return False
     return asked == "refined" or (asked == "auto" and error > ACCEPTED)
+
+
+def _in_operator_form(prior: Prior) -> bool:
+    """Whether the prior is diagonal, with no latent term, and proper but for the intercept."""
+    slopes = prior.terms[int(prior.layout.intercept) :]
+    plain = (type(term) is Scaled and term.correlation_root is None for term in slopes)
+    return bool(slopes) and all(plain) and not prior.heavy_tailed
+
+
+def plan_for_size(family: Family, prior: Prior, asked: str, source: Source | None) -> Plan | None:
+    """The variational method, where the others would be refused or slow.
+
+    `source` is None if some of the rows are only held as a summary.
+    """
+    able = isinstance(source, Rows) and _in_operator_form(prior)
+    if asked == "matrix_free" or (asked == "variational" and not family.is_exact):
+        if not able:
+            raise CredoError(
+                f"method={asked!r} needs all rows in memory, no groups or smooths, and Shrinkage, "
+                "Weak or Normal priors on the slopes, without cov. Use method='auto'."
+            )
+        return Plan(asked, "as asked" + _APPROXIMATE[asked])
+    if not able or asked != "auto":
+        return None
+    assert isinstance(source, Rows)
+    size, rows, room = prior.size, len(source), limits.MATRIX_BYTES // 8
+    folds = foldable(prior, rows) is not None
+    if size * (rows if folds else size) > room:
+        return Plan("matrix_free", "no dense covariance would fit" + _APPROXIMATE["matrix_free"])
+    if folds or size < _MANY or family.parameters or family.is_exact:
+        return None
+    # Rare columns and many classes make the posterior skewed, and the other methods costly.
+    classes = family.predictors > 1 and rows < _ROWS_A_COEFFICIENT * size
+    if classes or (prior.scales and sparse.issparse(source.X)):
+        return Plan("variational", "there are many coefficients" + _APPROXIMATE["variational"])
+    return None

@@ -102,9 +102,9 @@ def total_curvature(precision: Precision, likelihood: Likelihood, moments: Momen
 def parabolas_of(posterior: Posterior) -> Array:
     """What a fit's rows say about each log parameter, as a parabola that is zero at its mean."""
     found = []
-    for scale, logs in zip(posterior.prior.scales, posterior.parameters.T, strict=False):
-        mean = posterior.weights @ logs
-        variance = posterior.weights @ (logs - mean) ** 2
+    for at, logs in enumerate(posterior.parameters.T):
+        scale, mean, sds = posterior.prior.scales[at], posterior.weights @ logs, posterior.nodes.sds
+        variance = posterior.weights @ (logs - mean) ** 2 if sds is None else sds[at] ** 2
         log_ratio = -(_STEPS**2) / (2 * variance) - log_density(scale.prior, mean + _STEPS)
         found.append(np.polyfit(mean + _STEPS, log_ratio - log_ratio[1], 2))
     return np.reshape(found, (-1, 3))

@@ -5,18 +5,22 @@ from functools import partial
 
 import numpy as np
 
+from credo import limits
 from credo.arrays import Array
 from credo.design.chunked import Joined, Mapped
 from credo.design.moments import Moments, measure, moments_of
 from credo.design.rows import Rows, Source, add
 from credo.design.sufficient import SufficientStatistics, sufficient_statistics
+from credo.design.ties import ties_of
 from credo.distributions.posterior import Posterior
 from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
-from credo.inference.plan import needs_refining
+from credo.inference.plan import needs_refining, plan_for_size
 from credo.inference.stream import Retired, Stream, capacity
 from credo.model.assignment import assign
 from credo.model.explain import naming_causes, warn_of_columns
+from credo.model.resolve import needs_ties, resolve
 from credo.model.solve_glm import measure_and_start, solve_glm
+from credo.model.solve_large import solve_large
 from credo.model.solve_linear import solve_linear, solve_linear_rows
 from credo.model.specification import Specification
 from credo.terms.slopes import Uniform
@@ -34,11 +38,12 @@ def _aged(source: Source, forgetting: float) -> Source:
 def _digest(spec: Specification, source: Source) -> tuple[Moments, SufficientStatistics | None]:
     """The moments of the rows, and for the linear model their summary."""
     if not spec.family.is_exact or spec.groups:
-        return measure(source), None
+        return measure(source, None, needs_ties(spec)), None
     summary = sufficient_statistics(_aged(source, spec.forgetting))
     if spec.forgetting == 1 and not spec.per_row and isinstance(source, Rows):
-        return moments_of(summary, len(source)), summary
-    return measure(source, summary.shift), summary
+        ties = ties_of(source) if needs_ties(spec) else None
+        return replace(moments_of(summary, len(source)), ties=ties), summary
+    return measure(source, summary.shift, needs_ties(spec)), summary
 
 
 def _column_statistics(spec: Specification, source: Source) -> SufficientStatistics | None:
@@ -50,6 +55,26 @@ def _column_statistics(spec: Specification, source: Source) -> SufficientStatist
     return sufficient_statistics(
         plain(source) if isinstance(source, Rows) else Mapped(source, plain)
     )
+
+
+def _large_linear(spec: Specification, source: Source) -> tuple[Moments, Posterior] | None:
+    """The linear model without its summary of the rows, where that is too large or not wanted."""
+    wide = 8 * len(spec.columns) ** 2 > limits.MATRIX_BYTES
+    if not (wide or spec.method == "matrix_free"):
+        return None
+    if spec.outcome_columns or "noise_sd" in spec.per_row:
+        if spec.method == "matrix_free":
+            raise CredoError(
+                "method='matrix_free' takes one outcome, and one noise_sd for all rows."
+            )
+        return None
+    moments, rows = measure(source, None, needs_ties(spec)), _aged(source, spec.forgetting)
+    require_weight(moments.weight)
+    prior = resolve(spec, moments)
+    if (chosen := plan_for_size(spec.family, prior, spec.method, rows)) is None:
+        return None
+    assert isinstance(rows, Rows)
+    return moments, solve_large(spec, moments, rows, prior, chosen)[0]
 
 
 def require_weight(weight: float) -> None:
@@ -80,7 +105,8 @@ class Model:
         with using_cores(), naming_causes(spec, source), collecting_warnings() as found:
             assign(spec)  # a bad prior fails before the first pass
             model = (Model._linear if spec.family.is_exact else Model._glm)(spec, source)
-            model.column_statistics = _column_statistics(spec, source)
+            if model.memory is not None:
+                model.column_statistics = _column_statistics(spec, source)
         model._tell(found)
         return model
 
@@ -91,6 +117,8 @@ class Model:
 
     @staticmethod
     def _linear(spec: Specification, source: Source) -> "Model":
+        if large := _large_linear(spec, source):
+            return Model(spec, large[0], None, (large[1],))
         moments, summary = _digest(spec, source)
         require_weight(moments.weight)
         if summary is None:
@@ -105,7 +133,7 @@ class Model:
         require_weight(moments.weight)
         rows = _aged(source, spec.forgetting)
         posterior, whole = solve_glm(spec, moments, rows, start=start)
-        memory = None if spec.groups else Stream(whole)
+        memory = None if spec.groups or posterior.is_sketch else Stream(whole)
         if memory and isinstance(rows, Rows) and len(rows) <= capacity(rows):
             memory = Stream(None, rows.copy())
         return Model(spec, moments, memory, (posterior,), whole)
@@ -160,7 +188,8 @@ class Model:
         prior = self.posteriors[0].prior
         if any(isinstance(term, Uniform) for term in prior.terms[self.spec.intercept :]):
             return None
-        return float(sum(posterior.log_evidence for posterior in self.posteriors))
+        total = float(sum(posterior.log_evidence for posterior in self.posteriors))
+        return None if self.posteriors[0].is_sketch else total
 
     def _solve(self, more: Source | None = None, refine: bool = True) -> None:
         require_weight(self.moments.weight)
@@ -185,6 +214,7 @@ class Model:
                 "and change what the old rows say about the group sds. Fit all rows at once."
             )
         if self.memory is None:
+            self.posteriors[0].covariances.require_whole("An update or a merge")
             raise CredoError(
                 "This model has more columns than rows and was saved without its rows, so it "
                 "cannot be updated. Save it with keep_rows=True, or fit all rows at once."
@@ -199,7 +229,7 @@ class Model:
             return self.merged(Model._unsolved(self.spec, source))
         _aged(source, self.spec.forgetting)
         with naming_causes(self.spec, source):
-            moments = self.moments + measure(source)
+            moments = self.moments + measure(source, None, needs_ties(self.spec))
             model = Model(self.spec, moments, Stream(memory.retired), told=self.told)
             model.column_statistics = add(
                 self.column_statistics, _column_statistics(self.spec, source)
@@ -219,6 +249,7 @@ class Model:
         if isinstance(model.memory, Stream) and model.memory.overfull:
             with using_cores(), naming_causes(self.spec):
                 model._solve(refine=False)  # retiring rows needs only the Gaussians
+            model.posteriors[0].covariances.require_whole("A stream of more rows than it can hold")
             posterior, error = model.posteriors[0], model.whole.skew_error if model.whole else 0.0
             model.memory = model.memory.trimmed(posterior, self.spec.family, error)
             if needs_refining(posterior.prior, self.spec.method, error):
@@ -239,6 +270,7 @@ class Model:
         return model
 
     def require_training_rows(self, source: Source, purpose: str) -> None:
+        self.posteriors[0].covariances.require_whole(purpose)
         if self.spec.forgetting < 1:
             raise CredoError(f"{purpose} needs a model without forgetting: old rows are part gone.")
         with naming_causes(self.spec, source):

@@ -80,6 +80,6 @@ def rebased(model: Model, spec: Specification, forward: Matrix, backward: Matrix
     summary = columns or memory
     assert isinstance(summary, SufficientStatistics)
     moments = moments_of(summary, model.moments.rows, model.moments.extras)
-    moments = replace(moments, weight=model.moments.weight)
+    moments = replace(moments, weight=model.moments.weight, ties=model.moments.ties)
     kept = None if spec.as_written is None else columns
     return Model(spec, moments, memory, column_statistics=kept, told=model.told)

@@ -4,6 +4,7 @@ from math import log
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import block_diag
 
 from credo.arrays import Array, Indices, floats
@@ -94,6 +95,22 @@ def _by_kind(intercept: list[_Entry], slopes: list[_Entry]) -> list[list[_Entry]
     return list(kinds.values())
 
 
+def _standardises(prior: Any) -> bool:
+    return isinstance(prior, Shrinkage) and prior.standardize
+
+
+def needs_ties(spec: Specification) -> bool:
+    return any(_standardises(prior) for *_, prior in assign(spec).slopes)
+
+
+def _rarity(spec: Specification, moments: Moments) -> Array:
+    """A column that is measured from a centre has none, as new rows would move its values."""
+    if spec.as_written is None:
+        return moments.rarity
+    centred = np.diff(sparse.csc_array(spec.as_written).indptr)[int(spec.intercept) :] > 1
+    return np.where(centred, 1.0, moments.rarity[: len(centred)])
+
+
 def resolve(
     spec: Specification, moments: Moments, outcome: int = 0, noise_sd: float | None = None
 ) -> Prior:
@@ -104,10 +121,16 @@ def resolve(
     noise_sd = None if family.is_exact and family.parameters else noise_sd or spec.noise_sd or 1.0
     informed = ~moments.idle(spec.intercept)  # an idle column must not change the others' priors
 
-    def sharing(kind: type) -> int:
-        return max(
-            sum(informed[own].sum() for _, own, p in assignment.slopes if isinstance(p, kind)), 1
+    rarity = _rarity(spec, moments)
+
+    def sharing(kind: type) -> float:
+        """How many columns share a learned scale. A rare one counts for less."""
+        counts = (
+            (informed[own] * (rarity[own] ** 2 if _standardises(p) else 1)).sum()
+            for _, own, p in assignment.slopes
+            if isinstance(p, kind)
         )
+        return float(sum(counts)) or 1.0
 
     def slopes(key: str, own: Indices, prior: Any) -> _Entry:
         # Columns that stand for the intercept must not be pulled toward zero.
@@ -119,7 +142,8 @@ def resolve(
                 return _Entry(own + first, mean, scale * unit / spread[own])
             case Shrinkage(standardize):
                 squares = spread[own][informed[own]] ** 2
-                sds = spread[own] if standardize or not len(squares) else squares.mean() ** 0.5
+                own_sds = spread[own] / rarity[own]
+                sds = own_sds if standardize or not len(squares) else squares.mean() ** 0.5
                 return _Entry(
                     own + first,
                     mean,

@@ -10,10 +10,11 @@ from credo.design.layout import Layout
 from credo.design.moments import Moments, measure
 from credo.design.rows import Rows, Source
 from credo.design.shift import choose_shift
+from credo.design.ties import ties_of
 from credo.distributions.posterior import Posterior
 from credo.inference import approximate, end_error, rowspace
 from credo.inference.likelihood import Likelihood
-from credo.inference.plan import needs_refining
+from credo.inference.plan import needs_refining, plan_for_size
 from credo.inference.problem import Problem
 from credo.inference.refinement.finish import finish
 from credo.inference.refinement.rows import exact_target
@@ -21,7 +22,8 @@ from credo.inference.stream import Retired, parabolas_of, total_curvature
 from credo.inference.warm_start import head_start
 from credo.limits import require_memory
 from credo.model import explain
-from credo.model.resolve import resolve
+from credo.model.resolve import needs_ties, resolve
+from credo.model.solve_large import solve_large
 from credo.model.specification import Specification
 from credo.terms.heavy_tailed import Student
 from credo.terms.prior import Prior
@@ -92,8 +94,18 @@ def measure_and_start(spec: Specification, source: Source) -> tuple[Moments, Hea
             problem = Problem(likelihood, resolve(spec, rough), rough)
             same = problem.prior.layout_near(likelihood.layout) is likelihood.layout
             if same and (found := head_start(problem, shift)):
-                return found[1], HeadStart(likelihood, found[0])
-    return measure(source, shift), None
+                ties = ties_of(source) if needs_ties(spec) else None
+                return replace(found[1], ties=ties), HeadStart(likelihood, found[0])
+    return measure(source, shift, needs_ties(spec)), None
+
+
+def _require_room(prior: Prior) -> None:
+    remedy = (
+        "Use fewer columns or classes, or merge rare levels. method='auto' needs no covariance for "
+        "rows in memory, without groups, under Shrinkage, Weak or Normal priors."
+    )
+    what = f"The covariance of {prior.dense_size:,} coefficients"
+    require_memory(prior.dense_size**2, what, remedy)
 
 
 def solve_glm(
@@ -106,16 +118,20 @@ def solve_glm(
 ) -> tuple[Posterior, Retired | None]:
     """The posterior, and all of its rows as one factor, where that can be formed."""
     prior = resolve(spec, moments)
+    if retired and spec.method == "variational":  # it needs the rows themselves
+        spec = replace(spec, method="auto")
+    if chosen := plan_for_size(spec.family, prior, spec.method, None if retired else source):
+        assert isinstance(source, Rows)
+        if chosen.method == "variational":
+            _require_room(prior)
+        return solve_large(spec, moments, source, prior, chosen)
     if (
         isinstance(source, Rows)
         and not retired
         and (wide := _solve_wide(spec, source, prior, refine))
     ):
         return wide, None
-    remedy = "Use fewer columns or classes, or merge rare levels."
-    require_memory(
-        prior.dense_size**2, f"The covariance of {prior.dense_size:,} coefficients", remedy
-    )
+    _require_room(prior)
     count, weight = moments.rows, moments.weight
     if isinstance(source, Rows):
         count, weight = len(source), source.weight + (retired.weight if retired else 0.0)

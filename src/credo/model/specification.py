@@ -10,7 +10,7 @@ from scipy import sparse
 from credo.arrays import Array, Matrix, identity
 from credo.design.layout import Layout
 from credo.errors import CredoError, listing
-from credo.families.base import Family
+from credo.families.base import METHODS, Family
 from credo.families.catalogue import FAMILIES, family_named
 from credo.priors.coefficients import positive_number
 from credo.terms.base import Declaration
@@ -18,7 +18,7 @@ from credo.terms.group import Group
 from credo.terms.smooth import Smooth
 
 INTERCEPT = "Intercept"
-_METHODS = ("auto", "laplace", "corrected_laplace", "ep", "refined")
+_METHODS = ("auto", *METHODS)
 
 
 @dataclass(frozen=True, eq=False)

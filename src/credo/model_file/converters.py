@@ -9,6 +9,7 @@ from credo.design.layout import Layout
 from credo.design.moments import Moments
 from credo.design.rows import Rows
 from credo.design.sufficient import SufficientStatistics
+from credo.design.ties import Ties
 from credo.distributions import covariances
 from credo.distributions.draws import Draws
 from credo.distributions.nodes import Nodes
@@ -37,7 +38,7 @@ _CLASSES: dict[str, type] = {
     "conjugate": scales.Conjugate, "partial_correlation": scales.PartialCorrelation,
     "student": heavy_tailed.Student, "student_t": coefficients.StudentT,
     "cauchy": coefficients.Cauchy, "gamma": scales.Gamma, "exponential": scales.Exponential,
-    "draws": Draws,
+    "draws": Draws, "ties": Ties, "sketch": covariances.Sketch,
 }
 # fmt: on
 # Where a class has another name for a field.

@@ -17,7 +17,7 @@ USER_PRIORS = f"normal|student_t|cauchy|flat|weak|shrinkage|ard|inverse_gamma|{_
 _NAMES, _EXPRESSION = ("text", ...), ("text", "boolean")
 _PRODUCTS = [[("text", "boolean")]]
 _FEATURES = "matrix|sparse"
-_COVARIANCES = "shared_basis|factorised|row_space"
+_COVARIANCES = "shared_basis|sketch|factorised|row_space"
 _SCALE_PRIOR = f"{_POSITIVE}|conjugate|partial_correlation"
 
 # fmt: off
@@ -57,7 +57,8 @@ RECORDS: dict[str, dict[str, Any]] = {
     "group": {"name": "text", "effects": _NAMES, "levels": _NAMES, "spreads": ("number", ...),
               "as_written": "matrix?"},
     "moments": {"rows": "integer", "weight": "number", "mean": "vector", "squares": "vector",
-                "products": "vector", "extras": "vector"},
+                "products": "vector", "extras": "vector", "ties": "ties?"},
+    "ties": {"values": "matrix", "weights": "matrix"},
     "statistics": {"shift": "vector", "root": "matrix"},
     "stream": {"retired": "retired?", "buffer": "rows?"},
     "rows": {"features": _FEATURES, "outcome": "vector", "weights": "vector?", "offset": "vector?",
@@ -71,8 +72,10 @@ RECORDS: dict[str, dict[str, Any]] = {
                   "covariances": _COVARIANCES, "log_evidence": "number", "method": "text",
                   "degrees_of_freedom": "number", "reason": "text", "draws": "draws?"},
     "draws": {"values": "matrix", "components": "places", "start": "text"},
-    "nodes": {"points": "matrix", "weights": "vector", "log_cells": "vector", "widths": "matrix?"},
+    "nodes": {"points": "matrix", "weights": "vector", "log_cells": "vector", "widths": "matrix?",
+              "sds": "vector?"},
     "shared_basis": {"basis": "matrix", "variances": "matrix"},
+    "sketch": {"basis": "matrix", "variances": "matrix"},
     "factorised": {"factorisations": ("cholesky|schur", ...)},
     "row_space": {"inner": _COVARIANCES, "kept": "places", "folded": "places", "sd": "vector",
                   "span": "matrix", "outside": "vector"},

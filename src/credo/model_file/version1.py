@@ -28,6 +28,8 @@ _ADDED: dict[str, Record] = {
     "specification": {"as_written": None, "implied_intercept": None},
     "group": {"as_written": None},
     "posterior": {"reason": "", "draws": None},
+    "moments": {"ties": None},
+    "nodes": {"sds": None},
     "retired": {"skew_error": 0.0},
     "shrinkage": {"standardize": True},
 }

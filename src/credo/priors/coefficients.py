@@ -206,8 +206,8 @@ class Shrinkage:
     Parameters
     ----------
     standardize
-        Whether each slope is measured against its own column's sd. False suits columns that share
-        a unit, such as pixels or indicators.
+        Whether each slope is measured against its own column's spread: its sd, or where most rows
+        share one value, half the typical gap from it. False leaves the columns in their own units.
 
     Examples
     --------

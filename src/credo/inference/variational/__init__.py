@@ -1,0 +1,1 @@
+"""Gaussian variational inference by products with the rows, for many coefficients."""
