@@ -24,6 +24,7 @@ _ACCEPTANCE, _TURN, _MOST_STEPS = 0.8, 1.5, 24
 _FULL_COVARIANCE, _SMALL, _WILD = 40, 200, 5.0
 _FEW_NODES, _MANY_LEVELS = 200, 100
 _MOST_ELEMENTS, _MOST_DRAWS = 2**20, 2**17
+_HOPELESS = 0.06  # an error that the whole budget would leave, and which would warn anyway
 _LONG, _ENOUGH_IF_LONG = 1e8, 0.04  # after about a second's work, a larger error will do
 
 
@@ -309,8 +310,11 @@ def chain_draws(
         total, length = sum(team.evaluations for team in teams), nodes.shape[1]
         affordable = (most - total) / (total - spent) * more
         aim = AIMED_ERROR if total * (target.work + _SMALL) < _LONG else _ENOUGH_IF_LONG
+        reachable = min(8 * longest / stride, length + affordable)
+        hopeless = most < np.inf and error * np.sqrt(length / reachable) > _HOPELESS
         if (
             error <= aim
+            or hopeless
             or stride > 4
             or affordable < length / 8
             or (length >= longest and error > 0.9 * last)

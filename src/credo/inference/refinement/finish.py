@@ -76,6 +76,13 @@ def with_draws(posterior: Posterior, sample: Sample) -> Posterior:
     )
 
 
+def _gap(posterior: Posterior, sample: Sample) -> float:
+    """How far the draws put the Gaussians' ends, to judge by their means and sds alone."""
+    sds = sample.coefficients.std(axis=1) + np.finfo(float).tiny
+    moves = np.abs(sample.coefficients.mean(axis=1) - posterior.mean)
+    return float(((moves + 2 * np.abs(sds - np.sqrt(posterior.variance))) / sds).max())
+
+
 def _amount(error: float) -> str:
     return "over 1" if error > 1 else f"about {error:.1f}"
 
@@ -106,7 +113,7 @@ def finish(
             )
         return posterior
     if sample.error > TRUSTED_ERROR:
-        least = min(2 * sample.error, max(error, PROMISED))
+        least = min(2 * sample.error, max(error, _gap(posterior, sample), PROMISED))
         warn(
             ApproximationWarning,
             f"Refining did not converge, so interval ends may be off by {_amount(least)} sd. A "

@@ -61,7 +61,7 @@ class Columns:
         self.centres = (origin - layout.shift) / sds
         stored = rows.X.nnz if sparse.issparse(rows.X) else rows.X.size
         # Each block's sums are as long as the columns. The split ignores the number of threads.
-        step = max(_BLOCK_VALUES // len(labels), len(sds) // 2)
+        step = max(_BLOCK_VALUES // len(labels), len(sds))
         pairs = -(-len(rows) // (2 * step))
         step = -(-len(rows) // (2 * pairs)) if stored > _SMALLEST_SHARED else len(rows)
         parts = enumerate(slices(len(rows), step))

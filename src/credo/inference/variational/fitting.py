@@ -19,8 +19,9 @@ from credo.inference.variational.search import Search
 from credo.limits import require_memory
 from credo.threads import threaded_blas
 
-SKETCH_DRAWS = 128
-_POLISHING_DRAWS, _PANEL_VALUES = 64, 2**24
+SKETCH_DRAWS = 96
+_TOLERANCE = 0.07
+_POLISHING_DRAWS, _PANEL_VALUES = 48, 2**24
 
 
 class Result(NamedTuple):
@@ -39,7 +40,7 @@ def _panel_size(problem: Problem) -> int:
     fitting = _PANEL_VALUES // (
         problem.moments.rows * (problem.likelihood.family.predictors - 1) + 1
     )
-    return 32 if fitting >= 32 else 8
+    return 48 if fitting >= 48 and problem.prior.size < _PANEL_VALUES / 48 else 8
 
 
 def _posterior(problem: Problem, search: Search, chosen: Plan, **parts: Any) -> Posterior:
@@ -59,14 +60,18 @@ def _sketched(problem: Problem, search: Search, chosen: Plan) -> Result:
     variances, drawn = 1 / diagonal, np.zeros(diagonal.shape)
     for panel in range(1, 1 + SKETCH_DRAWS // count):
         noise = hessian.noise(panel, count)
-        panels.append(draws := hessian.solve(noise, 0.01))
-        variances += ((draws - noise / diagonal[:, None]) ** 2).sum(axis=1) / SKETCH_DRAWS
-        drawn += (draws**2).sum(axis=1) / SKETCH_DRAWS
+        panels.append(draws := hessian.solve(noise, _TOLERANCE))
+        noise /= diagonal.astype(np.float32)[:, None]
+        noise -= draws
+        variances += np.einsum("jka,jka->ja", noise, noise) / SKETCH_DRAWS
+        drawn += np.einsum("jka,jka->ja", draws, draws) / SKETCH_DRAWS
+    for draws in panels:
+        draws *= np.sqrt(variances / drawn).astype(np.float32)[:, None]
+    search.polish(panels[: _POLISHING_DRAWS // count])
     basis = np.empty((problem.prior.size, SKETCH_DRAWS))
-    for draws, part in zip(panels, slices(SKETCH_DRAWS, count), strict=True):
-        draws *= np.sqrt(variances / drawn)[:, None]
-        basis[:, part] = _flat(search.columns.in_layout(draws))
-    search.polish(panels)
+    for part in slices(SKETCH_DRAWS, 8):
+        own = panels[part.start // count][:, part.start % count :][:, :8]
+        basis[:, part] = _flat(search.columns.in_layout(own))
     sketch = Sketch(basis, np.full((1, SKETCH_DRAWS), 1 / SKETCH_DRAWS))
     posterior = _posterior(problem, search, chosen, covariances=sketch, log_evidence=np.nan)
     return Result(posterior, None, 0.0, search.converged and hessian.converged)

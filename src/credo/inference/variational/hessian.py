@@ -98,6 +98,11 @@ class Hessian:
 
         return columns.from_labels(columns.total(sums))
 
+    def length(self, step: Array) -> float:
+        """A step's size in posterior sds, as a root mean square."""
+        single = step.astype(np.float32)
+        return float(np.sqrt(np.vdot(single, self.of_data(single) + self._prior * single) / step.size))
+
     def diagonal(self) -> Array:
         """Features x predictors."""
         weights = [each.diagonals(self.columns.labels) for each in self.curvatures]
@@ -113,8 +118,6 @@ class Hessian:
         direction = self.precondition(residual)
         size, tiny = _dots(residual, direction), np.finfo(np.float32).tiny
         for _ in range(_MOST_STEPS):
-            if size.sum() <= enough:
-                return solution
             product = self.of_data(direction)
             product += self._prior * direction
             step = size / (_dots(direction, product) + tiny)
@@ -124,6 +127,9 @@ class Hessian:
             size, before = _dots(residual, steered), size
             direction *= size / (before + tiny)
             direction += steered
+            if size.sum() <= enough:  # one more step needs no product if its length is guessed
+                solution += np.minimum(step, 1) * direction * (size < before / 4)
+                return solution
         self.converged = False
         return solution
 

@@ -19,8 +19,8 @@ from credo.inference.variational.hessian import Hessian
 from credo.terms.prior import Prior
 from credo.terms.slopes import Scaled
 
-_FEW_DRAWS, _MOST_ROUNDS, _MOST_NEWTON_STEPS = 8, 40, 40
-_SETTLED_SCALE, _SETTLED_MEAN = 0.015, 0.05  # in its log; in posterior sds, on average
+_FEW_DRAWS, _MOST_TURNS, _MOST_NEWTON_STEPS = 8, 40, 40
+_SETTLED_SCALE, _SETTLED_MEAN = 0.015, 0.2  # in its log; in posterior sds, on average
 _STEPS = np.array([-0.1, 0.0, 0.1])  # in the log of a parameter
 
 
@@ -150,20 +150,19 @@ class Search:
         start = np.zeros(len(self.scales))
         return floats(minimize(loss, start, method="Powell", bounds=[(-1, 1)] * len(start)).x)
 
-    def settle(self) -> Any:
-        """Take turns at the mean, the draws and the scales. Returns the last draws."""
+    def settle(self) -> None:
+        """Take turns at the mean, the draws and the scales."""
         draws, share, last_change = None, 1.0, np.inf
         wanted, move = np.zeros((2, len(self.scales)))
-        for turn in range(_MOST_ROUNDS):
+        for turn in range(_MOST_TURNS):
             before = self.mean
-            self.find_mean(0.3 if not turn else 0.05)
+            self.find_mean(0.05 if turn else 0.3)
             assert self.hessian is not None
-            draws = self.hessian.solve(self.hessian.noise(0, _FEW_DRAWS), 0.01, draws)
-            step = (self.mean - before).astype(np.float32)
-            squares = np.vdot(step, self.hessian.of_data(step)) + self.precisions @ (step**2).sum(
-                (1, 2)
-            )
-            change = float(np.sqrt(squares / step.size)) if turn else np.inf
+            change = self.hessian.length(self.mean - before) if turn else np.inf
+            if not len(self.scales) and change < _SETTLED_MEAN:
+                return
+            tolerance = 0.02 if len(self.scales) else 0.1
+            draws = self.hessian.solve(self.hessian.noise(0, _FEW_DRAWS), tolerance, draws)
             share = max(share / 2, 0.25) if change > last_change and not move.any() else share
             pairs = zip(self.spreads, self.spreads_of(draws), strict=True)
             self.spreads = [old + share * (new - old) for old, new in pairs]
@@ -172,17 +171,13 @@ class Search:
                 wanted, earlier = self._wanted_move(draws), wanted
                 with np.errstate(divide="ignore", invalid="ignore"):  # a secant, within bounds
                     gains = np.where(move != 0, move / (earlier - wanted), 1.0)
-                gains = np.clip(np.where(gains > 0, gains, 3.0), 0.5, 6.0)
-                move = np.clip(gains * wanted, -1, 1)
-            import os
-
-            if os.environ.get("V"):
-                print(turn, self.scales, wanted, move, change, share, flush=True)
-            if change < _SETTLED_MEAN and np.abs(move).max(initial=0) < _SETTLED_SCALE:
-                return draws
-            self.scales = self.scales + move
+                move = np.clip(np.clip(np.where(gains > 0, gains, 3.0), 0.5, 6.0) * wanted, -1, 1)
+                import os
+                if os.environ.get("V"): print(turn, self.scales, wanted, move, change, share, flush=True)
+                if change < _SETTLED_MEAN / 4 and np.abs(move).max() < _SETTLED_SCALE:
+                    return
+                self.scales = self.scales + move
         self.converged = False
-        return draws
 
     def polish(self, panels: list[Any]) -> Expected:
         """The mean again, under many draws, which come in panels of one size."""
