@@ -18,7 +18,7 @@ from credo.algebra.factorisation import (
     diagonals,
     transposed,
 )
-from credo.arrays import Array, Indices, Matrix, dense
+from credo.arrays import Array, Indices, Matrix, dense, floats
 
 
 def _by_matrix(factor: Any, axes: int) -> Any:
@@ -44,6 +44,13 @@ class Precision(ABC):
 
     @abstractmethod
     def factorise(self) -> Factorisation: ...
+
+    @abstractmethod
+    def substituted(self, head: Matrix, tail: Matrix | None = None) -> Self:
+        """For new coefficients, of which the old are these sparse matrices times the new.
+
+        `tail` covers those after the head, and must keep each block's coefficients together.
+        """
 
     @property
     def stacks(self) -> bool:
@@ -77,6 +84,9 @@ class Dense(Precision):
     def factorise(self) -> Cholesky:
         return Cholesky.of(self.head, self.head)
 
+    def substituted(self, head: Matrix, tail: Matrix | None = None) -> "Dense":
+        return Dense(floats(head.T @ (self.head @ head)))
+
 
 @dataclass(frozen=True, eq=False)
 class Bordered(Precision):
@@ -106,6 +116,15 @@ class Bordered(Precision):
 
     def diagonal(self) -> Array:
         return np.append(self.head.diagonal(), diagonals(self.blocks))
+
+    def substituted(self, head: Matrix, tail: Matrix | None = None) -> "Bordered":
+        blocks, cross = self.blocks, None if self.cross is None else self.cross @ head
+        if tail is not None:
+            whole, size = sparse.csr_array(tail.T @ blockwise(blocks, tail)), blocks.shape[-1]
+            parts = [whole[a::size, b::size].diagonal() for a, b in np.ndindex(size, size)]
+            blocks = np.column_stack(parts).reshape(-1, size, size)
+            cross = None if cross is None else sparse.csr_array(tail.T) @ cross
+        return Bordered(floats(head.T @ (self.head @ head)), blocks, cross)
 
     @property
     def stacks(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from credo.arrays import Array
 from credo.design.rows import Source
 from credo.errors import CredoWarning
+from credo.formula.categories import check_unknown
 from credo.formula.encoding import Encoding
 from credo.formula.missing import complete_rows, usable_rows
 from credo.model.fitted import Model
@@ -42,6 +43,9 @@ class Fitted:
     @cached_property
     def _answering(self) -> Model:
         return self._model.stretched(self._stretch)
+
+    def _unknown(self, given: str | None) -> str:
+        return self._encoding.unknown if given is None else check_unknown(given)
 
     def _select(self, data: Any, wanted: Wanted, optional: Sequence[str] = ()) -> Selection:
         table = open_table(data, self._options, wanted.names)

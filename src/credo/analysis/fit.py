@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from credo.analysis import figures
+from credo.analysis import figures, updating
 from credo.analysis.checks import Checks
 from credo.analysis.description import description
 from credo.analysis.predictions import indexed_like, prediction_table
@@ -21,9 +21,7 @@ from credo.atomic import FilePath, PathOrFile, replacing
 from credo.design.rows import Source
 from credo.distributions.base import Distribution
 from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
-from credo.formula import centring
 from credo.formula.encoding import Encoding
-from credo.formula.learning import measuring
 from credo.formula.missing import complete_rows, incomplete, usable_rows
 from credo.model.fitted import Model
 from credo.model_file import archive
@@ -113,13 +111,22 @@ class Fit(Questions, Checks):
         warnings = (*still_standing(earlier, found), *found)
         return Fit(model, encoding, self._missing, warnings, self._options)
 
-    def update(self, data: Any) -> "Fit":
-        """Add rows. Levels, scales and knots stay as they are.
+    def update(
+        self, data: Any, *, unknown: str | None = None, forgetting: float | None = None
+    ) -> "Fit":
+        """Add rows, and the levels that they bring. Knots and reference levels stay as they are.
+
+        It is exact for the Gaussian family. The others hold their recent rows and a summary of
+        the rest, and warn if that costs accuracy.
 
         Parameters
         ----------
         data
             A table, in any form that `credo.fit` takes.
+        unknown
+            In place of the fit's own setting. New categories are added unless it is "error".
+        forgetting
+            From now on, each row multiplies the weight of all earlier rows by this.
 
         Returns
         -------
@@ -138,15 +145,13 @@ class Fit(Questions, Checks):
         def change() -> _Change:
             model, encoding = self._model, self._encoding
             self._require_memory()
+            way, given = self._unknown(unknown), model
+            if forgetting is not None:
+                given = updating.with_forgetting(model, encoding, forgetting)
             rows, count, _ = usable_rows(self._with_outcomes(data), self._missing)
             if not count:
                 return model, encoding, None
-            centres = centring.centres_with(
-                encoding, model.moments.weight, measuring(encoding, rows)
-            )
-            model, encoding = centring.recentred(model, encoding, centres)
-            source = rows.as_source(partial(encoding.rows, training=True))
-            return model.updated(source), encoding, source
+            return updating.updated(given, encoding, rows, count, way)
 
         return self._followed_by(change, self._warnings)
 
@@ -156,7 +161,8 @@ class Fit(Questions, Checks):
         Parameters
         ----------
         other
-            A `Fit` with the same formula, levels and settings.
+            A `Fit` with the same formula, settings and reference levels. Other levels may differ
+            where `update` would add them.
 
         Returns
         -------
@@ -176,18 +182,9 @@ class Fit(Questions, Checks):
         def change() -> _Change:
             self._require_memory()
             other._require_memory()
-            self._encoding.require_same(other._encoding)
-            self._model.spec.require_same(other._model.spec)
-            centres = centring.pooled_centres(
-                self._encoding.centres, self._model.moments.weight,
-                other._encoding.centres, other._model.moments.weight,
-            )  # fmt: skip
-            ours, encoding = centring.recentred(self._model, self._encoding, centres)
-            return (
-                ours.merged(centring.recentred(other._model, other._encoding, centres)[0]),
-                encoding,
-                None,
-            )
+            return *updating.merged(
+                self._model, self._encoding, other._model, other._encoding
+            ), None
 
         return self._followed_by(change, self._warnings + other._warnings)
 

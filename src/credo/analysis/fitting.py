@@ -11,26 +11,24 @@ import numpy as np
 
 from credo.analysis.description import WEIGHT_WORDS
 from credo.analysis.fit import Fit
+from credo.analysis.updating import check_forgetting
 from credo.arrays import Array
 from credo.assessment.diagnostics import diagnose
 from credo.design.rows import Rows, Source
 from credo.errors import CredoError, collecting_warnings, issue, listing
 from credo.families.catalogue import family_named, implied
 from credo.formula import centring
-from credo.formula.categories import Tally
+from credo.formula.categories import Tally, check_unknown
 from credo.formula.encoding import Encoding
 from credo.formula.learning import learn, measuring
+from credo.formula.specifying import specification
 from credo.formula.syntax import mentioned_columns, refuse_bare_names
 from credo.model.fitted import Model
 from credo.model.robust import sandwich_stretch
-from credo.model.specification import Specification
-from credo.priors.coefficients import Weak
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk
 from credo.tables.opening import open_table
 from credo.tables.readers import Options
-from credo.terms.group import Group
-from credo.terms.smooth import Smooth
 from credo.threads import using_cores
 
 
@@ -77,6 +75,7 @@ def _clustered(encoding: Encoding, places: dict[str, int], chunk: Chunk) -> Rows
 
 
 def _sandwich(model: Model, encoding: Encoding, rows: Selection, source: Source) -> Array:
+    model.posteriors[0].covariances.require_whole("A sandwich")
     if "clusters" not in encoding.extras:
         return sandwich_stretch(model, source, 0)
     levels = rows.reduce(lambda chunk: Tally.of(encoding.cluster_labels(chunk))).levels
@@ -86,64 +85,14 @@ def _sandwich(model: Model, encoding: Encoding, rows: Selection, source: Source)
     )
 
 
-def _group_terms(encoding: Encoding, rows: float, known_noise: bool) -> tuple[Group, ...]:
-    terms = []
-    for group in encoding.groups:
-        terms.append(
-            Group(
-                ":".join(group["factors"]),
-                tuple(encoding.effect_names(group)),
-                tuple(group["levels"]),
-                tuple(group["spreads"]),
-                centring.effects_as_written(encoding, group),
-            )
-        )
-        if encoding.likelihood.is_exact and not known_noise and len(group["levels"]) >= rows:
+def _refuse_lone_rows(encoding: Encoding, rows: float, known_noise: bool) -> None:
+    for group in encoding.groups if encoding.likelihood.is_exact and not known_noise else ():
+        if len(group["levels"]) >= rows:
             raise CredoError(
-                f"The grouping factor {terms[-1].name!r} has one row per level, so its sd "
-                "cannot be told from the noise. Drop the group term, or give each row's noise_sd."
+                f"The grouping factor {':'.join(group['factors'])!r} has one row per level, so its "
+                "sd cannot be told from the noise. Drop the group term, or give each row's "
+                "noise_sd."
             )
-    names = [name for term in terms for name in term.sd_names]
-    if twice := sorted({name for name in names if names.count(name) > 1}):
-        raise CredoError(
-            f"The formula asks for {listing(twice)} twice. Write the second as (0 + x | g)."
-        )
-    return tuple(terms)
-
-
-def _specification(
-    encoding: Encoding, rows: float, prior: Any, method: str, noise_sd: float | None
-) -> Specification:
-    columns: list[str] = []
-    terms = {}
-    for term, blocks in encoding.terms.items():
-        names = [name for block in blocks for name in encoding.block_names(block)]
-        terms[term] = tuple(range(len(columns), len(columns) + len(names)))
-        columns += names
-    if not (columns or encoding.intercept):
-        raise CredoError("The formula has no coefficients. Keep the intercept, or add a term.")
-    several = encoding.likelihood.predictors > 1
-    if several and (encoding.groups or encoding.smooths):
-        raise CredoError(
-            f"The {encoding.family} takes no group terms or smooths. Use C(g) and bs(x, df=5)."
-        )
-    known_noise = noise_sd is not None or "noise_sd" in encoding.extras
-    return Specification(
-        family_name=encoding.family,
-        columns=tuple(columns),
-        outcomes=tuple(encoding.classes) if several else (),
-        intercept=encoding.intercept,
-        prior=dict(prior) if isinstance(prior, dict) else prior,
-        default_slope_prior=Weak(),
-        noise_sd=noise_sd,
-        method=method,
-        per_row=encoding.per_row,
-        terms=terms,
-        smooths=tuple(Smooth(name, encoding.states[name]["width"]) for name in encoding.smooths),
-        groups=_group_terms(encoding, rows, known_noise),
-        as_written=centring.as_written(encoding),
-        implied_intercept=centring.implied_intercept(encoding),
-    )
 
 
 def _expected(formula: str, data: Any) -> list[str]:
@@ -177,6 +126,8 @@ def fit(
     exposure: str | None = None,
     weight_kind: str | None = None,
     robust: bool | str = False,
+    unknown: str = "error",
+    forgetting: float = 1.0,
 ) -> Fit:
     """Fit a regression to a table, and return its whole posterior.
 
@@ -196,7 +147,8 @@ def fit(
         For the slopes, or a dict by row of the summary or by term. "auto" is `Weak()`.
     method
         "laplace", "corrected_laplace", "ep", or "refined": finished against the exact
-        posterior, with no limit on the work. "auto" picks the cheapest that is accurate.
+        posterior, with no limit on the work. "variational" and "matrix_free" are for
+        thousands of coefficients. "auto" picks the cheapest that is accurate.
     weights, offset, trials, noise_sd
         Each a column or an expression: the rows' weights, a known part of the
         predictor, binomial totals, and the known noise sd, which may also be a number.
@@ -211,6 +163,12 @@ def fit(
         clusters, within which rows may also be correlated.
     missing
         "drop" drops incomplete rows, with a warning. "error" refuses them.
+    unknown
+        What a prediction does with a category that the fit never saw: "error"; "missing", which
+        leaves NaN in that row; or "prior", which draws its coefficients from their prior.
+        `update` adds such levels unless this is "error". New groups are always welcome.
+    forgetting
+        Below 1, each row's weight is multiplied by this for every row that follows it.
     encoding, sheet, decimal
         For a file: its text encoding, its worksheet and its decimal mark.
 
@@ -230,6 +188,7 @@ def fit(
     if missing not in ("drop", "error"):
         raise CredoError(f"missing must be 'drop' or 'error', not {missing!r}.")
     _check_weight_kind(weight_kind, weights, noise_sd)
+    check_unknown(unknown)
     common_sd = None if noise_sd is None or isinstance(noise_sd, str) else noise_sd
     given = {
         "weights": weights,
@@ -252,14 +211,16 @@ def fit(
         learned, rows = learn(formula, table, family, extras, missing, weight_kind)  # type: ignore[arg-type]
         _check_family(learned)
         measure, sandwich = measuring(learned, rows), bool(robust) or weight_kind == "sampling"
-        weight = 0.0
+        check_forgetting(forgetting, learned, sandwich)
         if learned.groups:
             count, total = measure(lambda c: np.zeros(c.length)).sum(lambda x, w: (len(x), w.sum()))
             weight = count if weight_kind == "sampling" else total
-        plain = _specification(learned, weight, prior, method, common_sd)
-        learned = centring.centred(learned, plain, measure)
+            _refuse_lone_rows(learned, weight, noise_sd is not None)
+        settings = prior, method, common_sd, forgetting
+        learned = centring.centred(learned, specification(learned, *settings), measure)
+        learned = replace(learned, unknown=unknown)
         source = rows.as_source(partial(learned.rows, training=True))
-        model = Model.fit(_specification(learned, weight, prior, method, common_sd), source)
+        model = Model.fit(specification(learned, *settings), source)
         diagnose(model, source, list(found), learned.logs_offset, sandwich)
         stretch = _sandwich(model, learned, rows, source) if sandwich else None
     for warning in found:

@@ -4,17 +4,20 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from credo.analysis import effects
 from credo.analysis.base import Fitted, with_present
 from credo.analysis.columns import meanings
 from credo.analysis.predictions import indexed_like, prediction_table
+from credo.analysis.unknown import admitted, report_unknown
 from credo.distributions.base import Distribution
 from credo.distributions.gapped import Gapped
 from credo.errors import DataWarning, warn
 from credo.formula.missing import complete_rows, incomplete, report_unpredicted
 from credo.model import predict
+from credo.model.fitted import no_rows
 from credo.model.prior_only import prior_as_posterior, with_proper_intercept
 from credo.tables.base import Selection, Table, Wanted
 from credo.tables.columns import Chunk
@@ -181,30 +184,45 @@ class Questions(Fitted):
         return table.select(self._wanted_of(table, kind, groups))
 
     def _chunk_predictive(
-        self, chunk: Chunk, kind: str, groups: str, prior: bool = False
+        self, chunk: Chunk, kind: str, groups: str, unknown: str, prior: bool = False
     ) -> Distribution:
-        (lacking, counts), model, ways = (
-            incomplete(chunk),
-            self._answering,
-            meanings(self._encoding, groups),
+        model, encoding, present = self._answering, self._encoding, ~incomplete(chunk)[0]
+        chunk, ways, posterior = (
+            complete_rows(chunk),
+            meanings(encoding, groups),
+            model.posteriors[0],
         )
-        rows = self._encoding.rows(complete_rows(chunk) if counts else chunk, False, ways)
-        posteriors = model.posteriors
         if prior:
-            posteriors = (prior_as_posterior(model.spec, with_proper_intercept(model), rows[:1]),)
+            rows = no_rows(model.spec)
+            posterior = prior_as_posterior(model.spec, with_proper_intercept(model), rows)
+        posterior, encoding, able = admitted(model, posterior, encoding, chunk, unknown)
+        if not able.all():
+            chunk, present[present] = chunk[np.flatnonzero(able)], able
+        rows = encoding.rows(chunk, False, ways)
         if "population" in ways and kind in ("mean", "link"):
-            inner = predict.population_mean(model.spec, posteriors[0], rows, kind)
+            inner = predict.population_mean(model.spec, posterior, rows, kind)
         else:
-            inner = predict.predictive(model.spec, posteriors, rows, kind)
-        return Gapped(inner, ~lacking) if counts else inner
+            inner = predict.predictive(model.spec, [posterior], rows, kind)
+        return inner if present.all() else Gapped(inner, present)
 
-    def _whole_predictive(self, data: Any, kind: str, groups: str, prior: bool) -> Distribution:
+    def _report_gaps(self, selection: Selection, unknown: str) -> None:
+        report_unpredicted(selection, self._missing)
+        report_unknown(self._encoding, selection, unknown)
+
+    def _whole_predictive(
+        self, data: Any, kind: str, groups: str, unknown: str, prior: bool
+    ) -> Distribution:
         chunk = self._to_predict(data, kind, groups).whole()
-        report_unpredicted(Selection.of(chunk), self._missing)
-        return self._chunk_predictive(chunk, kind, groups, prior)
+        self._report_gaps(Selection.of(chunk), unknown)
+        return self._chunk_predictive(chunk, kind, groups, unknown, prior)
 
     def predictive(
-        self, data: Any, kind: str = "outcome", *, groups: str = "fitted"
+        self,
+        data: Any,
+        kind: str = "outcome",
+        *,
+        groups: str = "fitted",
+        unknown: str | None = None,
     ) -> Distribution:
         """The joint distribution of predictions.
 
@@ -218,6 +236,8 @@ class Questions(Fitted):
         groups
             "fitted" takes each row's own levels, and "typical" puts their effects at zero.
             "population" averages the mean over all levels, and gives an outcome a new level.
+        unknown
+            For a category never seen: "error", "missing" or "prior". By default, as in the fit.
 
         Returns
         -------
@@ -231,7 +251,7 @@ class Questions(Fitted):
         >>> fit.predictive({"x": [3.5]}).sf(3.5).round(1).tolist()
         [0.5]
         """
-        return self._whole_predictive(data, kind, groups, prior=False)
+        return self._whole_predictive(data, kind, groups, self._unknown(unknown), prior=False)
 
     def prior_predictive(self, data: Any, kind: str = "outcome") -> Distribution:
         """As `predictive`, from the priors alone. Default priors keep the fitted table's scale.
@@ -257,7 +277,7 @@ class Questions(Fitted):
         [2.0]
         """
         with using_cores():
-            return self._whole_predictive(data, kind, "fitted", prior=True)
+            return self._whole_predictive(data, kind, "fitted", self._unknown(None), prior=True)
 
     def predict(
         self,
@@ -267,6 +287,7 @@ class Questions(Fitted):
         *,
         groups: str = "fitted",
         median: bool = False,
+        unknown: str | None = None,
     ) -> pd.DataFrame:
         """Predict each row, with its uncertainty.
 
@@ -282,6 +303,8 @@ class Questions(Fitted):
         groups
             "fitted" takes each row's own levels, and "typical" puts their effects at zero.
             "population" averages the mean over all levels, and gives an outcome a new level.
+        unknown
+            For a category never seen: "error", "missing" or "prior". By default, as in the fit.
         median
             Add the medians.
 
@@ -298,16 +321,16 @@ class Questions(Fitted):
         >>> fit.predict({"x": [3.5]})["mean"].round(1).tolist()
         [3.5]
         """
-        selection = self._to_predict(data, kind, groups)
-        report_unpredicted(selection, self._missing)
+        selection, way = self._to_predict(data, kind, groups), self._unknown(unknown)
+        self._report_gaps(selection, way)
         parts = [
-            self._chunk_predictions(c, kind, level, groups, median) for c in selection.chunks()
+            self._chunk_predictions(c, kind, level, groups, median, way) for c in selection.chunks()
         ]
         table = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
         return indexed_like(table, data)
 
     def _chunk_predictions(
-        self, chunk: Chunk, kind: str, level: float, groups: str, median: bool
+        self, chunk: Chunk, kind: str, level: float, groups: str, median: bool, unknown: str
     ) -> pd.DataFrame:
-        predictive = partial(self._chunk_predictive, chunk, groups=groups)
+        predictive = partial(self._chunk_predictive, chunk, groups=groups, unknown=unknown)
         return prediction_table(self._encoding.classes, predictive, kind, level, median)

@@ -65,7 +65,7 @@ def _default_prior_moves(model: Model) -> bool:
     ]
     starts = spec.intercept + width * np.arange(spec.family.predictors)
     at = np.add.outer(starts, np.array(own, np.intp)).ravel()
-    if not 0 < len(at) <= _MOST_COLUMNS:
+    if not 0 < len(at) <= _MOST_COLUMNS or posterior.is_sketch:
         return False
     sd = prior.sd_at(prior.start)[at]
     likeliest, white = int(posterior.weights.argmax()), np.zeros((prior.size, len(at)))
@@ -126,6 +126,7 @@ def _near_collinearity(model: Model) -> bool:
         not 1 < len(spec.columns) <= _MOST_COLUMNS
         or spec.outcomes
         or not model.posteriors[0].has_variance
+        or model.posteriors[0].is_sketch
     ):
         return False
     first = int(spec.intercept)
@@ -196,7 +197,7 @@ def _unlogged_offset(model: Model, source: Source) -> None:
 
 def _uneven_spread(model: Model, source: Source) -> None:
     width = model.posteriors[0].layout.width
-    if width > _SPREAD_COLUMNS or model.moments.weight < 3 * width:
+    if width > _SPREAD_COLUMNS or model.moments.weight < 3 * width or model.posteriors[0].is_sketch:
         return
     most = min(_SPREAD_CELLS // width, _SPREAD_ROWS)
     sample = source.peek(lambda rows: rows[np.flatnonzero(rows.repeats)[:: len(rows) // most + 1]])

@@ -59,7 +59,7 @@ def _without(
             if not spec.family.is_exact:
                 return (solve_glm(spec, moments, others)[0],)
             if spec.groups:
-                return (solve_linear_rows(spec, moments, others),)
+                return solve_linear_rows(spec, moments, others)[:1]
             return solve_linear(spec, moments, sufficient_statistics(others))
     except CredoError:
         warn(

@@ -43,6 +43,8 @@ def fit(
         str | None, Option(help="A column of clusters, for that covariance.")
     ] = None,
     missing: o.Missing = "drop",
+    unknown: o.Unknown = None,
+    forgetting: o.Forgetting = None,
     level: o.Level = 0.95,
     as_json: o.Json = False,
     keep_rows: o.KeepRows = False,
@@ -81,6 +83,8 @@ def fit(
             noise_sd=o.number_or_column(noise_sd),
             robust=cluster or robust,
             missing=missing,
+            unknown=unknown or "error",
+            forgetting=1.0 if forgetting is None else forgetting,
         )
     if output:
         result.save(output, keep_rows)

@@ -31,7 +31,8 @@ Family = Annotated[
 Method = Annotated[
     str,
     Option(
-        help="laplace, corrected_laplace, ep or refined; auto takes the cheapest that is accurate."
+        help="laplace, corrected_laplace, ep, refined, variational or matrix_free; auto takes the "
+        "cheapest that is accurate."
     ),
 ]
 Priors = Annotated[
@@ -56,6 +57,13 @@ Offset = Annotated[str | None, Option(help="A column or expression, such as 'log
 Trials = Annotated[str | None, Option(help="A column of trials, for the binomial family.")]
 NoiseSd = Annotated[str | None, Option(help="The known noise sd: a number, or a column.")]
 Missing = Annotated[str, Option(help="drop incomplete rows with a warning, or make them an error.")]
+Unknown = Annotated[
+    str | None,
+    Option(help="For a category never seen: error, missing (no prediction) or prior (a wide one)."),
+]
+Forgetting = Annotated[
+    float | None, Option(help="Each row multiplies the weight of all earlier rows by this.")
+]
 
 
 def number_or_column(text: str | None) -> float | str | None:

@@ -17,6 +17,7 @@ def predict(
     above: o.Above = None,
     groups: o.Groups = "fitted",
     median: o.Median = False,
+    unknown: o.Unknown = None,
     level: o.Level = 0.95,
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
@@ -25,7 +26,6 @@ def predict(
     """Write CSV: each row of DATA, then its prediction."""
     from credo.atomic import replacing
     from credo.cli.inputs import load_fit, opened
-    from credo.formula.missing import report_unpredicted
     from credo.tables.csv_output import write_csv
     from credo.tables.files import FileTable
     from credo.tables.paths import refuse_overwriting
@@ -41,9 +41,9 @@ def predict(
     ):
         table = FileTable(files, fit._needed(kind, groups).names)
         wanted = fit._wanted_of(table, kind, groups)
-        report_unpredicted(table.select(wanted), fit._missing)
+        fit._report_gaps(table.select(wanted), way := fit._unknown(unknown))
         for at, (chunk, original) in enumerate(table.with_originals(wanted)):
-            predictions = fit._chunk_predictions(chunk, kind, level, groups, median)
+            predictions = fit._chunk_predictions(chunk, kind, level, groups, median, way)
             if above is not None:
-                predictions["p_above"] = fit._chunk_predictive(chunk, kind, groups).sf(above)
+                predictions["p_above"] = fit._chunk_predictive(chunk, kind, groups, way).sf(above)
             write_csv(file, original, predictions, header=not at)

@@ -5,6 +5,8 @@ from credo.cli.results import print_fit
 def update(
     model: o.Model,
     data: o.Data,
+    unknown: o.Unknown = None,
+    forgetting: o.Forgetting = None,
     level: o.Level = 0.95,
     as_json: o.Json = False,
     keep_rows: o.KeepRows = False,
@@ -22,7 +24,7 @@ def update(
     with exclusive(model):
         old = load_fit(model)
         with opened(data, Options(encoding, sheet, decimal), old._options) as table:
-            new = old.update(table)
+            new = old.update(table, unknown=unknown, forgetting=forgetting)
         if new is not old:
             new.save(model, keep_rows or old._model.holds_rows)
     print_fit(new, level, as_json)

@@ -79,15 +79,20 @@ class Layout:
         return origin.move_features(weights, self.shift)
 
     def move_factor(self, factor: Quadratic, shift: Array) -> Quadratic:
-        """The same dense factor, with the intercept taken at another shift."""
+        """The same factor, with the intercept taken at another shift."""
         if not self.intercept or shift is self.shift:
             return factor
-        head = self.move_features(self.move_features(factor.precision.head, shift).T, shift)
-        point, gradient = (
-            self.move_coefficients(factor.point, shift),
-            self.move_features(factor.gradient, shift),
-        )
-        return Quadratic(point, factor.value, gradient, Dense(head))
+        precision = factor.precision
+        if isinstance(precision, Dense):
+            precision = Dense(
+                self.move_features(self.move_features(precision.head, shift).T, shift)
+            )
+        else:
+            lever = sparse.eye_array(len(precision.head), format="lil")
+            lever[0, 1 : self.width] = self.shift - shift
+            precision = precision.substituted(lever.tocsr())
+        point = self.move_coefficients(factor.point, shift)
+        return Quadratic(point, factor.value, self.move_features(factor.gradient, shift), precision)
 
 
 class WithoutGroups(Layout):

@@ -100,7 +100,8 @@ class Moments:
             / (self.weight * spread * spread[-1])
             / (slack + slack[-1]),
         )
-        same_extras = np.allclose(self.extras, other.extras, rtol=1e-9, atol=1e-9 * self.weight)
+        known = ~np.isnan(self.extras)  # renumbering the levels voids the groups' mark
+        same_extras = np.allclose(self.extras[known], other.extras[known], 1e-9, 1e-9 * self.weight)
         return same_extras and all(np.abs(gap).max() <= 1 for gap in gaps)
 
 

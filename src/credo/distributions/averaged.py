@@ -40,6 +40,10 @@ class Averaged(Distribution):
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)
         return floats(high)
 
+    def _require_covariance(self) -> None:
+        for part in self._parts:
+            part._require_covariance()
+
     def _cov(self) -> Array:
         gaps = [(part.mean() - self.mean()).ravel() for part in self._parts]
         pairs = zip(self._parts, gaps, strict=True)

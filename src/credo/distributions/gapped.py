@@ -29,6 +29,9 @@ class Gapped(Distribution):
             self._inner._evaluate(function, given.reshape(*given.shape[:-1], *self._inner._shape))
         )
 
+    def _require_covariance(self) -> None:
+        self._inner._require_covariance()
+
     def _cov(self) -> Array:
         present = self._present.ravel()
         matrix = np.full((present.size,) * 2, np.nan)

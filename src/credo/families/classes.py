@@ -10,6 +10,7 @@ from credo.arrays import BLOCK_ELEMENTS, Array, floats, log_sum_exp
 from credo.design.rows import Rows
 from credo.distributions.base import Table, Tabulated
 from credo.distributions.coefficients import PosteriorMixture, covariance_of
+from credo.distributions.covariances import Sketch
 from credo.distributions.mixture import log_density
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import component_moments, mean_predictor, rows_at_once
@@ -36,20 +37,43 @@ class Logits(PosteriorMixture):
         super().__init__(posterior.compact, (len(rows), family.classes), posterior.binned)
         self._rows, self._family = rows, family
         self._mean = mean_predictor(posterior, rows) @ family.basis
+        covariances = self._posterior.covariances
+        self._sketch = covariances.basis if isinstance(covariances, Sketch) else None
         self._block_rows = rows_at_once(self._posterior, family.predictors**2)
+        if self._sketch is not None:
+            self._block_rows = max(
+                4 * BLOCK_ELEMENTS // self._sketch.shape[1] // family.classes, 64
+            )
 
     def mean(self) -> Array:
         return self._mean.copy()
 
     def _table(self, rows: slice) -> Table:
         if self._binned:
-            return self._binned.table(self._logits(self._binned.draws.values, rows))
+            return self._binned.table(self._drawn(rows))
+        if self._sketch is not None:
+            squares = self._logits(self._sketch, rows) ** 2
+            return self._mean[rows].reshape(-1, 1), squares.mean(axis=1, keepdims=True)
         means, variances = component_moments(self._posterior, self._rows[rows])
         basis, components = self._family.basis, len(self._weights)
         return (
             (basis.T @ means).reshape(-1, components),
             np.einsum("ac,bc,nabk->nck", basis, basis, variances).reshape(-1, components),
         )
+
+    @property
+    def _draw_count(self) -> int:
+        """How many draws `_drawn` gives; zero if the posterior holds none."""
+        if self._binned:
+            return len(self._binned.draws.components)
+        return 0 if self._sketch is None else 2 * self._sketch.shape[1]
+
+    def _drawn(self, rows: slice) -> Array:
+        if self._binned:
+            return self._logits(self._binned.draws.values, rows)
+        assert self._sketch is not None
+        moves = self._logits(self._sketch, rows)
+        return floats(self._mean[rows].reshape(-1, 1) + np.hstack([moves, -moves]))
 
     def _logits(self, coefficients: Array, rows: slice = slice(None)) -> Array:
         predictors = self._posterior.layout.design(self._rows[rows]).times(coefficients)
@@ -79,9 +103,10 @@ class Probabilities(Tabulated):
             for at, mass in enumerate(masses)
             if mass > 1e-5
         }
-        sizes = [len(even_normal(n, self._family.predictors)) for n in self._counts.values()]
-        weights = np.repeat(masses[list(self._counts)] / sizes, sizes)
-        weights = np.ones(len(logits._binned.draws.components)) if logits._binned else weights
+        weights = np.ones(logits._draw_count)
+        if not len(weights):
+            sizes = [len(even_normal(n, self._family.predictors)) for n in self._counts.values()]
+            weights = np.repeat(masses[list(self._counts)] / sizes, sizes)
         self._weights = weights / weights.sum()
         self._block_rows = max(4 * BLOCK_ELEMENTS // (len(weights) * self._family.classes), 1)
 
@@ -94,8 +119,8 @@ class Probabilities(Tabulated):
         return floats(np.exp(logs)).swapaxes(1, 2)
 
     def _table(self, rows: slice) -> Table:
-        if binned := self._logits._binned:
-            logits = self._logits._logits(binned.draws.values, rows)
+        if self._logits._draw_count:
+            logits = self._logits._drawn(rows)
             by_class = logits.reshape(-1, self._family.classes, logits.shape[1])
             return (softmax(by_class, axis=1).reshape(logits.shape),)
         moments = component_moments(self._logits._posterior, self._logits._rows[rows])
@@ -104,7 +129,7 @@ class Probabilities(Tabulated):
     @cached_property
     def _mean(self) -> Array:
         def average(rows: slice) -> Array:
-            if self._logits._binned:
+            if self._logits._draw_count:
                 drawn = Probabilities._table(self, rows)[0]
                 return floats(drawn.mean(axis=1)).reshape(-1, self._family.classes)
             means, variances = component_moments(self._logits._posterior, self._logits._rows[rows])
@@ -151,6 +176,9 @@ class Probabilities(Tabulated):
         return np.where(
             inside, log_sum_exp(each + np.log(self._weights)) - np.log(x - x * x), -np.inf
         )
+
+    def _require_covariance(self) -> None:
+        self._logits._require_covariance()
 
     def _cov(self) -> Array:
         """From a fixed set of joint draws, so good to about 1%."""

@@ -101,6 +101,9 @@ class Expected(Tabulated):
         stretch = self._link.log_derivative(a) + np.log(np.where(inside, table[2], 1.0))
         return np.where(inside, self._predictor._logpdf(table, a) - stretch, -np.inf)
 
+    def _require_covariance(self) -> None:
+        self._predictor._require_covariance()
+
     def _cov(self) -> Array:
         if self._predictor._binned:
             matrix = covariance_of(Expected._sample(self, 4 * FOR_ROWS, np.random.default_rng(0)).T)

@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +14,7 @@ from credo.errors import CredoError, listing, nearest
 from credo.formula.expressions import Expression
 from credo.tables.columns import Chunk, Labels, label_of, require_few_levels
 
+_UNKNOWN = ("error", "missing", "prior")
 _TRUTHS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = re.compile(
@@ -47,8 +50,28 @@ class Tally:
         return sorted(used, key=float if self.order == "numeric" else str)
 
 
-def coding(factor: Expression, levels: list[str]) -> dict[str, Any]:
-    """A categorical factor's levels, its contrast's letter and the level that it drops."""
+def check_unknown(unknown: Any) -> str:
+    if not isinstance(unknown, str) or unknown not in _UNKNOWN:
+        raise CredoError(f"unknown must be one of {listing(_UNKNOWN)}, not {unknown!r}.")
+    return unknown
+
+
+def united(levels: list[str], others: Iterable[str]) -> list[str]:
+    """In the order that the first are in, if they are sorted; else the new ones come last."""
+    every = list(dict.fromkeys([*levels, *others]))
+    for key in (float, str):
+        with suppress(ValueError):
+            if levels == sorted(levels, key=key):
+                return sorted(every, key=key)
+    return every
+
+
+def coding(factor: Expression, tally: Tally) -> dict[str, Any]:
+    """A factor's levels, its contrast's letter, the level that it drops, and its unused levels.
+
+    Those are declared by a categorical column. They have no coefficients until rows bring them.
+    """
+    levels = tally.levels
     options = dict(zip(("contrasts", "levels"), factor.arguments, strict=False))
     options.update(factor.keywords)
     contrast, listed = options.pop("contrasts", ("T", None)), options.pop("levels", levels)
@@ -77,6 +100,7 @@ def coding(factor: Expression, levels: list[str]) -> dict[str, Any]:
         "levels": listed,
         "contrast": letter,
         "base": base or listed[0 if letter == "T" else -1],
+        "unused": sorted(tally.counts.keys() - set(listed)) if tally.order == "own" else [],
     }
 
 
@@ -98,7 +122,12 @@ def _refuse_respelled_dates(labels: Labels, new: Mask, known: str, chunk: Chunk,
 
 
 def codes(
-    labels: Labels, known: dict[str, int], chunk: Chunk, name: str, allow_new: bool = False
+    labels: Labels,
+    known: dict[str, int],
+    chunk: Chunk,
+    name: str,
+    allow_new: bool = False,
+    remedy: str = "fit again with that level",
 ) -> Indices:
     """Each row's place among the known levels; new levels, if allowed, follow those."""
     places = np.array([known.get(label, -1) for label in labels.names], dtype=np.intp)
@@ -120,7 +149,7 @@ def codes(
         raise CredoError(
             f"Column {name!r} has the level {level!r} in {chunk.where(row)}, which the model has "
             f"never seen.{nearest(level, list(known)[:1000])} Its levels are {listing(known)}. "
-            "Correct the cell, or fit again with that level."
+            f"Correct the cell, or {remedy}."
         )
     return result
 

@@ -12,15 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from credo.arrays import Array, Matrix
+from credo.arrays import EPSILON, Array, Matrix, dense
 from credo.formula import polynomials
 from credo.formula.encoding import Block, Encoding
 from credo.formula.monomials import Monomial
 from credo.formula.polynomials import ONE, Column, Symbolic
 from credo.formula.statistics import Variable
 from credo.model.assignment import assign
-from credo.model.fitted import Model
-from credo.model.rebasing import rebased
 from credo.model.specification import Specification
 from credo.priors.coefficients import IN_OWN_UNITS
 from credo.tables.columns import Chunk
@@ -80,6 +78,19 @@ def _group_value(encoding: Encoding, group: dict[str, Any], at: int, chunk: Chun
     return encoding.group_values(group, chunk)[:, at]
 
 
+def _group_moments(encoding: Encoding, group: dict[str, Any], measure: Measure) -> dict[str, Any]:
+    """The means and mean products of the values that a group's effects multiply."""
+    if not group["blocks"]:
+        return group | {"means": np.ones(1), "products": np.ones((1, 1))}
+    values = measure(partial(encoding.group_values, group))
+    weight, sums, products = values.sum(lambda z, w: (float(w.sum()), w @ z, (z.T * w) @ z))
+    return group | {"means": sums / (weight or 1), "products": products / (weight or 1)}
+
+
+def _spread(variance: float, mean: float) -> float:
+    return float(np.sqrt(variance)) or abs(mean) or 1.0
+
+
 def _centred_group(
     encoding: Encoding, group: dict[str, Any], held: list[int], measure: Measure
 ) -> dict[str, Any]:
@@ -87,15 +98,10 @@ def _centred_group(
     variables = polynomials.movable(columns, _variables(columns), held)
     group, spreads = group | {"centres": _means(encoding, variables, measure)}, []
     for at in range(len(columns)):
-        weight, mean, squares = measure(
-            partial(_group_value, encoding, group, at)
-        ).mean_and_squares()
-        spreads.append(float(np.sqrt(squares / weight)) or abs(mean) or 1.0)
-    products = np.ones((1, 1))
-    if group["blocks"]:
-        values = measure(partial(encoding.group_values, group))
-        products = values.sum(lambda z, w: (z.T * w) @ z) / weight
-    return group | {"spreads": spreads, "products": products}
+        values = measure(partial(_group_value, encoding, group, at))
+        weight, mean, squares = values.mean_and_squares()
+        spreads.append(_spread(squares / weight, mean))
+    return _group_moments(encoding, group, measure) | {"spreads": spreads}
 
 
 def _needs_centres(encoding: Encoding) -> bool:
@@ -144,35 +150,58 @@ def implied_intercept(encoding: Encoding) -> Array | None:
     return None if encoding.intercept else polynomials.constant_weights(_fixed_columns(encoding))
 
 
-def pooled_centres(
-    ours: Mapping[str, float], weight: float, theirs: Mapping[str, float], their_weight: float
-) -> dict[str, float]:
-    """The means of two sets of rows together. A model that was fitted as written stays so."""
-    if ours.keys() != theirs.keys():
-        return {}
-    share = their_weight / (weight + their_weight)
-    return {name: mean + share * (theirs[name] - mean) for name, mean in ours.items()}
-
-
-def centres_with(encoding: Encoding, weight: float, measure: Measure) -> dict[str, float]:
-    """The centres once the measured rows have joined rows of this weight."""
-    if not encoding.centres:
-        return {}
-    added = measure(lambda chunk: np.zeros(chunk.length)).weight()
-    return pooled_centres(
-        encoding.centres, weight, _means(encoding, encoding.centres, measure), added
+def measured(encoding: Encoding, measure: Measure) -> Encoding:
+    """With the centres and the groups' moments of other rows."""
+    groups = [g | {"centres": _means(encoding, g["centres"], measure)} for g in encoding.groups]
+    return replace(
+        encoding,
+        centres=_means(encoding, encoding.centres, measure),
+        groups=[_group_moments(encoding, group, measure) for group in groups],
     )
 
 
-def recentred(
-    model: Model, encoding: Encoding, centres: dict[str, float]
-) -> tuple[Model, Encoding]:
-    """The same rows, as if they had been measured from other centres."""
-    if centres == encoding.centres:
-        return model, encoding
-    columns, moved = _fixed_columns(encoding), replace(encoding, centres=centres)
-    forward = polynomials.conversion(columns, centres, encoding.centres)
-    backward = polynomials.conversion(columns, encoding.centres, centres)
-    return rebased(
-        model, replace(model.spec, as_written=as_written(moved)), forward, backward
-    ), moved
+def _pooled_centres(
+    ours: Mapping[str, float], theirs: Mapping[str, float], share: float
+) -> dict[str, float]:
+    """A model that was fitted as written stays so."""
+    if ours.keys() != theirs.keys():
+        return {}
+    return {name: mean + share * (theirs[name] - mean) for name, mean in ours.items()}
+
+
+def effects_conversion(
+    encoding: Encoding, group: dict[str, Any], old: Mapping[str, float], new: Mapping[str, float]
+) -> Array:
+    """A group's values about the old centres, times this, are those about the new."""
+    columns = _columns(encoding, group["intercept"], group["blocks"])
+    return dense(polynomials.conversion(columns, new, old))
+
+
+def conversion(encoding: Encoding, old: Mapping[str, float], new: Mapping[str, float]) -> Matrix:
+    """The same, for the intercept and the common columns."""
+    return polynomials.conversion(_fixed_columns(encoding), new, old)
+
+
+def _pooled_group(
+    encoding: Encoding, ours: dict[str, Any], theirs: dict[str, Any], share: float
+) -> dict[str, Any]:
+    centres = _pooled_centres(ours["centres"], theirs["centres"], share)
+    means, products = np.zeros(ours["means"].shape), np.zeros(ours["products"].shape)
+    for group, own in ((ours, 1 - share), (theirs, share)):
+        forward = effects_conversion(encoding, group, group["centres"], centres)
+        means += own * group["means"] @ forward
+        products += own * forward.T @ group["products"] @ forward
+    variances = products.diagonal() - means**2
+    variances *= variances > 64 * EPSILON * means**2
+    spreads = list(map(_spread, variances.tolist(), means.tolist()))
+    return ours | {"centres": centres, "means": means, "products": products, "spreads": spreads}
+
+
+def pooled(ours: Encoding, theirs: Encoding, share: float) -> Encoding:
+    """With the centres and moments of both sets of rows, of which theirs weigh this share."""
+    pairs = zip(ours.groups, theirs.groups, strict=True)
+    return replace(
+        ours,
+        centres=_pooled_centres(ours.centres, theirs.centres, share),
+        groups=[_pooled_group(ours, *pair, share) for pair in pairs],
+    )

@@ -33,6 +33,14 @@ _SPARSE_FROM, _SPARSE_FILL = 100, 0.1
 _LOG_UNITS = {"log": 1.0, "log1p": 1.0, "log2": log(2), "log10": log(10)}
 
 
+def _same(ours: Any, theirs: Any) -> bool:
+    """Of groups, only what defines them counts, and not what was measured of their rows."""
+    if isinstance(ours, list) and ours and isinstance(ours[0], dict):
+        keys = ("factors", "levels", "intercept", "blocks")
+        ours, theirs = ([[group[key] for key in keys] for group in side] for side in (ours, theirs))
+    return bool(ours == theirs)
+
+
 @dataclass(frozen=True)
 class Encoding:
     """Plain data, as the model file stores it. Expressions are (text, is a bare column)."""
@@ -53,6 +61,7 @@ class Encoding:
     centres: dict[str, float]  # from which the terms' variables are measured
     weight_kind: str = "frequency"
     weight_unit: float = 1.0  # scales sampling weights to sum to their effective number of rows
+    unknown: str = "error"  # what becomes of a category that it has no level for
 
     def __post_init__(self) -> None:
         # Refuse other Python now, also when this comes from a model file.
@@ -216,9 +225,8 @@ class Encoding:
                 return Entries.full(np.column_stack(columns))
             plain = not state or name in self.smooths
             return Entries.full(x[:, None] if plain else curves.expand(factor.expansion, state, x))
-        labels, known = self._labels(name, chunk), self._places[name]
-        column = factor.columns[0] if len(factor.columns) == 1 else name
-        codes = categories.codes(labels, known, chunk, column)[:, None]
+        labels, known = self.labels(name, chunk), self._places[name]
+        codes = categories.codes(labels, known, chunk, self.column_of(name))[:, None]
         if not reduced:
             return Entries(np.ones(codes.shape), len(known), codes)
         base = known[state["base"]]
@@ -228,7 +236,12 @@ class Encoding:
         places = np.maximum(codes - (codes >= base), 0)
         return Entries(1.0 * (codes != base), len(known) - 1, places)
 
-    def _labels(self, name: str, chunk: Chunk) -> Labels:
+    def column_of(self, name: str) -> str:
+        """What a message calls a factor."""
+        columns = self.factor(name).columns
+        return columns[0] if len(columns) == 1 else name
+
+    def labels(self, name: str, chunk: Chunk) -> Labels:
         return as_labels(self._values(self.factors[name], chunk), name)
 
     def _entries(
@@ -246,9 +259,9 @@ class Encoding:
         return assemble(parts, chunk.length, self.shape[1] < self.shape[0])
 
     def group_labels(self, factors: list[str], chunk: Chunk) -> Labels:
-        labels = self._labels(factors[0], chunk)
+        labels = self.labels(factors[0], chunk)
         for name in factors[1:]:
-            inner = self._labels(name, chunk)
+            inner = self.labels(name, chunk)
             pairs, codes = np.unique(
                 labels.codes * len(inner.names) + inner.codes, return_inverse=True
             )
@@ -356,7 +369,7 @@ class Encoding:
                 continue
             if name in ("text_columns", "factors", "terms") and self.states != other.states:
                 continue
-            if name == "centres" or ours == theirs[name]:
+            if name in ("centres", "unknown") or _same(ours, theirs[name]):
                 continue
             what, pair = name, (ours, theirs[name])
             if name in ("states", "scalings"):

@@ -179,7 +179,8 @@ class _Learner:
                 f"The group term for {name!r} has {count} effects; it takes 1 to {_MOST_EFFECTS}."
             )
         group = {"factors": list(factors), "levels": levels, "intercept": () in effects}
-        return group | {"blocks": blocks, "centres": {}, "spreads": [1.0] * count, "products": None}
+        group |= {"blocks": blocks, "centres": {}, "spreads": [1.0] * count}
+        return group | {"means": None, "products": None}
 
 
 def _smooth_terms(parsed: Parsed) -> tuple[list[Term], list[str]]:
@@ -197,7 +198,7 @@ def _smooth_terms(parsed: Parsed) -> tuple[list[Term], list[str]]:
     return [term for term in parsed.terms if term not in present], smooths
 
 
-def _require_room(encoding: Encoding, rows: int, in_memory: bool) -> None:
+def require_room(encoding: Encoding, rows: int, in_memory: bool) -> None:
     width, stored = encoding.shape
     what = f"The formula expands to {width:,} columns, and"
     remedy = "Use fewer interactions or levels, or a group term such as (1 | g)."
@@ -279,7 +280,7 @@ def learn(
             encoding.states[name] = curves.learn(factor, learner.variable(_source(factor)))
         elif tally is not None and (tally.order != "boolean" or factor.expansion):
             learner.refuse_suspects(factor, tally)
-            encoding.states[name] = categories.coding(factor, tally.levels)
+            encoding.states[name] = categories.coding(factor, tally)
     family, classes = learner.outcome(parsed.outcome, tallies[""], family)
     groups = [
         learner.group(g.factors, g.effects) | {"written": at} for at, g in enumerate(parsed.groups)
@@ -292,5 +293,5 @@ def learn(
         terms=learner.blocks(terms),
         groups=sorted(groups, key=lambda group: len(group["levels"]) * len(group["spreads"])),
     )
-    _require_room(encoding, count, rows.in_memory)
+    require_room(encoding, count, rows.in_memory)
     return encoding, rows

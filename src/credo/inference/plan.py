@@ -22,7 +22,7 @@ from credo.terms.slopes import Scaled
 _MANY, _ROWS_A_COEFFICIENT = 512, 100
 _APPROXIMATE = {
     "variational": "; one Gaussian, at the most probable scales",
-    "matrix_free": "; one Gaussian, at the most probable scales, with sds from draws (± 6%)",
+    "matrix_free": "; one Gaussian, at the most probable scales, with sds from draws (± 7%)",
 }
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from credo.algebra.precision import Precision
+from credo.algebra.precision import Dense, Precision
 from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array
 from credo.design.layout import Layout
@@ -30,6 +30,7 @@ def capacity(rows: Rows) -> int:
     """The most rows that a buffer holds. Never fewer than a factor of their width would take."""
     columns = rows.X.shape[1]
     stored = rows.X.nnz // max(len(rows), 1) if sparse.issparse(rows.X) else columns
+    stored += sum(1 + group.values.shape[1] for group in rows.groups)
     return int(max(min(_BUFFER_ROWS, _BUFFER_ELEMENTS // (stored + 1)), columns))
 
 
@@ -81,8 +82,12 @@ class Retired:
         )
 
     def lost_skew(self, weight: float) -> float:
-        """What having made these rows a Gaussian costs an interval's end, among so many in all."""
-        return float(self.skew_error * (self.weight / max(weight, 1e-300)) ** 1.5)
+        """What having made these rows a Gaussian costs an interval's end, among so many in all.
+
+        Other rows dilute it, unless there are groups: they may belong to other levels.
+        """
+        diluted = isinstance(self.factor.precision, Dense)
+        return float(self.skew_error * (self.weight / max(weight, 1e-300)) ** (1.5 * diluted))
 
     def error(self, mean: Array, weight: float, curvature: float) -> float:
         """Roughly how many posterior sds the stale expansions cost: their next term."""

@@ -102,7 +102,7 @@ def warn_of_drift(error: float) -> None:
         "The posterior has moved far since older rows were summarised, so the means may be "
         f"{'over 1' if error > 1 else f'{error:.1f}'} sd from those of one fit to all rows. Rows "
         "that come sorted or drift do this, as does a small model saved without keep_rows. Refit "
-        "to all rows at once, or shuffle them. To follow a drift, set an estimator's forgetting.",
+        "to all rows at once, or shuffle them. To follow a drift, set forgetting.",
         lasting=True,
     )
 

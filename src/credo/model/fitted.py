@@ -1,5 +1,6 @@
 """A fitted model: its specification, what it keeps of the rows, and its posteriors."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from credo import limits
 from credo.arrays import Array
-from credo.design.chunked import Joined, Mapped
+from credo.design.chunked import Chunked, Joined, Mapped
+from credo.design.groups import Grouping
 from credo.design.moments import Moments, measure, moments_of
 from credo.design.rows import Rows, Source, add
 from credo.design.sufficient import SufficientStatistics, sufficient_statistics
@@ -28,11 +30,36 @@ from credo.threads import using_cores
 
 
 def _aged(source: Source, forgetting: float) -> Source:
+    """With each row's weight times `forgetting`, once for every later row."""
+
+    def aged(rows: Rows, later: int) -> Rows:
+        return rows.reweighted(forgetting ** (later + np.arange(len(rows) - 1.0, -1, -1)))
+
     if forgetting == 1:
         return source
-    if not isinstance(source, Rows):
-        raise CredoError("forgetting needs rows in order. Pass them to partial_fit in batches.")
-    return source.reweighted(forgetting ** np.arange(len(source) - 1.0, -1, -1))
+    if isinstance(source, Rows):
+        return aged(source, 0)
+    if not isinstance(source, Chunked):
+        raise CredoError(
+            "forgetting needs rows in order, which a cluster does not keep. Pass them in batches, "
+            "to update or partial_fit."
+        )
+    count = sum(map(len, source.read()))
+
+    def read() -> Iterator[Rows]:
+        later = count
+        for chunk in source.read():
+            yield aged(chunk, later := later - len(chunk))
+
+    return Chunked(read)
+
+
+def no_rows(spec: Specification) -> Rows:
+    groups = tuple(
+        Grouping(np.zeros(0, np.intp), np.zeros((0, len(term.effects))), len(term.levels))
+        for term in spec.groups
+    )
+    return Rows(np.zeros((0, len(spec.feature_names))), np.zeros(0), groups=groups)
 
 
 def _digest(spec: Specification, source: Source) -> tuple[Moments, SufficientStatistics | None]:
@@ -48,8 +75,9 @@ def _digest(spec: Specification, source: Source) -> tuple[Moments, SufficientSta
 
 def _column_statistics(spec: Specification, source: Source) -> SufficientStatistics | None:
     """For centred columns, whose moments must follow when more rows move the centres."""
-    own_summary_serves = spec.family.is_exact and not spec.noise_differs_by_row
-    if spec.as_written is None or spec.groups or own_summary_serves:
+    reweighted = spec.noise_differs_by_row or spec.forgetting < 1
+    own_summary_serves = spec.family.is_exact and not (reweighted or spec.groups)
+    if spec.as_written is None or own_summary_serves:
         return None
     plain = partial(replace, noise_sd=None)
     return sufficient_statistics(
@@ -122,7 +150,8 @@ class Model:
         moments, summary = _digest(spec, source)
         require_weight(moments.weight)
         if summary is None:
-            return Model(spec, moments, None, (solve_linear_rows(spec, moments, source),))
+            posterior, whole = solve_linear_rows(spec, moments, _aged(source, spec.forgetting))
+            return Model(spec, moments, Stream(whole), (posterior,))
         posteriors = solve_linear(spec, moments, summary)
         warn_of_columns(spec, moments, posteriors[0].prior, summary)
         return Model(spec, moments, summary, posteriors)
@@ -133,7 +162,7 @@ class Model:
         require_weight(moments.weight)
         rows = _aged(source, spec.forgetting)
         posterior, whole = solve_glm(spec, moments, rows, start=start)
-        memory = None if spec.groups or posterior.is_sketch else Stream(whole)
+        memory = None if posterior.is_sketch else Stream(whole)
         if memory and isinstance(rows, Rows) and len(rows) <= capacity(rows):
             memory = Stream(None, rows.copy())
         return Model(spec, moments, memory, (posterior,), whole)
@@ -198,23 +227,23 @@ class Model:
             return
         assert self.memory is not None
         rows = self.memory.buffer if more is None else more
-        if rows is None:
-            rows = Rows(np.zeros((0, len(self.spec.feature_names))), np.zeros(0))
+        given = self.spec, self.moments, no_rows(self.spec) if rows is None else rows
         with collecting_warnings() as found:
-            posterior, self.whole = solve_glm(
-                self.spec, self.moments, rows, self.memory.retired, refine=refine
-            )
+            if self.spec.family.is_exact:
+                posterior, self.whole = solve_linear_rows(*given, self.memory.retired)
+            else:
+                posterior, self.whole = solve_glm(*given, self.memory.retired, refine=refine)
         self.solved = (posterior,)
         self._tell(found)
 
     def require_memory(self) -> SufficientStatistics | Stream:
-        if self.spec.groups:
-            raise CredoError(
-                "A model with group terms cannot be updated or merged: new rows bring new levels "
-                "and change what the old rows say about the group sds. Fit all rows at once."
-            )
         if self.memory is None:
             self.posteriors[0].covariances.require_whole("An update or a merge")
+            if self.spec.groups:
+                raise CredoError(
+                    "This model with group terms was saved in format version 1, which kept too "
+                    "little of its rows for an update or a merge. Fit all rows again."
+                )
             raise CredoError(
                 "This model has more columns than rows and was saved without its rows, so it "
                 "cannot be updated. Save it with keep_rows=True, or fit all rows at once."
@@ -225,17 +254,20 @@ class Model:
         memory = self.require_memory()
         if isinstance(source, Rows) and not len(source):
             return self
-        if isinstance(memory, SufficientStatistics) or isinstance(source, Rows):
+        buffered = isinstance(source, Rows) and not self.spec.family.is_exact
+        if isinstance(memory, SufficientStatistics) or buffered:
             return self.merged(Model._unsolved(self.spec, source))
-        _aged(source, self.spec.forgetting)
+        rows = _aged(source, self.spec.forgetting)
         with naming_causes(self.spec, source):
-            moments = self.moments + measure(source, None, needs_ties(self.spec))
-            model = Model(self.spec, moments, Stream(memory.retired), told=self.told)
+            added = measure(source, None, needs_ties(self.spec))
+            if self.spec.forgetting < 1:
+                memory = memory.discounted(self.spec.forgetting**added.rows)
+            model = Model(self.spec, self.moments + added, Stream(memory.retired), told=self.told)
             model.column_statistics = add(
                 self.column_statistics, _column_statistics(self.spec, source)
             )
-            model._solve(source if memory.buffer is None else Joined(memory.buffer, source))
-        return replace(model, memory=Stream(model.whole))
+            model._solve(rows if memory.buffer is None else Joined(memory.buffer, rows))
+        return replace(model, memory=Stream(model.whole), whole=None)
 
     def merged(self, later: "Model") -> "Model":
         """With forgetting, `later`'s rows count as arriving after this model's."""
@@ -255,6 +287,13 @@ class Model:
             if needs_refining(posterior.prior, self.spec.method, error):
                 model.solved = None
         return model
+
+    def keeping_columns(self) -> "Model":
+        """With the columns' statistics apart from the summary, which forgetting will reweight."""
+        own = self.memory if isinstance(self.memory, SufficientStatistics) else None
+        if self.spec.as_written is None or self.column_statistics:
+            return self
+        return replace(self, column_statistics=own)
 
     @property
     def holds_rows(self) -> bool:

@@ -1,63 +1,107 @@
-"""What a model keeps of its rows, for new columns that are linear in the old ones."""
+"""What a model keeps of its rows, after columns and levels are added or centres have moved."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from credo.algebra.precision import Dense
 from credo.algebra.quadratic import Quadratic
 from credo.algebra.roots import triangular
-from credo.arrays import Array, Matrix, floats
-from credo.design.moments import moments_of
+from credo.arrays import Array, Indices, Matrix, dense
+from credo.design.groups import Grouping
+from credo.design.moments import Moments, moments_of
 from credo.design.products import shifted
 from credo.design.rows import Rows
 from credo.design.sufficient import SufficientStatistics
+from credo.design.ties import Ties
 from credo.inference.stream import Retired, Stream
 from credo.model.fitted import Model
 from credo.model.specification import Specification
 
 
+class Move(NamedTuple):
+    """The old columns, or levels, go to `places` among `size`. The old rows have no others.
+
+    Then the columns, or each level's values, are multiplied by `forward`, which `backward` undoes.
+    """
+
+    places: Indices
+    size: int
+    forward: Matrix | None = None
+    backward: Matrix | None = None
+
+    @property
+    def spread(self) -> Matrix:
+        old = np.arange(len(self.places))
+        return sparse.csr_array((np.ones(len(old)), (old, self.places)), (len(old), self.size))
+
+
+def _padded(matrix: Matrix, before: int, width: int) -> Matrix:
+    """Further columns, such as a smooth's or y, stay as they are."""
+    after = sparse.eye_array(width - before - matrix.shape[0])
+    return sparse.block_diag([sparse.eye_array(before), matrix, after], format="csr")
+
+
+def widened(moments: Moments, columns: Move) -> Moments:
+    """With those of the added columns, which are zero in every row."""
+
+    def wider(values: Array, fill: float = 0.0) -> Array:
+        named = np.full((*values.shape[:-1], columns.size), fill)
+        named[..., columns.places] = values[..., : len(columns.places)]
+        return np.concatenate([named, values[..., len(columns.places) :]], axis=-1)
+
+    ties = moments.ties and Ties(
+        wider(moments.ties.values), wider(moments.ties.weights, moments.weight)
+    )
+    mean, squares, products = map(wider, (moments.mean, moments.squares, moments.products))
+    return replace(moments, mean=mean, squares=squares, products=products, ties=ties)
+
+
 class _Change:
-    """New columns are `old @ matrix + constant`. Further columns, a smooth's or y, stay."""
+    """New columns are `old @ matrix + constant`."""
 
-    def __init__(self, spec: Specification, forward: Matrix, backward: Matrix) -> None:
-        first, named = int(spec.intercept), len(spec.columns)
-        self.matrix, self.inverse = forward[first:, first:], backward[first:, first:]
-        self.constant = forward[:1, 1:].toarray()[0] if first else np.zeros(named)
-
-    @staticmethod
-    def _padded(matrix: Matrix, before: int, width: int) -> Matrix:
-        after = sparse.eye_array(width - before - matrix.shape[0])
-        return sparse.block_diag([sparse.eye_array(before), matrix, after], format="csr")
+    def __init__(self, intercept: bool, columns: Move, groups: Sequence[Move]) -> None:
+        first, spread = int(intercept), columns.spread
+        self.matrix, self.inverse, self.constant = spread, spread.T, np.zeros(columns.size)
+        if columns.forward is not None and columns.backward is not None:
+            self.matrix = spread @ columns.forward[first:, first:]
+            self.inverse = columns.backward[first:, first:] @ spread.T
+            self.constant += dense(columns.forward[:1, 1:])[0] if first else 0.0
+        self.groups = groups
 
     def point(self, values: Array) -> Array:
-        named = len(self.constant)
+        named = self.matrix.shape[0]
         return np.append(values[:named] @ self.matrix + self.constant, values[named:])
 
     def summary(self, summary: SufficientStatistics) -> SufficientStatistics:
-        root = summary.root @ self._padded(self.matrix, 1, summary.root.shape[1])
+        root = summary.root @ _padded(self.matrix, 1, summary.root.shape[1])
         return SufficientStatistics(self.point(summary.shift), triangular(root))
 
     def rows(self, rows: Rows) -> Rows:
         width = rows.X.shape[1]
-        moved = rows.X @ self._padded(self.matrix, 0, width)
-        return replace(rows, X=shifted(moved, -self.point(np.zeros(width))))
+        moved = shifted(rows.X @ _padded(self.matrix, 0, width), -self.point(np.zeros(width)))
+        groups = tuple(
+            Grouping(move.places[old.codes], old.values @ dense(move.forward), move.size)
+            for old, move in zip(rows.groups, self.groups, strict=True)
+        )
+        return replace(rows, X=moved, groups=groups)
 
     def retired(self, retired: Retired) -> Retired:
         layout = retired.layout
-        matrix, inverse = (
-            sparse.block_diag(
-                [self._padded(m, int(layout.intercept), layout.width)] * layout.predictors,
-                format="csr",
-            )
-            for m in (self.matrix, self.inverse)
-        )
+        first = int(layout.intercept)
+        forward = [_padded(self.matrix, first, layout.width)] * layout.predictors
+        backward = [_padded(self.inverse, first, forward[0].shape[1])] * layout.predictors
+        forward += [sparse.kron(move.spread, move.forward, "csr") for move in self.groups]
+        backward += [sparse.kron(move.spread.T, move.backward, "csr") for move in self.groups]
+        whole, inverse = (sparse.block_diag(parts, "csr") for parts in (forward, backward))
+        parts = (sparse.block_diag(forward[:-1], "csr"), forward[-1]) if self.groups else (whole,)
 
         def moved(factor: Quadratic) -> Quadratic:
-            precision = Dense(floats(matrix.T @ (factor.precision.head @ matrix)))
+            precision = factor.precision.substituted(*parts)
             return Quadratic(
-                inverse @ factor.point, factor.value, factor.gradient @ matrix, precision
+                inverse @ factor.point, factor.value, factor.gradient @ whole, precision
             )
 
         return replace(
@@ -68,18 +112,22 @@ class _Change:
         )
 
 
-def rebased(model: Model, spec: Specification, forward: Matrix, backward: Matrix) -> Model:
-    """The unsolved model of the columns times `forward`, whose inverse is `backward`."""
-    change, memory = _Change(spec, forward, backward), model.require_memory()
+def rebased(model: Model, spec: Specification, columns: Move, groups: Sequence[Move]) -> Model:
+    """The unsolved model of the same rows. The columns' `forward` also covers the intercept."""
+    change, memory = _Change(spec.intercept, columns, groups), model.require_memory()
     if isinstance(memory, SufficientStatistics):
         memory = change.summary(memory)
     else:
         buffer = None if memory.buffer is None else change.rows(memory.buffer)
         memory = Stream(memory.retired and change.retired(memory.retired), buffer)
-    columns = model.column_statistics and change.summary(model.column_statistics)
-    summary = columns or memory
-    assert isinstance(summary, SufficientStatistics)
-    moments = moments_of(summary, model.moments.rows, model.moments.extras)
-    moments = replace(moments, weight=model.moments.weight, ties=model.moments.ties)
-    kept = None if spec.as_written is None else columns
+    statistics = model.column_statistics and change.summary(model.column_statistics)
+    moments = widened(model.moments, columns)
+    if groups:
+        moments = replace(moments, extras=np.append(moments.extras[:3], np.nan))
+    if columns.forward is not None:
+        summary = statistics or memory
+        assert isinstance(summary, SufficientStatistics)
+        moved = moments_of(summary, moments.rows, moments.extras)
+        moments = replace(moved, weight=moments.weight, ties=moments.ties)
+    kept = None if spec.as_written is None else statistics
     return Model(spec, moments, memory, column_statistics=kept, told=model.told)

@@ -158,8 +158,6 @@ def solve_glm(
         if (lost := retired.lost_skew(weight)) > end_error.PROMISED and error <= _STREAM_ERROR:
             explain.warn_of_lost_skew(lost)
     finished, error = _finished(spec, posterior, likelihood, result.end_error, refine)
-    if not prior.is_dense:
-        return finished, None
     whole = Retired(
         layout, result.factor, weight, curvature, parabolas_of(posterior), None, min(error, 1.0)
     )

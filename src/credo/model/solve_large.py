@@ -21,7 +21,7 @@ from credo.terms.prior import Prior
 def _warn_of_method(method: str, size: int, error: float) -> None:
     if method == "matrix_free":
         doubt = (
-            f"Its sds come from {SKETCH_DRAWS} draws, so each is good to about 6%, and its "
+            f"Its sds come from {SKETCH_DRAWS} draws, so each is good to about 7%, and its "
             "intervals ignore skew."
         )
     else:

@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from credo.arrays import floats
+from credo.arrays import Array
 from credo.design.moments import Moments
-from credo.design.rows import Source
+from credo.design.rows import Rows, Source
 from credo.design.shift import choose_shift
 from credo.design.sufficient import SufficientStatistics
 from credo.distributions.posterior import Posterior
 from credo.inference.methods import exact
 from credo.inference.plan import plan
+from credo.inference.stream import Retired
 from credo.model import explain
 from credo.model.resolve import resolve
 from credo.model.specification import Specification
@@ -53,13 +54,27 @@ def solve_linear(
     return tuple(posteriors)
 
 
-def solve_linear_rows(spec: Specification, moments: Moments, source: Source) -> Posterior:
-    by_row, noise_sd = "noise_sd" in spec.per_row, None
-    if by_row:
-        total = source.reduce(lambda rows: float(floats(rows.precisions).sum()))
-        noise_sd = float(np.sqrt(moments.weight / total))
+def solve_linear_rows(
+    spec: Specification, moments: Moments, source: Source, retired: Retired | None = None
+) -> tuple[Posterior, Retired]:
+    """With groups. The second part is all the rows as one factor, which loses nothing."""
+    by_row, totals = "noise_sd" in spec.per_row, source.reduce(_totals)
+    weight, precision = totals + ([retired.weight, retired.curvature] if retired else 0.0)
+    noise_sd = float(np.sqrt(weight / precision)) if by_row else None
     prior, rounding = resolve(spec, moments, 0, noise_sd), _rounding(spec, moments, 0)
-    layout = prior.layout_near(spec.layout(source.peek(choose_shift)))
-    posterior = exact.from_rows(source, prior, layout, moments.weight, rounding, spec.reporting)
+    layout = prior.layout_near(
+        retired.layout if retired else spec.layout(source.peek(choose_shift))
+    )
+    earlier = retired.layout.move_factor(retired.factor, layout.shift) if retired else None
+    posterior, squares = exact.from_rows(
+        source, earlier, prior, layout, weight, rounding, spec.reporting, noise_sd or 1.0
+    )
     explain.warn_of_redundancy(spec, moments, prior, None)
-    return _finish_linear(spec, posterior, moments, by_row)
+    whole = Retired(layout, squares, float(weight), float(precision), np.zeros((0, 3)))
+    return _finish_linear(spec, posterior, moments, by_row), whole
+
+
+def _totals(rows: Rows) -> Array:
+    return np.array(
+        [rows.weight, rows.weight if rows.precisions is None else rows.precisions.sum()]
+    )

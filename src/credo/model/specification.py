@@ -117,11 +117,14 @@ class Specification:
         return names[coefficient % len(names)]
 
     def require_same(self, other: "Specification") -> None:
-        """Names the first setting in which two models differ. Their centres are the caller's."""
+        """Names the first setting in which two models differ.
+
+        Their centres and groups are for the formula to compare.
+        """
         for name in (setting.name for setting in fields(self) if self is not other):
             ours, theirs = getattr(self, name), getattr(other, name)
             setting = name.removesuffix("_name").replace("_", " ")
-            if name not in ("as_written", "implied_intercept") and np.any(ours != theirs):
+            if name not in ("as_written", "implied_intercept", "groups") and np.any(ours != theirs):
                 raise CredoError(
                     f"The models differ in {setting}: {ours!r:.200} against "
                     f"{theirs!r:.200}. Only like models can be merged."

@@ -3,8 +3,9 @@
 from typing import Any
 
 from credo.algebra.factorisation import Cholesky, Schur
-from credo.algebra.precision import Dense
+from credo.algebra.precision import Bordered, Dense
 from credo.algebra.quadratic import Quadratic
+from credo.design.groups import Grouping
 from credo.design.layout import Layout
 from credo.design.moments import Moments
 from credo.design.rows import Rows
@@ -38,7 +39,8 @@ _CLASSES: dict[str, type] = {
     "conjugate": scales.Conjugate, "partial_correlation": scales.PartialCorrelation,
     "student": heavy_tailed.Student, "student_t": coefficients.StudentT,
     "cauchy": coefficients.Cauchy, "gamma": scales.Gamma, "exponential": scales.Exponential,
-    "draws": Draws, "ties": Ties, "sketch": covariances.Sketch,
+    "draws": Draws, "ties": Ties, "sketch": covariances.Sketch, "bordered": Bordered,
+    "row_levels": Grouping,
 }
 # fmt: on
 # Where a class has another name for a field.

@@ -29,6 +29,7 @@ _ADDED: dict[str, Record] = {
     "group": {"as_written": None},
     "posterior": {"reason": "", "draws": None},
     "moments": {"ties": None},
+    "rows": {"groups": []},
     "nodes": {"sds": None},
     "retired": {"skew_error": 0.0},
     "shrinkage": {"standardize": True},
@@ -113,7 +114,7 @@ def _state(state: Record) -> Record:
     if "breaks" in state:
         return {"kind": "spline", "degree": 3} | state
     kind = "levels" if "levels" in state else "polynomial" if "norms" in state else "powers"
-    return state | {"kind": kind}
+    return state | {"kind": kind} | ({"unused": []} if kind == "levels" else {})
 
 
 def _warning(message: str) -> Record:
@@ -132,9 +133,9 @@ def migrate(kind: str, content: Record) -> Record:
         return new | values | {"class": parts["class"], "basis": parts["basis"]}
     encoding = _converted(parts["encoding"]) | {"kind": "encoding", "centres": {}}
     encoding["states"] = {name: _state(state) for name, state in encoding["states"].items()}
-    added: dict[str, Any] = {"kind": "grouping", "centres": {}, "products": None}
+    added: dict[str, Any] = {"kind": "grouping", "centres": {}, "means": None, "products": None}
     encoding["groups"] = [group | added for group in encoding["groups"]]
-    encoding |= {"weight_kind": "frequency", "weight_unit": 1.0}
+    encoding |= {"weight_kind": "frequency", "weight_unit": 1.0, "unknown": "error"}
     return new | {
         "encoding": encoding,
         "stretch": None,

@@ -204,14 +204,23 @@ def from_statistics(
 
 
 def from_rows(
-    source: Source, prior: Prior, layout: Layout, weight: float, rounding: float, reported: Matrix
-) -> Posterior:
-    """Group effects make the Gram matrix too large for a summary, but it has a sparse tail."""
-    unit = prior.noise_sd or 1.0
+    source: Source,
+    earlier: Quadratic | None,
+    prior: Prior,
+    layout: Layout,
+    weight: float,
+    rounding: float,
+    reported: Matrix,
+    unit: float,
+) -> tuple[Posterior, Quadratic]:
+    """Group effects make the Gram matrix too large for a summary, but it has a sparse tail.
+
+    `earlier` and the result are minus half a sum of squares, each over its row's own noise
+    variance. `unit` is the noise sd that stands for those.
+    """
 
     def precisions(rows: Rows) -> Array:
-        given = rows.precisions
-        return rows.repeats if rows.noise_sd is None or given is None else given * unit**2
+        return rows.repeats if rows.precisions is None else rows.precisions
 
     def sums(rows: Rows, point: Array) -> tuple[float, Array]:
         residual = rows.outcome - layout.predictor(rows, point)
@@ -220,7 +229,11 @@ def from_rows(
 
     gram = source.reduce(lambda rows: layout.design(rows).gram(precisions(rows)))
 
-    def expand(point: Array) -> Quadratic:
-        return Quadratic(point, *source.reduce(lambda rows: sums(rows, point)), gram)
+    latest: list[Quadratic] = []
 
-    return _by_noise(expand, prior, layout, weight, rounding, reported)
+    def expand(point: Array) -> Quadratic:
+        own = Quadratic(point, *source.reduce(lambda rows: sums(rows, point)), gram)
+        latest[:] = [own if earlier is None else own + earlier]
+        return latest[0] if unit == 1 else latest[0] * unit**2
+
+    return _by_noise(expand, prior, layout, weight, rounding, reported), latest[0]

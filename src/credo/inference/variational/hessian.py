@@ -101,7 +101,9 @@ class Hessian:
     def length(self, step: Array) -> float:
         """A step's size in posterior sds, as a root mean square."""
         single = step.astype(np.float32)
-        return float(np.sqrt(np.vdot(single, self.of_data(single) + self._prior * single) / step.size))
+        return float(
+            np.sqrt(np.vdot(single, self.of_data(single) + self._prior * single) / step.size)
+        )
 
     def diagonal(self) -> Array:
         """Features x predictors."""

@@ -172,8 +172,6 @@ class Search:
                 with np.errstate(divide="ignore", invalid="ignore"):  # a secant, within bounds
                     gains = np.where(move != 0, move / (earlier - wanted), 1.0)
                 move = np.clip(np.clip(np.where(gains > 0, gains, 3.0), 0.5, 6.0) * wanted, -1, 1)
-                import os
-                if os.environ.get("V"): print(turn, self.scales, wanted, move, change, share, flush=True)
                 if change < _SETTLED_MEAN / 4 and np.abs(move).max() < _SETTLED_SCALE:
                     return
                 self.scales = self.scales + move

@@ -1,0 +1,132 @@
+"""More rows for a fitted formula: its levels and centres follow them, and its knots stay."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from credo.design.rows import Source
+from credo.errors import CredoError, DataWarning, warn
+from credo.formula import centring, levels
+from credo.formula.encoding import Encoding
+from credo.formula.learning import measuring, require_room
+from credo.formula.specifying import respecified
+from credo.model.fitted import Model
+from credo.model.rebasing import Move, rebased
+from credo.priors.coefficients import positive_number
+from credo.tables.base import Selection
+from credo.tables.columns import Chunk
+
+_BEYOND_THE_KNOTS = 0.1  # of their range
+
+
+def check_forgetting(forgetting: Any, encoding: Encoding, sandwich: bool) -> None:
+    if positive_number(forgetting, "forgetting") < 1 and (
+        sandwich or "precision" in encoding.per_row
+    ):
+        raise CredoError(
+            "forgetting makes weights that count as repeats, so it cannot be combined with robust, "
+            "sampling weights or precision weights. Leave one of them out."
+        )
+
+
+def with_forgetting(model: Model, encoding: Encoding, forgetting: float) -> Model:
+    check_forgetting(forgetting, encoding, False)
+    if forgetting == 1 and model.spec.forgetting < 1:  # what was forgotten must stay on record
+        forgetting = float(np.nextafter(1, 0))
+    changed = replace(model, spec=replace(model.spec, forgetting=forgetting))
+    return changed.keeping_columns() if forgetting < 1 else changed
+
+
+def _carried(model: Model, old: Encoding, new: Encoding) -> Model:
+    """The same rows, as if the new encoding had read them."""
+    pairs = list(zip(old.groups, new.groups, strict=True))
+    same = all(a[key] == b[key] for a, b in pairs for key in ("levels", "centres", "spreads"))
+    if same and (old.states, old.centres) == (new.states, new.centres):
+        return model
+    spec = respecified(model.spec, new)
+    columns, groups = levels.among(model.spec.columns, spec.columns), []
+    if old.centres != new.centres:
+        there, back = (old.centres, new.centres), (new.centres, old.centres)
+        columns = Move(*columns[:2], *(centring.conversion(new, *way) for way in (there, back)))
+    for before, after in pairs:
+        convert = partial(centring.effects_conversion, new, after)
+        there, back = (before["centres"], after["centres"]), (after["centres"], before["centres"])
+        move = levels.among(before["levels"], after["levels"])
+        groups.append(move._replace(forward=convert(*there), backward=convert(*back)))
+    return rebased(model, spec, columns, groups)
+
+
+def _warn_beyond_knots(encoding: Encoding, measure: centring.Measure) -> None:
+    for name, state in encoding.states.items():
+        if "breaks" not in state:
+            continue
+        low, high = state["breaks"][0], state["breaks"][-1]
+        x = measure(partial(encoding.numbers, encoding.factors[name])).distinct()
+        if len(x) and max(low - x[0], x[-1] - high) > _BEYOND_THE_KNOTS * (high - low):
+            warn(
+                DataWarning,
+                f"The knots of {name!r} span {low:.4g} to {high:.4g}, and the new rows "
+                f"{x[0]:.4g} to {x[-1]:.4g}. Beyond its knots the curve is a straight line. To let "
+                "it bend there, fit all rows again.",
+                lasting=True,
+            )
+
+
+def _new_levels(encoding: Encoding, unknown: str, chunk: Chunk) -> levels.Found:
+    news = levels.new_categories(encoding, chunk, unknown)
+    return news.declared + news.unknown + levels.new_groups(encoding, chunk)
+
+
+def updated(
+    model: Model, encoding: Encoding, rows: Selection, count: int, unknown: str
+) -> tuple[Model, Encoding, Source]:
+    wider = levels.with_levels(encoding, rows.reduce(partial(_new_levels, encoding, unknown)))
+    require_room(wider, count, rows.in_memory)
+    measure = measuring(wider, rows)
+    _warn_beyond_knots(wider, measure)
+    if wider.centres or wider.groups:
+        added = measure(lambda chunk: np.zeros(chunk.length)).weight()
+        share = added / (model.moments.weight + added)
+        wider = centring.pooled(wider, centring.measured(wider, measure), share)
+    source = rows.as_source(partial(wider.rows, training=True))
+    return _carried(model, encoding, wider).updated(source), wider, source
+
+
+def _addable(ours: Encoding, theirs: Encoding) -> Iterable[tuple[Any, str]]:
+    """Their levels, of the terms that both have."""
+    if [g["factors"] for g in ours.groups] != [g["factors"] for g in theirs.groups]:
+        return
+    for at, group in enumerate(theirs.groups):
+        yield from ((at, level) for level in group["levels"])
+    for name, state in theirs.states.items():
+        own = ours.states.get(name, {})
+        for level in state.get("levels", ()) if "levels" in own else ():
+            if ours.unknown != "error" or level in own["unused"]:
+                yield name, level
+
+
+def _in_order_of(encoding: Encoding, leader: Encoding) -> Encoding:
+    """With the leader's order for each set of levels that both have."""
+
+    def ordered(own: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+        same = set(own.get("levels", ())) == set(other.get("levels", ()))
+        return own | {key: other[key] for key in ("levels", "unused") if same and key in other}
+
+    states = {name: ordered(s, leader.states.get(name, {})) for name, s in encoding.states.items()}
+    groups = [*map(ordered, encoding.groups, leader.groups), *encoding.groups[len(leader.groups) :]]
+    return replace(encoding, states=states, groups=groups)
+
+
+def merged(
+    model: Model, encoding: Encoding, other: Model, their_encoding: Encoding
+) -> tuple[Model, Encoding]:
+    ours = levels.with_levels(encoding, _addable(encoding, their_encoding))
+    theirs = levels.with_levels(their_encoding, _addable(their_encoding, encoding))
+    ours.require_same(theirs := _in_order_of(theirs, ours))
+    require_room(ours, 0, True)
+    share = other.moments.weight / (model.moments.weight + other.moments.weight)
+    both = centring.pooled(ours, theirs, share)
+    return _carried(model, encoding, both).merged(_carried(other, their_encoding, both)), both
