@@ -3,12 +3,20 @@
 import sys
 import warnings
 
-from benchmarks import against_estimators, against_formulas, against_itself, scaling, tables
+from benchmarks import (
+    against_estimators,
+    against_formulas,
+    against_itself,
+    production,
+    scaling,
+    tables,
+)
 
 SECTIONS = [
     (tables.RATIOS, against_estimators.CASES),
     (tables.RATIOS, against_formulas.CASES),
     (tables.RATIOS, against_itself.CASES),
+    (tables.RATIOS, production.CASES),
     (tables.GROWTH, scaling.CASES),
 ]
 
@@ -23,3 +31,7 @@ if __name__ == "__main__":
             tables.header(names)
         for case in chosen:
             case()
+    if production.FINDINGS:
+        tables.header(production.QUALITY)
+    for finding in production.FINDINGS:
+        tables.row(*finding)

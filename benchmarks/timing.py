@@ -46,7 +46,8 @@ def race(calls, check=None, budget=4.0):
         check()
     quick = [name for name, run in first.items() if run.seconds < SLOW]
     times = {name: [] if name in quick else [run.seconds] for name, run in first.items()}
-    for _ in range(int(min(max(budget / sum(first[name].seconds for name in quick), 3), 500))):
+    one_round = sum(first[name].seconds for name in quick) or budget
+    for _ in range(int(min(max(budget / one_round, 3), 500))):
         for name in quick:
             time.sleep(PAUSE * (first[name].seconds > 0.05))
             times[name].append(once(calls[name], memory=False).seconds)

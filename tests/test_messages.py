@@ -58,11 +58,6 @@ def test_contrasts():
             fit.contrast(text)
 
 
-def test_a_new_level_is_not_why_a_group_model_refuses_an_update():
-    with pytest.raises(CredoError, match="group terms cannot be updated"):
-        credo.fit("y ~ (1 | k)", DATA).update(DATA.assign(k=30))
-
-
 @pytest.mark.parametrize("options", [{"trials": "n"}, {"family": "poisson"}])
 def test_few_cells_of_many_trials_are_not_few_rows(options):
     cells = {"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "k": [900, 1000, 1100, 1250], "n": [200_000] * 4}

@@ -307,6 +307,9 @@ class Fit(Questions, Checks):
         )
         if encoding.shape[0] != len(content["model"].spec.feature_names):
             raise ValueError("the formula does not fit the posterior")
+        unmeasured = (g["means"] is None or g["products"] is None for g in encoding.groups)
+        if content["model"].memory and any(unmeasured):
+            raise ValueError("a group term lacks its moments")
         fit = Fit(
             content["model"], encoding, content["missing"], warnings, options, content["stretch"]
         )

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.special import expit, log_ndtr, logit, ndtr, ndtri, owens_t
 
-from credo.arrays import LOG_TWO_PI, Array, floats
+from credo.arrays import LOG_TWO_PI, Array, floats, slices
 from credo.quadrature import hermite
 
 # Monahan and Stefanski's (1992) eight normal cdfs, whose sum is the logistic function to 2.1e-9.
@@ -17,6 +17,7 @@ _LOGISTIC_SLOPES = np.array([
     1.365340806296348, 1.059523971016916, 0.830791313765644, 0.650732166639391,
     0.508135425366489, 0.396313345166341, 0.308904252267995, 0.238212616409306,
 ])  # fmt: skip
+_CACHED_ROWS = 1024
 _SERIES_TERMS = 80
 
 
@@ -77,25 +78,35 @@ class Log(Link):
         return floats(np.outer(average, average) * np.expm1(covariance))
 
 
-def _probit_mixture(
+def _mixture_of_few(
     mean: Array, variance: Array, weights: Array, slopes: Array
 ) -> tuple[Array, Array, Array]:
-    """The log of a weighted sum of averaged normal cdfs, its gradient and its curvature."""
-    total, first, second = np.zeros((3, *mean.shape))
     far = mean * slopes[-1] < -25 * np.sqrt(1 + slopes[-1] ** 2 * variance)
     # Far out, every term is divided by the largest one's cdf, which would underflow.
     log_unit = np.zeros(mean.shape)
     if extreme := far.any():
         log_unit[far] = log_ndtr(mean[far] / np.sqrt(slopes[-1] ** -2 + variance[far]))
-    for weight, slope in zip(weights, slopes, strict=True):
-        rate = 1 / np.sqrt(slope**-2 + variance)
-        z = rate * mean
-        total += weight * (np.exp(log_ndtr(z) - log_unit) if extreme else ndtr(z))
-        term = weight * rate * np.exp(log_normal_density(z) - log_unit)
-        first += term
-        second += term * rate * z
-    first /= total
-    return np.log(total) + log_unit, first, first**2 + second / total
+    rate = 1 / np.sqrt(np.add.outer(slopes**-2, variance))
+    z = rate * mean
+    each = np.exp(log_ndtr(z) - log_unit) if extreme else ndtr(z)
+    term = rate * np.exp(log_normal_density(z) - log_unit)
+    total = weights.dot(each)
+    first = weights.dot(term) / total
+    return np.log(total) + log_unit, first, first**2 + weights.dot(term * rate * z) / total
+
+
+def _probit_mixture(
+    mean: Array, variance: Array, weights: Array, slopes: Array
+) -> tuple[Array, Array, Array]:
+    """The log of a weighted sum of averaged normal cdfs, its gradient and its curvature."""
+    if mean.ndim == 1 and mean.shape == variance.shape and len(mean) <= _CACHED_ROWS:
+        return _mixture_of_few(mean, variance, weights, slopes)
+    means, variances = (part.ravel() for part in np.broadcast_arrays(mean, variance))
+    result = np.empty((3, len(means)))
+    for at in slices(len(means), _CACHED_ROWS):
+        result[:, at] = _mixture_of_few(means[at], variances[at], weights, slopes)
+    value, gradient, curvature = result.reshape(3, *mean.shape)
+    return value, gradient, curvature
 
 
 class Sigmoid(Link):

@@ -60,6 +60,15 @@ class Learner(Intake):
     def set_params(self, **params: Any) -> Self:
         """Change settings, also inside a prior: `prior__sd`, or in a dict `prior__age__sd`.
 
+        Parameters
+        ----------
+        params
+            The new values, by name.
+
+        Returns
+        -------
+        The estimator.
+
         Examples
         --------
         >>> import credo

@@ -107,7 +107,7 @@ class Binomial(Univariate):
         power: Array | None = None,
         near: Array | None = None,
     ) -> tuple[Array, Array, Array]:
-        if np.any(self.largest(outcomes) != 1) or power is not None:
+        if power is not None or (outcomes.trials is not None and (outcomes.trials != 1).any()):
             return super().tilted(mean, variance, outcomes, power, near)
         sign = 2 * outcomes.values - 1
         value, gradient, curvature = self.link.log_average(sign * mean, variance)

@@ -67,7 +67,7 @@ def _sketched(problem: Problem, search: Search, chosen: Plan) -> Result:
         drawn += np.einsum("jka,jka->ja", draws, draws) / SKETCH_DRAWS
     for draws in panels:
         draws *= np.sqrt(variances / drawn).astype(np.float32)[:, None]
-    search.polish(panels[: _POLISHING_DRAWS // count])
+    search.polish(panels if search.family.predictors == 1 else panels[: _POLISHING_DRAWS // count])
     basis = np.empty((problem.prior.size, SKETCH_DRAWS))
     for part in slices(SKETCH_DRAWS, 8):
         own = panels[part.start // count][:, part.start % count :][:, :8]
@@ -108,7 +108,9 @@ def _dense(problem: Problem, search: Search, chosen: Plan) -> Result:
     precision, density = _data_precision(problem, search), problem.density(search.scales)
     factorisation = (precision + density.precision).factorise()
     white = np.random.default_rng(0).standard_normal((prior.size, _POLISHING_DRAWS))
-    raw = layout.move_coefficients(factorisation.unwhiten(white), prior.layout.shift)
+    moves = factorisation.unwhiten(white)
+    moves *= np.sqrt(factorisation.variances / (moves**2).mean(axis=1))[:, None]  # less noise
+    raw = layout.move_coefficients(moves, prior.layout.shift)
     draws = raw.reshape(layout.predictors, layout.width, -1).transpose(1, 2, 0)
     draws = np.ascontiguousarray(draws * search.units[:, None, None], np.float32)
     parts = slices(_POLISHING_DRAWS, _panel_size(problem))

@@ -12,10 +12,11 @@ from scipy import linalg, sparse
 
 from credo.algebra.curvature import RowCurvature
 from credo.arrays import Array, Indices
+from credo.errors import CredoError
 from credo.inference.variational.columns import Block, Columns
 
 _SPARSE_HEAD, _DENSE_HEAD = 1100, 2100
-_MOST_STEPS = 300
+_MOST_STEPS, _SINGLE_RANGE = 300, 1e24
 _STALE = 0.4  # a relative change in the rows' weights, or in the log of the prior's precision
 
 
@@ -79,6 +80,13 @@ class Hessian:
         earlier: "Hessian | None",
     ) -> None:
         """`prior` is each feature's precision, which every predictor shares."""
+        sizes = np.append(prior[columns.first :], max(c.weights.max() for c in curvatures))
+        if not 1 / _SINGLE_RANGE < sizes.min() <= sizes.max() < _SINGLE_RANGE:
+            raise CredoError(
+                "A fit of so many coefficients works in single precision, which cannot hold the "
+                "sizes of this outcome and its prior. Check that the outcome is not constant or "
+                "fitted perfectly, and rescale it to an sd near 1."
+            )
         self.columns, self.curvatures, self.prior = columns, curvatures, prior
         self._prior = prior.astype(np.float32)[:, None, None]
         self.converged = True
