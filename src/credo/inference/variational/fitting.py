@@ -108,18 +108,16 @@ def _dense(problem: Problem, search: Search, chosen: Plan) -> Result:
     precision, density = _data_precision(problem, search), problem.density(search.scales)
     factorisation = (precision + density.precision).factorise()
     white = np.random.default_rng(0).standard_normal((prior.size, _POLISHING_DRAWS))
-    moves = factorisation.unwhiten(white)
-    moves *= np.sqrt(factorisation.variances / (moves**2).mean(axis=1))[:, None]  # less noise
-    raw = layout.move_coefficients(moves, prior.layout.shift)
+    raw = layout.move_coefficients(factorisation.unwhiten(white), prior.layout.shift)
     draws = raw.reshape(layout.predictors, layout.width, -1).transpose(1, 2, 0)
     draws = np.ascontiguousarray(draws * search.units[:, None, None], np.float32)
     parts = slices(_POLISHING_DRAWS, _panel_size(problem))
     expected = search.polish([np.ascontiguousarray(draws[:, part]) for part in parts])
     mean = _flat(columns.in_layout(search.mean))[:, 0]
     density, root = density.at(mean), factorisation.head.root
-    used = prior.size - float(
-        ((draws.transpose(2, 0, 1) ** 2).mean(axis=2) * search.precisions).sum()
-    )
+    # The trace is taken over the same draws as the expectation, so that their noise cancels.
+    of_prior = ((draws.transpose(2, 0, 1) ** 2).mean(axis=2) * search.precisions).sum()
+    used = float((white**2).sum() / _POLISHING_DRAWS - of_prior)
     value = expected.log_likelihood + problem.likelihood.at(search.scales).constant + used / 2
     variances = _scale_variances(problem, search, root)
     evidence = value + density.value + (prior.size * LOG_TWO_PI + factorisation.log_det) / 2

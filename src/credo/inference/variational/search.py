@@ -133,6 +133,8 @@ class Search:
         prior, precisions = self.prior, self.precisions
         # Each feature's share of the effective number of coefficients.
         used = floats(np.einsum("jka,jka->j", draws, self.hessian.of_data(draws))) / draws.shape[1]
+        # With the prior's share it makes up every coefficient. The ratio has less noise.
+        used *= self.mean.size / (used.sum() + precisions @ (draws**2).mean(axis=1).sum(axis=1))
         squares = precisions * ((self.mean - self.centre) ** 2).sum(axis=(1, 2))
         masks = np.array([self.scaled_by(scale.name) for scale in prior.scales])
         counts, sizes = np.maximum(masks @ used, 0), masks @ squares
