@@ -94,6 +94,7 @@ def description(
             f"{n} has {df:.1f} degrees of freedom" for n, df in smooths.items()
         )
     facts |= {"Noise sd": f"{spec.noise_sd:g}"} if spec.noise_sd else {}
+    facts |= {"Forgetting": f"{spec.forgetting:g} a row"} if spec.forgetting < 1 else {}
     facts["Log evidence"] = "none, under flat slopes" if evidence is None else f"{evidence:,.2f}"
     if encoding.weight_kind == "sampling":
         facts["Log evidence"] = "none, under sampling weights"

@@ -33,7 +33,7 @@ def report_unknown(encoding: Encoding, selection: Selection, unknown: str) -> No
         shown = listing([f"{encoding.column_of(name)}={level}" for name, level in found], 6)
         warn(
             DataWarning,
-            f"{rows:,} rows have levels that the model has never seen ({shown}). They are left "
+            f"Levels that the model has never seen ({shown}) leave {rows:,} of the rows "
             "without a prediction; unknown='prior' gives them a wide one.",
         )
 

@@ -118,7 +118,11 @@ def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Re
         )
         gradient = skew.drift_gradient + skew.gradient * (chosen.method == "corrected_laplace")
         factor = factor.tilted(gradient)
-        posterior = replace(posterior, means=posterior.means + covariance @ gradient)
+        if len(posterior.weights) > 1 and skew.size > _FROZEN_ERROR:
+            del covariance, posterior
+            posterior = frozen(problem, factor)  # larger slopes speak for a wider prior
+        else:
+            posterior = replace(posterior, means=posterior.means + covariance @ gradient)
     posterior = replace(
         posterior, log_evidence=float(evidence), method=chosen.method, reason=chosen.reason
     )
