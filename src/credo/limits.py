@@ -27,3 +27,6 @@ def require_memory(elements: float, what: str, remedy: str, limit: int = MATRIX_
             f"{what} would take {8 * elements / 2**30:,.1f} GiB of memory; "
             f"the limit is {limit / 2**30:g} GiB. {remedy}"
         )
+
+
+ORDERED_LEVELS = 30

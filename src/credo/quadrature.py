@@ -39,3 +39,13 @@ def even_normal(count: int, dimensions: int) -> Array:
     points = np.concatenate([half, -half])
     values, vectors = np.linalg.eigh(points.T @ points / len(points))
     return floats(points @ (vectors / np.sqrt(values)) @ vectors.T)
+
+
+def normal_rule(dimensions: int, widest: float) -> tuple[Array, Array]:
+    """Points (a row each) and weights for a smooth function of normals, of up to this variance."""
+    if dimensions > 2:
+        points = even_normal(128, dimensions)
+        return points, np.full(len(points), 1 / len(points))
+    nodes, weights = hermite(4 if widest < 0.3 else 8 if widest < 2 else 20)
+    at = np.array(list(np.ndindex((len(nodes),) * dimensions)), np.intp)
+    return nodes[at], weights[at].prod(axis=1)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from credo.arrays import BLOCK_ELEMENTS, EPSILON, Array, Indices, Matrix, floats, slices
+from credo.arrays import BLOCK_ELEMENTS, EPSILON, Array, Indices, Matrix, dense, floats, slices
 from credo.threads import threaded_blas
 
 _SMALLEST_PIVOT = 200 * EPSILON  # as a share of its diagonal entry: below it, only rounding is left
@@ -109,6 +109,10 @@ class Factorisation(ABC):
 
         The others keep their distribution given the head.
         """
+
+    def row_covariances(self, matrices: list[Matrix]) -> Array:
+        """Rows x matrices x matrices: uᵀSv, for the rows u and v of each pair of matrices."""
+        raise NotImplementedError  # a dense S has a root, which serves
 
     def leading_variances(self, count: int) -> Array:
         return (self.head if count <= len(self.head.upper) else self).variances[:count]
@@ -229,6 +233,18 @@ class Schur(Factorisation):
         return floats(
             self._blocks.reshape(-1, size)[rows - self._split, (columns - self._split) % size]
         )
+
+    def row_covariances(self, matrices: list[Matrix]) -> Array:
+        split, count = self._split, len(matrices)
+        own = [blockwise(self.block_roots.mT, matrix[:, split:].T) for matrix in matrices]
+        rest = [matrix[:, :split] - matrix[:, split:] @ self.coupling for matrix in matrices]
+        found = np.empty((matrices[0].shape[0], count, count))
+        for part in slices(len(found), max(BLOCK_ELEMENTS // (count * split + 1), 256)):
+            white = np.stack([dense(each[part] @ self.complement.root) for each in rest], axis=1)
+            found[part] = white @ white.mT
+        for a, b in np.ndindex(count, count):
+            found[:, a, b] += (own[a] * own[b]).sum(axis=0)
+        return found
 
     @cached_property
     def variances(self) -> Array:

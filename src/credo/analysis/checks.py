@@ -159,6 +159,9 @@ class Checks(Parameters):
             "larger one: near 0 or 1, the model misses that feature."
         )
         words += f" Both use a sample of {MOST_REPEATS:,} of the rows' repeats." * found.sampled
+        words += " A censored outcome counts as a draw from beyond its limit." * bool(
+            self._encoding.options.censoring
+        )
         return answer(
             pd.DataFrame(found.summary(level), pd.Index(found.names, name="name"), heads), words
         )

@@ -28,8 +28,7 @@ def columns_in(encoding: Encoding, factors: Iterable[str]) -> list[str]:
 
 def predictor_columns(encoding: Encoding) -> list[str]:
     """Those of the common terms."""
-    names = [name for block in encoding.blocks for name, _ in block]
-    return columns_in(encoding, [*names, *encoding.smooths])
+    return columns_in(encoding, encoding.common_factors)
 
 
 def own_spelling(encoding: Encoding, name: Any, what: str) -> str:

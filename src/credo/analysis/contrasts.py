@@ -92,6 +92,14 @@ def _combination(text: str, names: Sequence[str]) -> tuple[Array, float]:
     return total[:-1], float(total[-1])
 
 
+def _level_names(encoding: Encoding) -> dict[str, dict[str, float]]:
+    return {
+        prefix + alias: {prefix + name: weight for name, weight in sums.items()}
+        for prefix, part in encoding.parts.items()
+        for alias, sums in part.level_names().items()
+    }
+
+
 def contrasts(model: Model, encoding: Encoding, texts: list[str]) -> Coefficients:
     if not texts or not all(isinstance(text, str) for text in texts):
         raise CredoError("A contrast is text, such as 'a - b', or a list of such texts.")
@@ -103,7 +111,7 @@ def contrasts(model: Model, encoding: Encoding, texts: list[str]) -> Coefficient
     others = {
         f"{prefix}{alias}": {places[f"{prefix}{name}"]: weight for name, weight in parts.items()}
         for prefix in [f"{label}:" for label in spec.outcomes] or [""]
-        for alias, parts in encoding.level_names().items()
+        for alias, parts in _level_names(encoding).items()
         if f"{prefix}{alias}" not in places
     }
     own = sparse.csr_array(spec.reporting) @ sparse.eye_array(

@@ -66,10 +66,10 @@ class Curves:
         y = rows.outcome / (1.0 if rows.trials is None else rows.trials)
         if rows.offset is not None and usual.offset is not None and not family.most_classes:
             move = usual.offset - rows.offset
-            y = y + move if family.is_exact else y * family.expected(move, rows.outcomes)
+            y = y + move if family.is_additive else y * np.exp(family.offset_effect * move)
         return (
             floats(y[:, None] == np.arange(len(encoding.classes)))
-            if self.model.spec.outcomes
+            if self.model.spec.classes
             else y[:, None]
         )
 
@@ -137,7 +137,7 @@ class Curves:
             bands = np.reshape(
                 [expected.mean(), *expected.interval(self.level)], (3, len(values), -1)
             )
-            for at, outcome in enumerate(spec.outcomes or [""]):
+            for at, outcome in enumerate(spec.classes or [""]):
                 dots = self._dots(x, chosen, at, isinstance(positions, list))
                 mean, lower, upper = bands[:, :, at]
                 title = ", ".join(filter(None, [outcome, label]))

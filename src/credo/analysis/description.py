@@ -15,19 +15,25 @@ _LEVELS_SHOWN = 10
 WEIGHT_WORDS = {"frequency": "repeats", "precision": "precisions", "sampling": "sampling weights"}
 
 
-def _in_words(encoding: Encoding) -> str:
-    outcome = expression(*encoding.outcome).name
-    outcome += f" is {encoding.classes[1]}" if len(encoding.classes) == 2 else ""
-    fixed = [term for term in encoding.terms if term not in encoding.smooths]
+def _shape_words(encoding: Encoding, predictor: str) -> str:
+    part = encoding.parts[predictor and f"{predictor}:"]
+    fixed = [term for term in part.terms if term not in part.smooths]
     parts = [f"is linear in {listing(fixed, 12)}"] if fixed else []
-    parts += [f"follows the smooth curve {name}" for name in encoding.smooths]
-    for group in encoding.groups:
+    parts += [f"follows the smooth curve {name}" for name in part.smooths]
+    for group in (group for group in encoding.groups if group["predictor"] == predictor):
         parts.append(
             f"varies between the {len(group['levels']):,} levels of {':'.join(group['factors'])}"
         )
+    return ", and ".join(parts) or "is constant"
+
+
+def _in_words(encoding: Encoding) -> str:
+    outcome = expression(*encoding.outcome).name
+    outcome += f" is {encoding.classes[1]}" if len(encoding.classes) == 2 else ""
     words = encoding.likelihood.words
-    shape = ", and ".join(parts) or "is constant"
-    return f"{words.predictor.format(outcome)} {shape}. {words.scatter}".strip()
+    further = (f" The predictor of {n} {_shape_words(encoding, n)}." for n in encoding.further)
+    first = f"{words.predictor.format(outcome)} {_shape_words(encoding, '')}. {words.scatter}"
+    return first.strip() + "".join(further)
 
 
 def uncertainty_words(encoding: Encoding, robust: bool) -> str:
@@ -39,9 +45,8 @@ def uncertainty_words(encoding: Encoding, robust: bool) -> str:
 
 def without_lines(encoding: Encoding, table: pd.DataFrame) -> pd.DataFrame:
     """A smooth's straight part would be read as its effect."""
-    return table.drop(
-        index=[encoding.factor_names(name, False)[0] for name in encoding.smooths], errors="ignore"
-    )
+    lines = tuple(f"{name}[linear]" for part in encoding.parts.values() for name in part.smooths)
+    return table.loc[[not name.endswith(lines) for name in table.index]]
 
 
 def _levels(encoding: Encoding) -> dict[str, str]:
@@ -49,7 +54,9 @@ def _levels(encoding: Encoding) -> dict[str, str]:
     for name, state in encoding.states.items():
         if "levels" in state:
             has_base = state["contrast"] == "T" and any(
-                (name, True) in map(tuple, b) for b in encoding.blocks
+                (name, True) in map(tuple, b)
+                for part in encoding.parts.values()
+                for b in part.blocks
             )
             others = [level for level in state["levels"] if not has_base or level != state["base"]]
             shown = [f"{state['base']} (reference)"] * has_base + others[:_LEVELS_SHOWN]
@@ -70,13 +77,15 @@ def description(
 ) -> Description:
     spec, moments, evidence = model.spec, model.moments, model.log_evidence
     facts = {"Family": spec.family_name}
+    facts |= {"Link": spec.options.link} if spec.options.link else {}
+    facts |= {"Power": f"{spec.options.power:g}"} if spec.options.power else {}
     if len(encoding.classes) == 2:
         facts["Event"] = (
             f"{expression(*encoding.outcome).name} = {encoding.classes[1]} (not "
             f"{encoding.classes[0]})"
         )
     elif encoding.classes:
-        facts["Classes"] = ", ".join(encoding.classes)
+        facts["Classes"] = (" < " if spec.options.levels else ", ").join(encoding.classes)
     facts["Method"] = ": ".join(
         filter(None, (model.posteriors[0].method, model.posteriors[0].reason))
     )

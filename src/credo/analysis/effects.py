@@ -244,7 +244,7 @@ class Averaging:
         ):
             given = ", ".join(filter(None, [_label(other), within]))
             name = " | ".join(filter(None, [name, given])) or "all rows"
-            names += [f"{label}:{name}" for label in self.model.spec.outcomes] or [name]
+            names += [f"{label}:{name}" for label in self.model.spec.classes] or [name]
             places.append([(at * len(settings) + (p or 0)) * len(cells) + cell for p in pair])
         after, before = np.array(places, np.intp).T
         question = Question(
@@ -425,7 +425,9 @@ def effect(
 ) -> pd.DataFrame:
     if not isinstance(scale, str) or scale not in _SCALES:
         raise CredoError(f"scale must be one of {listing(_SCALES)}, not {scale!r}.")
-    if scale == "odds_ratio" and not model.spec.family.most_classes:
+    if scale == "odds_ratio" and not (
+        model.spec.family.most_classes or "logit" in model.spec.family.links
+    ):
         raise CredoError(
             f"The {encoding.family} family's mean is no probability, so it has no odds. Use "
             "scale='ratio'."

@@ -9,6 +9,7 @@ from credo.analysis.checks import Checks
 from credo.analysis.columns import meanings, own_spelling, predictor_columns
 from credo.analysis.curves import Curves, outcome_label
 from credo.analysis.description import without_lines
+from credo.analysis.survival import survival_figure
 from credo.assessment.calibration import chances_and_events, plotted_rows, quantile_residuals
 from credo.assessment.replication import Replication
 from credo.errors import CredoError, listing
@@ -21,7 +22,7 @@ from credo.tables.columns import Chunk
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PLOTS = ("coefficients", "groups", "effects", "calibration", "residuals", "predictive")
+_PLOTS = ("coefficients", "groups", "effects", "calibration", "residuals", "predictive", "survival")
 MOST_CURVES = 12
 
 
@@ -36,7 +37,7 @@ def group_tables(fit: Checks, level: float) -> dict[str, pd.DataFrame]:
     """By effect, with a row for each level."""
     table, tables, start = fit.group_effects(level), {}, 0
     for group in (fit._model.spec.groups[at] for at in fit._groups_as_written()):
-        for effect in group.effects:
+        for effect in group.shown_effects:
             own, start = table.iloc[start : start + len(group.levels)], start + len(group.levels)
             tables[f"{effect}|{group.name}"] = own.set_axis(list(group.levels))
     return tables
@@ -60,7 +61,7 @@ def curves(
 
 def left_out(fit: Checks, chunk: Chunk, kind: str) -> "Figure":
     model, encoding = fit._model, fit._encoding
-    if kind == "residuals" and model.spec.outcomes:
+    if kind == "residuals" and model.spec.classes:
         raise CredoError(
             "Classes have no mean to plot residuals against. Use plot('calibration', data)."
         )
@@ -85,7 +86,7 @@ def figure(
     encoding = fit._encoding
     if kind not in _PLOTS:
         raise CredoError(f"Unknown plot {kind!r}. Use one of {listing(_PLOTS)}.")
-    if kind != "effects" and (column, by) != (None, None):
+    if kind != "effects" and (column, None if kind == "survival" else by) != (None, None):
         raise CredoError(f"column and by belong to the effects plot, not to {kind!r}.")
     if kind == "coefficients":
         return coefficients(fit, level)
@@ -96,6 +97,9 @@ def figure(
     wanted, seen = encoding.wanted(kind != "effects", noise=False), encoding.wanted(training=True)
     if not (chunk := complete_rows(fit._select(data, wanted, seen.names).whole())).length:
         raise CredoError("There are no complete rows to plot.")
+    if kind == "survival":
+        by = None if by is None else own_spelling(encoding, by, "by")
+        return survival_figure(fit._answering, encoding, chunk, by, level)
     if kind == "predictive":
         return replicated(fit, fit._replication(chunk), level)
     if kind != "effects":

@@ -1,5 +1,6 @@
 """`Fit`: a fitted formula."""
 
+import ast
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -22,6 +23,7 @@ from credo.design.rows import Source
 from credo.distributions.base import Distribution
 from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
 from credo.formula.encoding import Encoding
+from credo.formula.expressions import expression
 from credo.formula.missing import complete_rows, incomplete, usable_rows
 from credo.model.fitted import Model
 from credo.model_file import archive
@@ -94,6 +96,11 @@ class Fit(Questions, Checks):
             raise CredoError(
                 "A fit with a sandwich covariance (robust, or sampling weights) cannot be updated "
                 "or merged: it needs every row's residual under the new fit. Fit all rows at once."
+            )
+        if self._model.spec.is_general and self._model.spec.family.dimensions > 1:
+            raise CredoError(
+                f"This {self.family} fit cannot be updated or merged: it has several predictors or "
+                "thresholds, and keeps no summary of its rows. Fit all rows at once."
             )
         self._model.require_memory()
 
@@ -321,7 +328,12 @@ class Fit(Questions, Checks):
     def _outcome_identity(self) -> str:
         classes = self._encoding.classes
         labelled = classes and classes not in (["0", "1"], ["False", "True"])
-        return f"{self._encoding.outcome[0]!r}{f' with the classes {classes}' if labelled else ''}"
+        extras, censoring = self._encoding.extras, self._encoding.options.censoring
+        words = repr(self._encoding.outcome[0])
+        if labelled:  # their order is the model's affair
+            column = ast.unparse(expression(*self._encoding.outcome).tree)
+            words = f"{column!r} with the classes {sorted(classes)}"
+        return words + "".join(f", {name}={''.join(extras[name][0].split())}" for name in censoring)
 
     def _compared_rows(self, data: Any) -> tuple[Source, Any]:
         selection = self._with_outcomes(data)

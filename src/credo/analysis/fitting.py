@@ -14,9 +14,11 @@ from credo.analysis.fit import Fit
 from credo.analysis.updating import check_forgetting
 from credo.arrays import Array
 from credo.assessment.diagnostics import diagnose
+from credo.assessment.suggestion import suggest_family
 from credo.design.rows import Rows, Source
 from credo.errors import CredoError, collecting_warnings, issue, listing
 from credo.families.catalogue import family_named, implied
+from credo.families.options import FamilyOptions
 from credo.formula import centring
 from credo.formula.categories import Tally, check_unknown
 from credo.formula.encoding import Encoding
@@ -128,6 +130,11 @@ def fit(
     robust: bool | str = False,
     unknown: str = "error",
     forgetting: float = 1.0,
+    link: str | None = None,
+    event: str | None = None,
+    censor_below: str | float | None = None,
+    censor_above: str | float | None = None,
+    power: float | None = None,
 ) -> Fit:
     """Fit a regression to a table, and return its whole posterior.
 
@@ -135,14 +142,23 @@ def fit(
     ----------
     formula
         Such as "log(price) ~ carat * cut + s(depth) + (1 | shop)". It is never run as
-        Python.
+        Python. A further predictor follows a semicolon: "y ~ x; sigma ~ x", or "; zero ~ z".
     data
         A pandas, Polars, Arrow or Dask table, a dict of columns, or a path, folder or
         glob of CSV, TSV, Parquet or Excel files.
     family
-        The likelihood, such as "gaussian", "logistic", "poisson" or "gamma". "auto"
-        gives logistic for two distinct outcomes, multinomial for more labels, else
-        Gaussian.
+        The likelihood: "gaussian", "student_t", "logistic", "probit", "binomial", "multinomial",
+        "ordinal", "poisson", "negative_binomial", those two after "zero_inflated_" or "hurdle_",
+        "gamma", "tweedie", "beta", "weibull", "lognormal" or "cox". "auto" gives logistic for two
+        distinct outcomes, multinomial for more labels, else Gaussian.
+    link
+        "probit", "cloglog", "log" or "identity", in place of the family's usual one.
+    event
+        A column or an expression: true where a time was observed, false where it is censored.
+    censor_below, censor_above
+        A number or a column. An outcome at that limit is only known to lie beyond it.
+    power
+        Fixes the Tweedie's, between 1 and 2.
     prior
         For the slopes, or a dict by row of the summary or by term. "auto" is `Weak()`.
     method
@@ -197,6 +213,9 @@ def fit(
         "trials": trials,
         "clusters": None if isinstance(robust, bool | np.bool_ | None) else robust,
         "noise_sd": noise_sd if common_sd is None else None,
+        "event": event,
+        "censor_below": censor_below,
+        "censor_above": censor_above,
     }
     extras = {
         name: str(v) if isinstance(v, Real) else v for name, v in given.items() if v is not None
@@ -208,7 +227,9 @@ def fit(
         )
     with collecting_warnings() as found, using_cores():
         table = open_table(data, Options(encoding, sheet, decimal), _expected(formula, data))
-        learned, rows = learn(formula, table, family, extras, missing, weight_kind)  # type: ignore[arg-type]
+        learned, rows = learn(
+            formula, table, family, extras, missing, weight_kind, FamilyOptions(link, power)
+        )  # type: ignore[arg-type]
         _check_family(learned)
         measure, sandwich = measuring(learned, rows), bool(robust) or weight_kind == "sampling"
         check_forgetting(forgetting, learned, sandwich)
@@ -222,6 +243,8 @@ def fit(
         source = rows.as_source(partial(learned.rows, training=True))
         model = Model.fit(specification(learned, *settings), source)
         diagnose(model, source, list(found), learned.logs_offset, sandwich)
+        if family == "auto":
+            suggest_family(model, source)
         stretch = _sandwich(model, learned, rows, source) if sandwich else None
     for warning in found:
         issue(warning)

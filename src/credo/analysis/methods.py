@@ -20,6 +20,9 @@ _EXTRAS = {
     "offset": "The offset was {}.",
     "exposure": "The logarithm of {} was an offset.",
     "noise_sd": "Each row's standard error, {}, was taken as known.",
+    "event": "A time was observed where {}, and else censored.",
+    "censor_below": "Outcomes at {} were censored from below.",
+    "censor_above": "Outcomes at {} were censored from above.",
 }
 
 

@@ -241,7 +241,7 @@ class Parameters(Fitted):
         for group, values in zip(self._model.spec.groups, effects, strict=True):
             coords[axis := free(group.name)] = list(group.levels)
             for effect, own in zip(
-                group.effects, np.split(values, len(group.effects)), strict=True
+                group.shown_effects, np.split(values, len(group.shown_effects)), strict=True
             ):
                 key = free(f"{effect}|{group.name}")
                 chain[key], dims[key] = own.T[None], [axis]

@@ -11,7 +11,9 @@ from credo.analysis import effects
 from credo.analysis.base import Fitted, with_present
 from credo.analysis.columns import meanings
 from credo.analysis.predictions import indexed_like, prediction_table
+from credo.analysis.survival import checked_times, survival_table
 from credo.analysis.unknown import admitted, report_unknown
+from credo.arrays import Array
 from credo.distributions.base import Distribution
 from credo.distributions.gapped import Gapped
 from credo.errors import DataWarning, warn
@@ -184,7 +186,13 @@ class Questions(Fitted):
         return table.select(self._wanted_of(table, kind, groups))
 
     def _chunk_predictive(
-        self, chunk: Chunk, kind: str, groups: str, unknown: str, prior: bool = False
+        self,
+        chunk: Chunk,
+        kind: str,
+        groups: str,
+        unknown: str,
+        prior: bool = False,
+        times: Array | None = None,
     ) -> Distribution:
         model, encoding, present = self._answering, self._encoding, ~incomplete(chunk)[0]
         chunk, ways, posterior = (
@@ -199,7 +207,9 @@ class Questions(Fitted):
         if not able.all():
             chunk, present[present] = chunk[np.flatnonzero(able)], able
         rows = encoding.rows(chunk, False, ways)
-        if "population" in ways and kind in ("mean", "link"):
+        if times is not None:
+            inner = predict.survival(model.spec, posterior, rows, times)
+        elif "population" in ways and kind in ("mean", "link"):
             inner = predict.population_mean(model.spec, posterior, rows, kind)
         else:
             inner = predict.predictive(model.spec, [posterior], rows, kind)
@@ -328,6 +338,42 @@ class Questions(Fitted):
         ]
         table = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
         return indexed_like(table, data)
+
+    def survival(
+        self, data: Any, times: Any, level: float = 0.95, *, groups: str = "fitted"
+    ) -> pd.DataFrame:
+        """Each row's chance of lasting beyond each of the times.
+
+        Parameters
+        ----------
+        data
+            The rows, which need no outcome.
+        times
+            A number or a list of them, in the outcome's units.
+        level
+            The probability that each interval holds.
+        groups
+            "fitted" for the rows' own levels, "typical" for group effects of zero, or
+            "population" for a new level.
+
+        Returns
+        -------
+        A data frame by `row` and `time`, with `mean`, `sd`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"t": [2, 3, 5, 8, 9, 14, 20, 20], "died": [1, 1, 1, 1, 1, 1, 0, 0]}
+        >>> fit = credo.fit("t ~ 1", data, family="weibull", event="died")
+        >>> fit.survival(data, [0, 10]).loc[0, "mean"].round(1).tolist()
+        [1.0, 0.5]
+        """
+        at, way = checked_times(times), self._unknown(None)
+        chunk = self._to_predict(data, "mean", groups).whole()
+        self._report_gaps(Selection.of(chunk), way)
+        curves = self._chunk_predictive(chunk, "mean", groups, way, times=at)
+        index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(chunk.length)
+        return survival_table(curves, index.to_flat_index(), at, level)
 
     def _chunk_predictions(
         self, chunk: Chunk, kind: str, level: float, groups: str, median: bool, unknown: str

@@ -10,6 +10,7 @@ from credo.analysis.columns import predictor_columns
 from credo.analysis.curves import outcome_label
 from credo.analysis.description import description
 from credo.analysis.methods import methods_paragraph
+from credo.analysis.survival import survival_figure
 from credo.errors import collecting_warnings
 from credo.formula.missing import complete_rows
 from credo.model.specification import INTERCEPT
@@ -23,17 +24,12 @@ def _coefficients(fit: Checks, described: Description) -> Section:
     spec, level = fit._model.spec, described.level
     tables = [(described.table, f"Posterior, with {100 * level:g}% intervals", False)]
     names = [name for name in fit.posterior.names if name in described.table.index]  # type: ignore[attr-defined]
-    slopes = [name for name in names if name.rpartition(":")[2] != INTERCEPT]
+    family, unit = spec.family, fit._encoding.log_unit
+    slopes = [n for n in names if n.rpartition(":")[2] != INTERCEPT and n not in family.step_names]
     # Nothing says that a meta-analysis is of log ratios.
-    if slopes and (spec.family.gives_ratios or (spec.family.is_exact and fit._encoding.log_unit)):
-        what = (
-            "odds"
-            if spec.family.most_classes == 2
-            else "geometric means"
-            if spec.family.is_exact
-            else "means"
-        )
-        what = "a class's probability to the geometric mean of all" if spec.outcomes else what
+    if slopes and (family.gives_ratios or (family.is_additive and unit)):
+        what = family.ratio_words if family.gives_ratios else "geometric means"
+        what += "".join(f" (for {name}, of its own scale)" for name in spec.options.further)
         ratios = fit.summary(level, exponentiate=True).loc[slopes]
         tables.append((ratios, f"The same as ratios of {what}, for one unit of each column", True))
     return Section(
@@ -60,6 +56,13 @@ def _sections(fit: Checks, chunk: Chunk, described: Description) -> Iterator[Sec
             + f" These are the first {len(curves)} of {columns} columns."
             * (columns > len(curves)),
             {f"Effect of {c.column}": plots.effects([c], outcome_label(encoding)) for c in curves},
+        )
+    if "event" in encoding.extras:
+        yield Section(
+            "Survival",
+            f"The chance of lasting beyond each time, averaged over the rows, with its "
+            f"{100 * level:g}% band. The steps are the Kaplan-Meier estimate from the rows alone.",
+            {"Survival curve": survival_figure(fit._answering, encoding, chunk, None, level)},
         )
     if encoding.groups:
         yield Section(

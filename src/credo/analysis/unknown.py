@@ -54,7 +54,7 @@ def _with_priors(model: Model, posterior: Posterior, wider: Encoding) -> Posteri
     points = points.reshape(len(posterior.weights), len(prior.scales))
     sds = np.array([prior.sd_at(point)[added + first] for point in points])
     kept = np.append(columns.places, np.arange(columns.size, len(spec.feature_names)))
-    return with_columns(posterior, kept, added, prior.mean[added + first], sds)
+    return with_columns(posterior, kept, added, prior.mean[added + first], sds, spec.owners[added])
 
 
 def admitted(

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from credo.arrays import Array, floats, slices
-from credo.assessment.left_out import left_out
+from credo.assessment.left_out import left_out, rows_left_out_at_once
 from credo.design.moments import measure
 from credo.design.rows import Rows
-from credo.distributions.predictor import rows_at_once
+from credo.distributions.posterior import Posterior
 from credo.model.fitted import Model
 from credo.threads import using_cores
 
@@ -23,14 +23,27 @@ def plotted_rows(model: Model, rows: Rows) -> Rows:
     return rows[np.sort(chosen)]
 
 
+def _posterior(model: Model) -> Posterior:
+    """A family that leaves rows out by draws has the best of them."""
+    posterior = model.posteriors[0]
+    return posterior if model.spec.family.general else posterior.gaussian.compact
+
+
 def chances_and_events(model: Model, rows: Rows) -> tuple[Array, Array, Array]:
     """For labels: left-out probabilities of the event or of every class, outcomes, and weights."""
-    parts, logs, _ = left_out(model.posteriors[0].gaussian.compact, rows, model.spec.family)
-    weights = np.exp(logs)
-    if parts.centre.ndim == 2:
-        own = (weights * np.exp(parts.density)).sum(axis=1)
-        return np.where(rows.outcome == 1, own, 1 - own), rows.outcome, rows.repeats
-    chances = np.einsum("nk,nkc->nc", weights, parts.centre)
+    posterior, family = _posterior(model), model.spec.family
+
+    def of_part(rows: Rows) -> Array:
+        parts, logs, _ = left_out(posterior, rows, family)
+        if family.class_columns:
+            return floats(np.einsum("nk,nkc->nc", np.exp(logs), family.class_chances(parts)))
+        own = (np.exp(logs) * np.exp(parts.density)).sum(axis=1)
+        return np.where(rows.outcome == 1, own, 1 - own)
+
+    parts = slices(len(rows), rows_left_out_at_once(posterior, family))
+    chances = np.concatenate([of_part(rows[part]) for part in parts])
+    if chances.ndim == 1:
+        return chances, rows.outcome, rows.repeats
     events = floats(rows.outcome[:, None] == np.arange(chances.shape[1]))
     return chances.ravel(), events.ravel(), np.repeat(rows.repeats, chances.shape[1])
 
@@ -40,14 +53,14 @@ def quantile_residuals(model: Model, rows: Rows) -> tuple[Array, Array]:
 
     A count's place is drawn inside its step of the cdf. Under a true model the scores are N(0, 1).
     """
-    posterior, family = model.posteriors[0].gaussian.compact, model.spec.family
+    posterior, family = _posterior(model), model.spec.family
 
     def of_part(rows: Rows) -> Array:
         parts, log_weights, _ = left_out(posterior, rows, family)
         return floats((np.exp(log_weights) * family.places(posterior, rows, parts)).sum(axis=2))
 
     with using_cores():
-        parts = slices(len(rows), rows_at_once(posterior, 16))
+        parts = slices(len(rows), rows_left_out_at_once(posterior, family))
         means, places = np.concatenate([of_part(rows[part]) for part in parts], axis=1)
     return means, floats(ndtri(np.clip(places, 1e-15, 1 - 1e-15)))
 

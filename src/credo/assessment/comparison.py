@@ -36,12 +36,17 @@ def _stacking(pointwise: Array, weights: Array) -> Array:
     return floats(best / best.sum())
 
 
+def _measure(model: Model) -> tuple[bool, bool]:
+    """What a model's densities are of: a mass at zero sets it apart too."""
+    return model.spec.family.continuous, model.spec.family.has_zeros
+
+
 def _improper_parts(model: Model) -> Hashable:
     """Evidences are comparable where their arbitrary constants are the same, and so cancel."""
     prior = model.posteriors[0].prior
     noise = prior.scales[0].prior if prior.noise_sd is None else None
     improper_noise = noise if isinstance(noise, Conjugate) and not noise.rate else None
-    return model.spec.family.continuous, bool(prior.flat.any()), improper_noise
+    return _measure(model), bool(prior.flat.any()), improper_noise
 
 
 def _evidences(models: Mapping[Any, Model], lacking: list[Any]) -> tuple[Array, list[str]]:
@@ -122,10 +127,10 @@ def compare(models: Mapping[Any, Any], *data: Any, **row_arguments: Any) -> pd.D
         name for name, fitted in models.items() if getattr(fitted, "log_evidence", 0) is None
     ]
     evidence, notes = _evidences({name: fitted._model for name, fitted in models.items()}, lacking)
-    if len({fitted._model.spec.family.continuous for fitted in models.values()}) > 1:
+    if len({_measure(fitted._model) for fitted in models.values()}) > 1:
         notes.append(
             "A continuous model's density is set against the others' probabilities, which is "
-            "fair only where the counts are large."
+            "fair only where the counts are large, or for a tweedie where no outcome is zero."
         )
     known = evidence[~np.isnan(evidence)]
     table = pd.DataFrame(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from credo.arrays import Array, floats, identity
+from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows, Source
 from credo.distributions.coefficients import Coefficients
 from credo.distributions.links import Log
@@ -25,7 +26,7 @@ from credo.model.fitted import Model
 from credo.model.robust import misleading_spread
 from credo.model.specification import INTERCEPT
 from credo.priors.coefficients import Weak
-from credo.terms.slopes import is_shrinking
+from credo.terms.slopes import Ordered, is_shrinking
 
 _ROWS_A_COEFFICIENT = 2.5
 _DOMINATED, _CONTRADICTED = 0.7, 3.5
@@ -52,8 +53,11 @@ def _few_rows(model: Model) -> bool:
 
 def _fitted_coefficients(model: Model) -> Coefficients:
     """Of the centred columns, which are those that the priors are on."""
-    names = list(model.spec.coefficient_names)
-    return Coefficients(model.posteriors[0], names, identity(len(names), len(names)))
+    spec = model.spec
+    places = spec.fitted_places
+    return Coefficients(
+        model.posteriors[0], list(spec.fitted_names), identity(*[int(places[-1]) + 1] * 2)[places]
+    )
 
 
 def _default_prior_moves(model: Model) -> bool:
@@ -90,14 +94,16 @@ def _default_prior_moves(model: Model) -> bool:
 
 def _prior_against_data(model: Model, explained: bool) -> None:
     spec, posterior = model.spec, model.posteriors[0]
-    prior, names = posterior.prior, np.array(spec.coefficient_names)
+    prior, names, named = posterior.prior, np.array(spec.fitted_names), spec.fitted_places
     if prior.layout.predictors > 1:
         return
-    named = slice(len(names))
     gives_way = prior.where(lambda term: is_shrinking(term) or term is prior.heavy_tailed)
-    judged = ~(prior.flat | gives_way)[named]
-    judged[: int(spec.intercept and prior.layout.shift.any())] = False  # that prior is not at zero
-    judged[int(spec.intercept) :] &= np.logical_not(model.moments.constant[: len(spec.columns)])
+    gives_way |= prior.where(lambda term: isinstance(term, Ordered))
+    judged = ~(prior.flat | gives_way | prior.layout.moved(prior.size))[
+        named
+    ]  # not on zero's value
+    first, count = int(spec.intercept), len(spec.columns)
+    judged[first : first + count] &= np.logical_not(model.moments.constant[:count])
     after = _fitted_coefficients(model)
     sd = prior.sd_at(posterior.weights @ posterior.nodes.points)[named]
     kept = np.divide(after.std(), sd, where=judged, out=np.zeros(len(sd)))
@@ -130,7 +136,8 @@ def _near_collinearity(model: Model) -> bool:
     ):
         return False
     first = int(spec.intercept)
-    covariance = _fitted_coefficients(model).cov()[first:, first:]
+    slopes = slice(first, first + len(spec.columns))
+    covariance = _fitted_coefficients(model).cov()[slopes, slopes]
     sd = np.sqrt(covariance.diagonal())
     values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
     inflation = vectors**2 @ (1 / np.maximum(values, 1e-15))
@@ -145,13 +152,12 @@ def _near_collinearity(model: Model) -> bool:
 
 def _overdispersion(model: Model, source: Source) -> None:
     family, posterior = model.spec.family, model.posteriors[0]
-    assert isinstance(family, Univariate)
     layout, mean = posterior.layout, posterior.mean
 
     def pearson(rows: Rows) -> Array:
-        rate = family.link.inverse(layout.predictor(rows, mean))
-        variance = family.noise_variance(rate, np.zeros(len(rows)), rows.outcomes)
-        gap = rows.outcome - rate * (1.0 if rows.trials is None else rows.trials)
+        a, trials = layout.predictor(rows, mean), 1.0 if rows.trials is None else rows.trials
+        variance = trials * family.noise(a[..., None], Outcomes(rows.outcome[:, None]))[:, 0]
+        gap = rows.outcome - family.expected(a, rows.outcomes)
         return np.array([rows.repeats @ (gap**2 / np.maximum(variance, 0.1)), rows.repeats.sum()])
 
     squares, weight = source.reduce(pearson)
@@ -210,7 +216,7 @@ def _uneven_spread(model: Model, source: Source) -> None:
             ModelFitWarning,
             f"The spread of the outcome differs between rows, enough to mislead the intervals of "
             f"{listing(found, 4)}: that of {worst!r} should be about {found[worst]:.2g} times as "
-            "wide. Use robust=True, or a model that suits the outcome better.",
+            "wide. Use robust=True, '; sigma ~ ...' in the formula, or another family.",
             lasting=True,
         )
 
@@ -249,7 +255,7 @@ def diagnose(
     if model.spec.family.is_exact:
         _uneven_spread(model, source)
     one_trial = model.spec.family.most_classes and "trials" not in model.spec.per_row
-    if model.spec.family.words.overdispersed and not one_trial:
+    if model.spec.family.words.overdispersed and not (one_trial or model.spec.options.censoring):
         _overdispersion(model, source)
 
 

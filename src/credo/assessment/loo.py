@@ -5,11 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from credo.arrays import Array, Indices, floats, log_sum_exp, slices
-from credo.assessment.left_out import left_out
+from credo.assessment.left_out import left_out, rows_left_out_at_once
 from credo.design.rows import Rows, Source
 from credo.design.sufficient import sufficient_statistics
 from credo.distributions.posterior import Posterior
-from credo.distributions.predictor import rows_at_once
 from credo.errors import ApproximationWarning, CredoError, PriorWarning, collecting_warnings, warn
 from credo.model.explain import naming_causes
 from credo.model.fitted import Model
@@ -72,7 +71,8 @@ def _without(
 
 def _refit(model: Model, rows: Rows, row: int) -> float:
     spec, weights = model.spec, rows.repeats.copy()
-    if (draws := model.posteriors[0].draws) and spec.groups and not spec.family.is_exact:
+    slow = spec.groups or spec.family.general
+    if (draws := model.posteriors[0].draws) and slow and not spec.family.is_exact:
         spec = replace(spec, method=draws.start)  # chains for each refit would take minutes
     weights[row] -= rows.own_weight[row]
     if not (posteriors := _without(model, spec, replace(rows, weights=weights), f"row {row}")):
@@ -98,7 +98,7 @@ def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
         return result
 
     def of_block(rows: Rows) -> list[Array]:
-        step = rows_at_once(posteriors[0], 16)
+        step = rows_left_out_at_once(posteriors[0], family)
         return [of_part(rows[part]) for part in slices(len(rows), step) if len(rows)]
 
     with using_cores():

@@ -57,16 +57,31 @@ def _observations(rows: Rows, random: np.random.Generator) -> tuple[Rows, bool]:
     return rows[np.repeat(np.arange(len(rows)), repeats.astype(np.intp))], sampled
 
 
+def _imputed(model: Model, rows: Rows, random: np.random.Generator) -> Array:
+    """For each censored outcome, a draw from the predictive beyond its limit."""
+    own, above = (
+        predictive(model.spec, model.posteriors, rows, "outcome"),
+        floats(rows.censoring) > 0,
+    )
+    below = own.cdf(rows.outcome - (above & (not model.spec.family.continuous)))
+    uniform = random.uniform(1e-9, 1 - 1e-9, len(rows))
+    drawn = own.ppf(np.where(above, below + uniform * (1 - below), uniform * below))
+    return np.where(np.isfinite(drawn), drawn, rows.outcome)
+
+
 def replicate(
     model: Model, rows: Rows, classes: list[str], random: np.random.Generator
 ) -> Replication:
     """The posterior predictive check of Gelman, Meng and Stern (1996)."""
     rows, sampled = _observations(rows, random)
     observed = rows.outcome
-    if model.spec.outcomes:
+    if model.spec.classes:
         observed = floats(observed[:, None] == np.arange(len(classes)))
     counts = not model.spec.family.continuous or bool((observed == 0).sum() > 1)
     outcomes = predictive(model.spec, model.posteriors, rows, "outcome", keep=False)
+    if rows.censoring is not None and (at := np.flatnonzero(rows.censoring)).size:
+        observed = observed.copy()
+        observed[at] = _imputed(model, rows[at], random)
     count, drawn, shown = int(np.clip(_VALUES / observed.size, 200, 2000)), [], [observed]
     for part in slices(count, _AT_ONCE // observed.size):
         values = outcomes.sample(part.stop - part.start, random)

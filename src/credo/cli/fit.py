@@ -30,6 +30,15 @@ def fit(
     data: o.Data,
     output: Annotated[Path | None, Option("--output", "-o", help="Save the model here.")] = None,
     family: o.Family = "auto",
+    link: Annotated[str | None, Option(help="probit, cloglog, log or identity.")] = None,
+    event: Annotated[
+        str | None, Option(help="True where a time was observed, as in 'status == 2'.")
+    ] = None,
+    censor_below: Annotated[str | None, Option(help="A lower limit: a number or a column.")] = None,
+    censor_above: Annotated[
+        str | None, Option(help="An upper limit: a number or a column.")
+    ] = None,
+    power: Annotated[float | None, Option(help="Fix the Tweedie's power.")] = None,
     prior: o.Priors = None,
     method: o.Method = "auto",
     weights: o.Weights = None,
@@ -73,6 +82,11 @@ def fit(
             formula,
             table,
             family=family,
+            link=link,
+            event=event,
+            censor_below=censor_below,
+            censor_above=censor_above,
+            power=power,
             prior=priors,
             method=method,
             weights=weights,

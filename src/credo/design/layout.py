@@ -1,35 +1,76 @@
 """How raw rows become features, and where each coefficient sits.
 
-Coefficients run: intercept, columns of X, group effects (the largest factor last). The
-intercept is taken at `shift`, so that a column far from zero costs no digits.
+Coefficients run: intercept, columns of X, the intercepts of further predictors, group effects (the
+largest factor last). Each intercept is taken at `shift`, so that a column far from zero costs no
+digits.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
 from credo.algebra.precision import Dense
 from credo.algebra.quadratic import Quadratic
-from credo.arrays import Array, dense, floats
+from credo.algebra.structure import Structure
+from credo.arrays import Array, Indices, Mask, Matrix, dense, floats
 from credo.design.features import Design, Features, Repeated
 from credo.design.groups import Grouped
 from credo.design.products import shifted
 from credo.design.rows import Rows
+from credo.design.split import Split
 
 _DENSE_GROUP_COLUMNS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """Which predictor each part belongs to, where they have different columns."""
+
+    count: int
+    columns: Indices
+    intercepts: Indices  # the further predictors that have one
+    groups: Indices
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
     intercept: bool
     shift: Array  # zero without an intercept
-    predictors: int = 1
+    predictors: int = 1  # that each have all the columns
+    roles: Roles | None = None
 
     @property
     def width(self) -> int:
-        """The coefficients of one linear predictor, without group effects."""
-        return self.intercept + len(self.shift)
+        """The coefficients before the group effects, over `predictors`."""
+        return self.intercept + len(self.shift) + (len(self.roles.intercepts) if self.roles else 0)
+
+    @property
+    def dimensions(self) -> int:
+        """How many linear predictors a row has."""
+        return self.roles.count if self.roles else self.predictors
+
+    def fed_by(self, term: int) -> list[int]:
+        """The predictors that a group term has effects for."""
+        return [int(self.roles.groups[term])] if self.roles else list(range(self.predictors))
+
+    @cached_property
+    def anchors(self) -> list[tuple[int, Indices | slice, Indices | slice]]:
+        """Each intercept's place, its slopes' places, and their columns."""
+        if self.roles is None:
+            starts = range(0, self.predictors * self.width, self.width) if self.intercept else ()
+            return [(at, slice(at + 1, at + self.width), slice(None)) for at in starts]
+        first, further = int(self.intercept), self.roles.intercepts.tolist()
+        places = [(0, 0)] * first + list(enumerate(further, first + len(self.shift)))
+        columns = [(at, np.flatnonzero(self.roles.columns == owner)) for at, owner in places]
+        return [(at, first + own, own) for at, own in columns]
+
+    def moved(self, count: int) -> Mask:
+        """Which of the first coefficients depend on the shift."""
+        found = np.zeros(max(count, self.predictors * self.width), bool)
+        found[[at for at, _, own in self.anchors if self.shift[own].any()]] = True
+        return found[:count]
 
     def design(self, rows: Rows) -> Design:
         known: tuple[Layout, Design] | None = rows.cache.get("design")
@@ -39,6 +80,8 @@ class Layout:
 
     def _build(self, rows: Rows) -> Design:
         matrix = shifted(rows.X, self.shift)
+        if self.roles or (rows.groups and self.predictors > 1):
+            return self._split(rows, matrix)
         if not rows.groups:
             features = Features(matrix, self.intercept)
             return features if self.predictors == 1 else Repeated(features, self.predictors)
@@ -50,37 +93,66 @@ class Layout:
             matrix = dense(joined) if few and not sparse.issparse(matrix) else joined
         return Grouped(Features(matrix, self.intercept), largest)
 
+    def _own_features(self, matrix: Matrix, predictor: int) -> tuple[Features, Indices]:
+        if self.roles is None:
+            return Features(matrix, self.intercept), predictor * self.width + np.arange(self.width)
+        own, first = np.flatnonzero(self.roles.columns == predictor), int(self.intercept)
+        further = first + len(self.shift) + np.flatnonzero(self.roles.intercepts == predictor)
+        intercept = further if predictor else np.zeros(first, np.intp)
+        columns = matrix if len(own) == matrix.shape[1] else matrix[:, own]
+        columns = columns if len(own) else np.zeros((matrix.shape[0], 0))
+        return Features(columns, bool(len(intercept))), np.append(intercept, first + own)
+
+    def _split(self, rows: Rows, matrix: Matrix) -> Split:
+        features, places = map(
+            list,
+            zip(*(self._own_features(matrix, at) for at in range(self.dimensions)), strict=True),
+        )
+        size = head = self.predictors * self.width
+        block, columns = 0, [list[Matrix]() for _ in features]
+        for term, group in enumerate(rows.groups):
+            fed, effects, own = self.fed_by(term), group.values.shape[1], group.known().columns
+            head, block = size, len(fed) * effects
+            size += group.levels * block
+            runs = np.arange(head, size).reshape(group.levels, len(fed), effects)
+            for copy, at in enumerate(fed):
+                places[at] = np.append(places[at], runs[:, copy])
+                columns[at].append(own)
+        parts = tuple(map(Split.joined, features, columns))
+        return Split(parts, tuple(places), Structure(size, head, block))
+
     def predictor(self, rows: Rows, coefficients: Array) -> Array:
         """The linear predictor with its offset, for one coefficient vector or a column each."""
         product = self.design(rows).times(coefficients)
-        return product if rows.offset is None else (product.T + rows.offset).T
-
-    def _pairs(self) -> list[tuple[int, slice]]:
-        starts = range(0, self.predictors * self.width, self.width) if self.intercept else ()
-        return [(at, slice(at + 1, at + self.width)) for at in starts]
+        if rows.offset is None:
+            return product
+        if self.roles is None:
+            return (product.T + rows.offset).T
+        product[:, 0].T[...] += rows.offset
+        return product
 
     def move_coefficients(self, values: Array, shift: Array) -> Array:
         """Coefficients (along the first axis), with the intercept taken at another shift."""
         moved = floats(values).copy()
-        for intercept, slopes in self._pairs() if shift is not self.shift else ():
-            moved[intercept] += (shift - self.shift) @ values[slopes]
+        for intercept, slopes, own in self.anchors if shift is not self.shift else ():
+            moved[intercept] += (shift - self.shift)[own] @ values[slopes]
         return moved
 
     def move_features(self, values: Array, shift: Array) -> Array:
         """Features or gradients (along the first axis), measured from another shift."""
         moved = floats(values).copy()
-        for intercept, slopes in self._pairs():
-            moved[slopes] += np.multiply.outer(self.shift - shift, values[intercept])
+        for intercept, slopes, own in self.anchors:
+            moved[slopes] += np.multiply.outer((self.shift - shift)[own], values[intercept])
         return moved
 
     def from_zero(self, weights: Array) -> Array:
         """Weights on coefficients whose intercept is at zero, as weights on this layout's."""
-        origin = Layout(self.intercept, np.zeros(len(self.shift)), self.predictors)
+        origin = Layout(self.intercept, np.zeros(len(self.shift)), self.predictors, self.roles)
         return origin.move_features(weights, self.shift)
 
     def move_factor(self, factor: Quadratic, shift: Array) -> Quadratic:
         """The same factor, with the intercept taken at another shift."""
-        if not self.intercept or shift is self.shift:
+        if not self.anchors or shift is self.shift:
             return factor
         precision = factor.precision
         if isinstance(precision, Dense):
@@ -89,7 +161,8 @@ class Layout:
             )
         else:
             lever = sparse.eye_array(len(precision.head), format="lil")
-            lever[0, 1 : self.width] = self.shift - shift
+            for intercept, slopes, own in self.anchors:
+                lever[intercept, slopes] = (self.shift - shift)[own]
             precision = precision.substituted(lever.tocsr())
         point = self.move_coefficients(factor.point, shift)
         return Quadratic(point, factor.value, self.move_features(factor.gradient, shift), precision)
@@ -99,4 +172,4 @@ class WithoutGroups(Layout):
     """The same rows, with their group effects at zero."""
 
     def _build(self, rows: Rows) -> Design:
-        return Features(shifted(rows.X, self.shift), self.intercept)
+        return super()._build(replace(rows, groups=()))

@@ -106,13 +106,15 @@ class Moments:
 
 
 def _extras(rows: Rows) -> Array:
-    """Weighted sums of the offset, the trials, the log noise sd and a mark of the groups."""
+    """Weighted sums: of the offset, trials and log noise sd, and a mark of groups and censoring."""
     extras = np.zeros(4)
     if rows.offset is not None:
         extras[0] = rows.weigh(rows.offset).sum()
     extras[1] = rows.weight if rows.trials is None else rows.weigh(rows.trials).sum()
     if rows.noise_sd is not None:
         extras[2] = rows.weigh(np.log(rows.noise_sd)).sum()
+    if rows.censoring is not None:
+        extras[3] += rows.weigh(rows.censoring * (2 + np.cos(np.arcsinh(rows.outcome)))).sum()
     for group in rows.groups:
         mark = np.cos(group.codes + np.arcsinh(group.values).sum(axis=1) + np.arcsinh(rows.outcome))
         extras[3] += rows.weigh(mark).sum()

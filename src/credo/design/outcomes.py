@@ -11,6 +11,7 @@ class Outcomes:
     values: Array
     trials: Array | None = None
     noise_sd: Array | None = None
+    censoring: Array | None = None  # 1 where the outcome lies above its value, -1 below, else 0
 
     def __getitem__(self, rows: Any) -> "Outcomes":
         """Any NumPy index, so `outcomes[:, None]` makes columns."""

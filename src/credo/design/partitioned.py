@@ -39,7 +39,7 @@ def tree_sum(totals: list[Any]) -> Any:
 
 def _in_fixed_order(rows: Rows) -> Rows:
     """A partition that comes from a shuffle has its rows in another order at every pass."""
-    per_row = (rows.y, rows.weights, rows.offset, rows.trials)
+    per_row = (rows.y, rows.weights, rows.offset, rows.trials, rows.censoring)
     keys: list[Any] = [values for values in per_row if values is not None]
     keys += [values for group in rows.groups for values in (group.codes, *group.values.T)]
     return rows[np.lexsort([rows.X @ np.cos(np.arange(rows.X.shape[1])), *keys])]

@@ -19,7 +19,7 @@ from credo.threads import LARGE_MATRIX, in_order
 Total = TypeVar("Total")
 Visit = Callable[["Rows", Any], tuple[Total, Any]]
 
-_PER_ROW = ("y", "weights", "offset", "trials", "noise_sd")
+_PER_ROW = ("y", "weights", "offset", "trials", "noise_sd", "censoring")
 _TASKS = 16
 _TAPER = 3
 _KERNEL_BLOCK_ROWS = 2**16
@@ -86,6 +86,7 @@ class Rows(Source):
     first_row: int = 0
     clusters: Indices | None = None  # for a sandwich covariance
     indivisible: bool = False  # a row is one observation, whatever its weight
+    censoring: Array | None = None
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -103,6 +104,7 @@ class Rows(Source):
             self.first_row + (rows.start or 0 if isinstance(rows, slice) else 0),
             None if self.clusters is None else self.clusters[rows],
             self.indivisible,
+            None if self.censoring is None else self.censoring[rows],
         )
 
     @property
@@ -113,9 +115,8 @@ class Rows(Source):
     @property
     def outcomes(self) -> Outcomes:
         """New rows, whose outcomes are not known, have zeros for them."""
-        return Outcomes(
-            np.zeros(len(self)) if self.y is None else self.y, self.trials, self.noise_sd
-        )
+        y = np.zeros(len(self)) if self.y is None else self.y
+        return Outcomes(y, self.trials, self.noise_sd, self.censoring)
 
     @property
     def repeats(self) -> Array:

@@ -92,7 +92,7 @@ class Coefficients(PosteriorMixture):
             else covariances.leading_diagonals(count)
         )
         variances = floats((mixing * mixing) @ diagonals[:, :count].T)
-        moved = (np.arange(count) % layout.width == 0) * layout.shift.any()
+        moved = layout.moved(count)
         if len(sums := np.flatnonzero((mixing != 0) @ (1 + moved) > 1)):
             features = self._map(sums)
             if not features[posterior.prior.dense_size :].any():

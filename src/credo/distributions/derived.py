@@ -44,7 +44,7 @@ class JointDraws(NamedTuple):
         return JointDraws(components, values, logs)
 
     @staticmethod
-    def even(posterior: Posterior, count: int) -> "JointDraws":
+    def even(posterior: Posterior, count: int, fewest: int = _FEWEST_PLAIN) -> "JointDraws":
         """About so many fixed draws, arranged to have little noise."""
         size, random = (
             posterior.covariances.white_size(posterior.prior.size),
@@ -54,7 +54,7 @@ class JointDraws(NamedTuple):
             kept = posterior.draws.thinned(2 * max(count, _FEWEST_PLAIN))
             return JointDraws(kept.components, kept.values, posterior.parameters[kept.components])
         matched = count >= _DRAWS_A_DIMENSION * size
-        pairs = (count if matched else max(count, _FEWEST_PLAIN)) // 2
+        pairs = (count if matched else max(count, fewest)) // 2
         places = (np.arange(pairs) + 0.5) / pairs
         components = np.tile(np.searchsorted(np.cumsum(posterior.weights)[:-1], places), 2)
         half = random.standard_normal((size, pairs))

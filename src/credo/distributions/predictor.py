@@ -1,5 +1,6 @@
 """The linear predictor at new rows, and the Gaussian outcome that adds noise to it."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -35,36 +36,75 @@ def rows_at_once(posterior: Posterior, per_row: int = 1) -> int:
 
 
 def new_level_variances(posterior: Posterior, rows: Rows) -> Array:
-    """Rows x components: what the effects of levels that the fit never saw add."""
-    variances = np.zeros((len(rows), len(posterior.weights)))
-    for group, roots in zip(rows.groups, posterior.new_level_roots(), strict=True):
-        new = group.codes >= group.levels
-        variances[new] += ((group.values[new] @ roots) ** 2).sum(axis=2).T
-    return variances
+    """What the effects of levels that the fit never saw add: rows (x predictors) x components."""
+    layout = posterior.layout
+    variances = np.zeros((len(rows), layout.dimensions, len(posterior.weights)))
+    for term, (group, roots) in enumerate(
+        zip(rows.groups, posterior.new_level_roots(), strict=True)
+    ):
+        new = np.flatnonzero(group.codes >= group.levels)
+        own = ((group.values[new] @ roots) ** 2).sum(axis=2).T
+        variances[new[:, None], layout.fed_by(term)] += own[:, None]
+    return variances if layout.dimensions > 1 else variances[:, 0]
 
 
 def component_moments(posterior: Posterior, rows: Rows) -> tuple[Array, Array]:
     """The predictor's mean and variance, with the components on the last axis."""
     variances = posterior.covariances.of_rows(posterior.layout.design(rows))
     if any((group.codes >= group.levels).any() for group in rows.groups):
-        variances += new_level_variances(posterior, rows)
+        added = new_level_variances(posterior, rows)
+        variances += (
+            added if added.ndim == 2 else added[:, None] * np.eye(added.shape[1])[..., None]
+        )
     return posterior.layout.predictor(rows, posterior.means.T), variances
 
 
-def drawn_predictors(posterior: Posterior, rows: Rows, draws: Draws) -> Array:
-    """Rows x draws. A new level's effects come from fixed normals, in opposite pairs."""
-    a = posterior.layout.predictor(rows, draws.values)
+def with_new_levels(
+    posterior: Posterior,
+    rows: Rows,
+    draws: Draws,
+    normals: Callable[[int, int, Indices, tuple[int, int]], Array],
+) -> Array:
+    """Rows (x predictors) x draws.
+
+    `normals` takes a term, a predictor, the new levels and the shape of the draws of one level's
+    effects. It gives those of each level, or one set for all.
+    """
+    layout = posterior.layout
+    a = layout.predictor(rows, draws.values)
+    each = a if layout.dimensions > 1 else a[:, None]
     for term, (group, roots) in enumerate(
         zip(rows.groups, posterior.new_level_roots(), strict=True)
     ):
-        if (new := group.codes >= group.levels).any():
-            half = np.random.default_rng(term).standard_normal(
-                (a.shape[1] // 2 + 1, roots.shape[-1])
-            )
-            white = np.stack([half, -half], axis=1).reshape(-1, half.shape[1])[: a.shape[1]]
-            effects = np.einsum("sab,sb->as", roots[draws.components], white / white.std(axis=0))
-            a[new] += group.values[new] @ (effects - effects.mean(axis=1, keepdims=True))
+        if len(new := np.flatnonzero(group.codes >= group.levels)):
+            fresh, level = np.unique(group.codes[new], return_inverse=True)
+            for at in layout.fed_by(term):
+                white = normals(term, at, fresh, (a.shape[-1], roots.shape[-1]))
+                effects = np.einsum("sab,lsb->las", roots[draws.components], white)
+                for own, values in zip(effects.swapaxes(0, 1), group.values[new].T, strict=True):
+                    each[new, at] += values[:, None] * (own[level] if len(own) > 1 else own)
     return a
+
+
+def drawn_predictors(posterior: Posterior, rows: Rows, draws: Draws) -> Array:
+    """For each row alone. A new level's effects come from fixed normals, in opposite pairs."""
+
+    def normals(term: int, predictor: int, _: Indices, shape: tuple[int, int]) -> Array:
+        random = np.random.default_rng([term, predictor])
+        half = random.standard_normal((shape[0] // 2 + 1, shape[1]))
+        white = np.stack([half, -half], axis=1).reshape(-1, shape[1])[: shape[0]]
+        return floats(white / white.std(axis=0))[None]
+
+    return with_new_levels(posterior, rows, draws, normals)
+
+
+def sampled_predictors(
+    posterior: Posterior, rows: Rows, draws: Draws, random: np.random.Generator
+) -> Array:
+    """Jointly: the rows of a new level share its effects."""
+    return with_new_levels(
+        posterior, rows, draws, lambda *given: random.standard_normal((len(given[2]), *given[3]))
+    )
 
 
 class Predictor(PosteriorMixture):
@@ -166,16 +206,11 @@ class Predictor(PosteriorMixture):
         """Each draw's component, its predictors (a row each) and its noise sd."""
         posterior = self._posterior
         components, coefficients, noise = posterior.draw(count, random)
+        drawn = Draws(coefficients, components, posterior.method)
+        if self._rows.groups:
+            return components, sampled_predictors(posterior, self._rows, drawn, random).T, noise
         parts = self._blocks(lambda at: posterior.layout.predictor(self._rows[at], coefficients))
-        draws = np.concatenate(parts).T
-        for group, roots in zip(self._rows.groups, posterior.new_level_roots(), strict=True):
-            new = np.flatnonzero(group.codes >= group.levels)
-            if len(new):
-                fresh, level = np.unique(group.codes[new], return_inverse=True)
-                white = random.standard_normal((count, len(fresh), roots.shape[-1]))
-                effects = white @ roots[components].mT
-                draws[:, new] += (effects[:, level] * group.values[new]).sum(axis=2)
-        return components, draws, noise
+        return components, np.concatenate(parts).T, noise
 
     def _sample(self, count: int, random: np.random.Generator) -> Array:
         _, draws, noise = self._draw(count, random)

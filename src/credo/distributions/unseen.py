@@ -9,8 +9,8 @@ import numpy as np
 
 from credo.algebra.precision import Precision
 from credo.arrays import Array, Indices, floats
-from credo.design.features import Design, Features, Repeated
-from credo.design.layout import Layout
+from credo.design.features import Design, Features
+from credo.design.layout import Layout, Roles
 from credo.design.rows import Rows
 from credo.distributions.covariances import Covariances
 from credo.distributions.draws import FOR_ROWS
@@ -23,10 +23,14 @@ class _Design(Design):
     fitted: Design
     added: Features
     predictors: int
+    roles: Roles | None  # of the added columns
 
     @property
     def _repeated(self) -> Design:
-        return self.added if self.predictors == 1 else Repeated(self.added, self.predictors)
+        matrix = self.added.matrix
+        return Layout(False, np.zeros(matrix.shape[1]), self.predictors, self.roles).design(
+            Rows(matrix)
+        )
 
     def times(self, coefficients: Array) -> Array:
         split = len(coefficients) - self.predictors * self.added.matrix.shape[1]
@@ -45,11 +49,14 @@ class _Layout(Layout):
     fitted: Layout | None = None
     kept: Indices | None = None
     added: Indices | None = None
+    added_roles: Roles | None = None
 
     def _build(self, rows: Rows) -> Design:
         assert self.fitted is not None
         inner = self.fitted.design(replace(rows, X=rows.X[:, self.kept]))
-        return _Design(inner, Features(rows.X[:, self.added], False), self.predictors)
+        return _Design(
+            inner, Features(rows.X[:, self.added], False), self.predictors, self.added_roles
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +71,13 @@ class _Covariances(Covariances):
 
     def of_rows(self, design: Design) -> Array:
         assert isinstance(design, _Design)
-        added = floats((design.added.matrix * design.added.matrix) @ self.variances.T)
+        squares = design.added.matrix * design.added.matrix
+        added = floats(squares @ self.variances.T)
+        if roles := design.roles:
+            own = [
+                squares @ (self.variances * (roles.columns == at)).T for at in range(roles.count)
+            ]
+            added = np.stack(own, axis=1)[:, None] * np.eye(roles.count)[..., None]
         if self.predictors > 1:
             added = added[:, None, None] * np.eye(self.predictors)[..., None]
         return self.fitted.of_rows(design.fitted) + added
@@ -103,10 +116,11 @@ class _Covariances(Covariances):
 
 
 def with_columns(
-    posterior: Posterior, kept: Indices, added: Indices, mean: Array, sds: Array
+    posterior: Posterior, kept: Indices, added: Indices, mean: Array, sds: Array, owners: Indices
 ) -> Posterior:
     """For rows with the fitted columns at `kept`. `sds` has a row for each component."""
     old, draws = posterior.layout, posterior.draws
+    roles = old.roles and Roles(old.roles.count, owners, owners[:0], owners[:0])
     covariances = _Covariances(posterior.covariances, sds**2, old.predictors)
     mean, sds = np.tile(mean, old.predictors), np.tile(sds, old.predictors)
     if draws:
@@ -119,7 +133,9 @@ def with_columns(
         draws = replace(draws, values=np.vstack([draws.values, values]))
     return replace(
         posterior,
-        layout=_Layout(old.intercept, old.shift, old.predictors, old, kept, added),
+        layout=_Layout(
+            old.intercept, old.shift, old.predictors, old.roles, old, kept, added, roles
+        ),
         means=np.hstack([posterior.means, np.broadcast_to(mean, sds.shape)]),
         covariances=covariances,
         draws=draws,

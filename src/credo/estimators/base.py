@@ -305,7 +305,9 @@ class Estimator(Learner):
     def _coefficient_table(self) -> Array:
         spec = self._model.spec
         table = self.posterior_.mean().reshape(-1, len(spec.coefficient_names))
-        return table if spec.intercept else np.column_stack([np.zeros(len(table)), table])
+        has_intercept = spec.intercept and not spec.family.steps
+        table = table[:, : has_intercept + len(spec.columns)]
+        return table if has_intercept else np.column_stack([np.zeros(len(table)), table])
 
     @property
     def log_evidence_(self) -> float | None:

@@ -13,7 +13,7 @@ from credo.estimators.base import Estimator
 from credo.estimators.inputs import present
 from credo.families.catalogue import family_named
 from credo.families.gaussian import Gaussian
-from credo.families.univariate import Univariate
+from credo.families.options import FamilyOptions
 from credo.model import predict
 from credo.model.running import Running
 
@@ -236,7 +236,12 @@ class BayesianGLM(Regressor):
     Parameters
     ----------
     family
-        "poisson", "negative_binomial", "binomial", "logistic", "probit" or "gamma".
+        Any of `credo.fit`'s whose outcome is one number, such as "poisson", "binomial", "gamma",
+        "tweedie", "beta" or "student_t". A chance of extra zeros is the same in every row.
+    link
+        In place of the family's usual one.
+    power
+        Fixes the Tweedie's, between 1 and 2.
     prior
         For the slopes, or a dict by name. "auto" is `Shrinkage()`.
     intercept_prior
@@ -275,8 +280,12 @@ class BayesianGLM(Regressor):
         basis: Any = None,
         forgetting: float = 1.0,
         n_jobs: int | None = None,
+        link: str | None = None,
+        power: float | None = None,
     ) -> None:
         self.family = family
+        self.link = link
+        self.power = power
         self.prior = prior
         self.intercept_prior = intercept_prior
         self.method = method
@@ -291,12 +300,22 @@ class BayesianGLM(Regressor):
         return tags
 
     def _settings(self, y: Any) -> dict[str, Any]:
-        if not isinstance(family_named(self.family), Univariate):
+        family = family_named(self.family)
+        if family.step_key:
+            raise CredoError("The ordinal family needs labels with an order. Use credo.fit.")
+        if family.is_exact or family.most_classes > 2:
             raise CredoError(
                 f"The {self.family} family has an estimator of its own: BayesianLinearRegression "
                 "or BayesianLogisticRegression."
             )
-        return {"family_name": self.family, "method": self.method}
+        knots: list[float] = []
+        if family.steps:
+            times = np.sort(np.asarray(y, float).ravel())
+            knots = np.unique(
+                np.log(np.quantile(times[times > 0], family.knot_shares(len(times))))
+            ).tolist()
+        options = FamilyOptions(self.link, self.power, knots=tuple(knots))
+        return {"family_name": self.family, "method": self.method, "options": options}
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None

@@ -18,9 +18,13 @@ from credo.design.moments import Moments
 from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
 from credo.distributions.base import Distribution
+from credo.distributions.draws import Draws
+from credo.distributions.of_draws import OfDraws
 from credo.distributions.posterior import Posterior
+from credo.distributions.predictor import new_level_variances
+from credo.errors import CredoError
 from credo.priors.scales import FOR_POSITIVES, HalfT, LogNormal, Scale, ScalePrior
-from credo.quadrature import hermite
+from credo.quadrature import hermite, normal_rule
 
 Where = Callable[[int], str]  # a row's place, as the user would look for it
 METHODS = ("laplace", "corrected_laplace", "ep", "refined", "variational", "matrix_free")
@@ -50,6 +54,14 @@ class Words(NamedTuple):
     overdispersed: str = ""  # the remedy, if the family's variance is fixed by its mean
 
 
+class Further(NamedTuple):
+    """The intercept of a further predictor: a first guess, and its default prior."""
+
+    start: float
+    mean: float
+    sd: float
+
+
 @dataclass(frozen=True)
 class Family(ABC):
     name: ClassVar[str]
@@ -64,6 +76,14 @@ class Family(ABC):
     intercept_sd: ClassVar[float] = 10.0
     shrinkage_prior: ClassVar[ScalePrior] = HalfT(4, 2.5)
     parameter_priors: ClassVar[tuple[type, ...]] = FOR_POSITIVES
+    links: ClassVar[tuple[str, ...]] = ()  # the usual one first
+    general: ClassVar[bool] = False  # whether it has only what `General` asks for
+    concave: ClassVar[bool] = True  # if not, the posterior may have several modes
+    offset_effect: ClassVar[int] = 1  # roughly, on the log of an outcome that it does not add to
+    has_zeros: ClassVar[bool] = False  # whether a continuous outcome has a mass at zero
+    gives_survival: ClassVar[bool] = False
+    step_sign: ClassVar[int] = 0  # if thresholds replace the intercept: the first is this times it
+    step_key: ClassVar[str] = ""  # of their prior, if users can set it
 
     @classmethod
     def of(cls, classes: int, noise_sd: float | None) -> Self:
@@ -75,6 +95,11 @@ class Family(ABC):
         return "exact" in self.methods
 
     @property
+    def is_additive(self) -> bool:
+        """Whether the mean outcome is the first predictor itself."""
+        return self.is_exact
+
+    @property
     def labels(self) -> Array:
         """A row for each set of reported coefficients, which weighs the predictors' own."""
         return np.ones((1, 1))
@@ -82,6 +107,46 @@ class Family(ABC):
     @property
     def predictors(self) -> int:
         return int(self.labels.shape[1])
+
+    @property
+    def further(self) -> tuple[str, ...]:
+        """The parameters that have a predictor of their own."""
+        return ()
+
+    @property
+    def steps(self) -> int:
+        """How many thresholds follow the first."""
+        return 0
+
+    @property
+    def step_names(self) -> tuple[str, ...]:
+        """Of the thresholds, if they are reported."""
+        return ()
+
+    @property
+    def dimensions(self) -> int:
+        """How many linear predictors a row has."""
+        return self.predictors + len(self.further) + self.steps
+
+    @property
+    def ratio_words(self) -> str:
+        """What the exponential of a slope is a ratio of."""
+        return "odds" if self.most_classes else "means"
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """Between which the first predictor gives a possible mean."""
+        return -np.inf, np.inf
+
+    @property
+    def can_separate(self) -> bool:
+        """Whether a coefficient may fit some rows better the larger it is, without end."""
+        return self.words.separated != Words("").separated or bool(self.most_classes)
+
+    @property
+    def class_columns(self) -> int:
+        """How many columns an expected outcome has; 0 if it is one number."""
+        return 0
 
     # Its own parameters, which are positive, and the default priors.
 
@@ -101,7 +166,9 @@ class Family(ABC):
         values: dict[str, Any] = dict(zip(self.parameters, own, strict=False))
         return replace(self, **values) if values else self
 
-    def scales(self, given: Mapping[str, Any], unit: float, scale_free: bool) -> list[Scale]:
+    def scales(
+        self, given: Mapping[str, Any], moments: Moments, unit: float, scale_free: bool
+    ) -> list[Scale]:
         """Its parameters, with priors. `scale_free` says that no slope's is in y's units."""
         return [Scale(name, given.get(name, LogNormal(1, 2)), 1.0) for name in self.parameters]
 
@@ -112,6 +179,19 @@ class Family(ABC):
     def level(self, moments: Moments, outcome: int) -> float:
         """Where the intercept's default prior is centred."""
         return 0.0
+
+    def intercept_spread(self, unit: float) -> float:
+        """The sd of that prior."""
+        return self.intercept_sd
+
+    @staticmethod
+    def knot_shares(events: float) -> Array:
+        """The quantiles of so many observed outcomes at which it needs knots."""
+        return np.zeros(0)
+
+    def further_intercepts(self, moments: Moments) -> list[Further]:
+        """One for each predictor after the first."""
+        return []
 
     # The likelihood.
 
@@ -126,7 +206,7 @@ class Family(ABC):
     def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
         """The log likelihood less its `constant`, its gradient in a, and its curvature.
 
-        The curvature is minus the second derivative, or a positive stand-in where that is negative.
+        The curvature is minus the second derivative. Only a general family's can be negative.
         """
 
     def kernel(self, a: Array, outcomes: Outcomes) -> Array:
@@ -137,13 +217,17 @@ class Family(ABC):
         """The second of the `derivatives`. `a` may have a last axis of draws."""
         return self.derivatives(a, outcomes)[1]
 
+    def slopes(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array]:
+        """The first two of the `derivatives`."""
+        return self.derivatives(a, outcomes)[:2]
+
     def constant(self, outcomes: Outcomes) -> Array:
         """The part of the log likelihood that does not depend on a."""
         return np.zeros(outcomes.values.shape)
 
-    @abstractmethod
     def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
         """The third derivative times the variance of a, given the first two."""
+        raise NotImplementedError  # a general family's comes from differences
 
     def spread(self, moves: Any) -> Any:
         """What `expected_terms` needs of draws of a about its mean: rows x draws x labels."""
@@ -184,20 +268,47 @@ class Family(ABC):
         """The mean outcome. `a` may have a first axis of draws."""
 
     def averaged(self, a: Array, variance: Array) -> Array:
-        """The mean outcome of one trial, where group effects add this variance to `a`."""
-        raise NotImplementedError  # a family that takes group terms has it
+        """The mean outcome of one trial, where group effects add this variance to `a`.
+
+        Both have a last axis of draws, and so has the result.
+        """
+        axes = (0, -1) if a.ndim > 2 else None
+        varying = np.flatnonzero(variance.any(axis=axes))
+        points, weights = normal_rule(len(varying), float(variance.max(initial=0)))
+        sds, total, nothing = np.sqrt(variance), np.zeros(()), Outcomes(np.zeros(len(a)))
+        for point, weight in zip(points, weights, strict=True):
+            move = np.zeros(self.dimensions)
+            move[varying] = point
+            total = total + weight * self.expected(
+                np.moveaxis(a + sds * move[:, None], -1, 0), nothing
+            )
+        return np.moveaxis(total, 0, -1)
 
     def population_mean(self, posterior: Posterior, rows: Rows) -> Distribution:
         """The distribution of that mean, over the effects of the rows' new levels."""
-        raise NotImplementedError
+
+        def mean(a: Array, own: Rows, draws: Draws) -> Array:
+            spread = new_level_variances(posterior, own)[..., draws.components]
+            found = self.at(posterior.parameters[draws.components]).averaged(a, spread)
+            return found if own.trials is None else found * own.trials[:, None]
+
+        return OfDraws(posterior, rows, mean, self.class_columns, new_levels=False)
 
     def latent_variance(self, moments: Moments) -> Array:
         """The noise's variance on the predictor's scale, to set beside that of group effects."""
-        raise NotImplementedError
+        raise CredoError(
+            f"This {self.name} model's noise has no one variance on the predictor's scale, so it "
+            "has no icc. Compare the group sds in summary()."
+        )
 
-    @abstractmethod
     def scatter(self, expected: Array, outcomes: Outcomes) -> Array:
         """The variance of an outcome with this mean. A last axis is of draws, as for `at`."""
+        raise NotImplementedError  # where the mean does not settle it, a family writes `noise`
+
+    def noise(self, a: Array, outcomes: Outcomes) -> Array:
+        """The variance of one trial's outcome. `a` has a last axis of draws."""
+        mean = np.moveaxis(self.expected(np.moveaxis(a, -1, 0), Outcomes(np.zeros(len(a)))), 0, -1)
+        return self.scatter(mean, outcomes)
 
     @abstractmethod
     def predictive(self, posterior: Posterior, rows: Rows, kind: str) -> Distribution:
@@ -207,10 +318,28 @@ class Family(ABC):
         """The log predictive density of each row's own outcome."""
         return floats(self.predictive(posterior, rows, "outcome").logpdf(rows.outcome))
 
-    @abstractmethod
+    def drawn_density(self, a: Array, outcomes: Outcomes) -> Array:
+        """The log density, by row and draw."""
+        return self.kernel(a, outcomes) + self.constant(outcomes)
+
+    def draws_of(self, posterior: Posterior) -> Draws | None:
+        """The draws by which rows are left out. Without any, the next two methods do it."""
+        return posterior.binned.draws if posterior.binned else None
+
     def left_out(self, posterior: Posterior, rows: Rows) -> LeftOut:
         """Each row's prediction with its own factor divided out of the posterior."""
+        raise NotImplementedError
 
-    @abstractmethod
     def places(self, posterior: Posterior, rows: Rows, parts: LeftOut) -> tuple[Array, Array]:
         """By row and component: the left-out mean, and the left-out cdf at the outcome."""
+        raise NotImplementedError
+
+    def class_chances(self, parts: LeftOut) -> Array:
+        """Rows x components x classes."""
+        return parts.centre
+
+
+def expected_at(family: Family, posterior: Posterior, a: Array, rows: Rows, draws: Draws) -> Array:
+    """The mean outcome, with the draws on the last axis."""
+    drawn = family.at(posterior.parameters[draws.components])
+    return np.moveaxis(drawn.expected(np.moveaxis(a, -1, 0), rows.outcomes), 0, -1)

@@ -9,7 +9,7 @@ from scipy.special import betainc, betaincinv, betaln, erfcx, log_ndtr, ndtr
 from credo.arrays import Array, floats
 from credo.design.moments import Moments
 from credo.design.outcomes import Outcomes
-from credo.distributions import links
+from credo.distributions import links as inverse_links
 from credo.families.base import Compiled, Where, Words
 from credo.families.outcomes import check_counts, refuse_rows
 from credo.families.univariate import Univariate
@@ -40,12 +40,12 @@ def logistic_kernel(a: Array, successes: Array, trials: Array | None) -> Array:
 
 
 def logistic_gradient(a: Array, successes: Array, trials: Array | float) -> Array:
-    odds_against = links.Log().inverse(-a)
+    odds_against = inverse_links.Log().inverse(-a)
     odds_against += 1
     return floats(successes - trials / odds_against)
 
 
-def beta_threshold(link: links.Link, left: Array, right: Array | float, z: Array) -> Array:
+def beta_threshold(link: inverse_links.Link, left: Array, right: Array | float, z: Array) -> Array:
     """The link of a beta quantile, from the nearer end so that the tails keep their digits."""
     below = z < 0
     quantile = betaincinv(np.where(below, left, right), np.where(below, right, left), ndtr(-abs(z)))
@@ -60,7 +60,8 @@ class Binomial(Univariate):
     words = Words("The log odds of a success in {}", overdispersed="a group term, (1 | row)")
     continuous, most_classes = False, 2
     per_row: ClassVar[tuple[str, ...]] = ("offset", "trials")
-    link: ClassVar[links.Sigmoid] = links.Logit()
+    link: ClassVar[inverse_links.Sigmoid] = inverse_links.Logit()
+    links: ClassVar[tuple[str, ...]] = ("logit", "probit", "cloglog", "log", "identity")
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         check_counts(outcomes.values, what, where)
@@ -85,7 +86,11 @@ class Binomial(Univariate):
         return floats(curvature * np.tanh(a / 2) * variance)
 
     def compiled(self, intercept: float, outcomes: Outcomes) -> Compiled:
-        return (False, intercept, outcomes.trials) if isinstance(self.link, links.Logit) else None
+        return (
+            (False, intercept, outcomes.trials)
+            if isinstance(self.link, inverse_links.Logit)
+            else None
+        )
 
     def start(self, moments: Moments) -> float:
         rate = (moments.mean_outcome * moments.weight + 0.5) / (moments.observations + 1)
@@ -170,14 +175,15 @@ class Logistic(Binomial):
 class Probit(Logistic):
     """One trial a row, with the normal cdf for g."""
 
-    name, link, gives_ratios = "probit", links.Probit(), False
+    name, link, gives_ratios = "probit", inverse_links.Probit(), False
+    links = ("probit",)
     words = Words("The normal score of the chance that {}")
 
     def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
         sign = 2 * outcomes.values - 1
         z = sign * a
         value = log_ndtr(z)
-        hazard = np.exp(links.log_normal_density(z) - value)
+        hazard = np.exp(inverse_links.log_normal_density(z) - value)
         return value, sign * hazard, hazard * np.maximum(z + hazard, 0.0)
 
     def kernel(self, a: Array, outcomes: Outcomes) -> Array:

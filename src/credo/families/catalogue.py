@@ -1,8 +1,24 @@
 """The families by name."""
 
 from credo.errors import CredoError, listing, nearest
-from credo.families import binomial, counts, gamma, gaussian, multinomial
+from credo.families import (
+    beta,
+    binomial,
+    counts,
+    cox,
+    gamma,
+    gaussian,
+    location,
+    multinomial,
+    ordinal,
+    tweedie,
+    zeros,
+)
+from credo.families.adapted import Adapted
 from credo.families.base import Family
+from credo.families.general import General
+from credo.families.options import FamilyOptions
+from credo.families.univariate import Univariate
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
@@ -15,17 +31,52 @@ FAMILIES: dict[str, type[Family]] = {
         counts.NegativeBinomial,
         gamma.Gamma,
         multinomial.Multinomial,
+        ordinal.Ordinal,
+        location.StudentT,
+        beta.Beta,
+        tweedie.Tweedie,
+        location.Weibull,
+        location.Lognormal,
+        cox.Cox,
+        zeros.ZeroInflatedPoisson,
+        zeros.ZeroInflatedNegativeBinomial,
+        zeros.HurdlePoisson,
+        zeros.HurdleNegativeBinomial,
     )
 }
 
 
-def family_named(name: str, classes: int = 0, noise_sd: float | None = None) -> Family:
+def general_form(family: Family, options: FamilyOptions) -> General:
+    if isinstance(family, General):
+        return family
+    if isinstance(family, Univariate):
+        return Adapted(plain=family)
+    if family.is_exact and family.parameters:
+        return location.Normal()
+    asked = [*["link"] * bool(options.link), *options.censoring, *options.further][0]
+    which = "With a known noise_sd, the" if family.is_exact else "The"
+    raise CredoError(f"{which} {family.name} family takes no {asked!r}. Leave it out.")
+
+
+def family_named(
+    name: str, classes: int = 0, noise_sd: float | None = None, options: FamilyOptions | None = None
+) -> Family:
     if not isinstance(name, str) or name not in FAMILIES:
         raise CredoError(
             f"Unknown family {name!r}.{nearest(str(name), FAMILIES)} Use one of "
-            f"{listing(FAMILIES)}."
+            f"{listing(FAMILIES, 30)}."
         )
-    return FAMILIES[name].of(classes, noise_sd)
+    family, options = FAMILIES[name].of(classes, noise_sd), options or FamilyOptions()
+    if options.power is not None and not isinstance(family, tweedie.Tweedie):
+        raise CredoError(f"power belongs to the tweedie family, not the {name}. Leave it out.")
+    if isinstance(family, binomial.Logistic) and options.link == binomial.Probit.name:
+        family = binomial.Probit()
+    usual = options.link in (None, *family.links[:1]) and not (options.further or options.censoring)
+    return (
+        family
+        if usual and not family.general
+        else general_form(family, options).with_options(options)
+    )
 
 
 def for_labels(classes: int) -> str:

@@ -1,19 +1,27 @@
 """Predictives of the multinomial: a column for each class."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import expit, logit, softmax
 
 from credo.arrays import BLOCK_ELEMENTS, Array, floats, log_sum_exp
 from credo.design.rows import Rows
-from credo.distributions.base import Table, Tabulated
+from credo.distributions.base import Distribution, Table, Tabulated
 from credo.distributions.coefficients import PosteriorMixture, covariance_of
 from credo.distributions.covariances import Sketch
+from credo.distributions.draws import Draws
 from credo.distributions.mixture import log_density
 from credo.distributions.posterior import Posterior
-from credo.distributions.predictor import component_moments, mean_predictor, rows_at_once
+from credo.distributions.predictor import (
+    component_moments,
+    drawn_predictors,
+    mean_predictor,
+    rows_at_once,
+    sampled_predictors,
+)
 from credo.quadrature import even_normal
 
 if TYPE_CHECKING:
@@ -70,18 +78,24 @@ class Logits(PosteriorMixture):
 
     def _drawn(self, rows: slice) -> Array:
         if self._binned:
-            return self._logits(self._binned.draws.values, rows)
+            return self._by_class(
+                drawn_predictors(self._posterior, self._rows[rows], self._binned.draws)
+            )
         assert self._sketch is not None
         moves = self._logits(self._sketch, rows)
         return floats(self._mean[rows].reshape(-1, 1) + np.hstack([moves, -moves]))
 
     def _logits(self, coefficients: Array, rows: slice = slice(None)) -> Array:
-        predictors = self._posterior.layout.design(self._rows[rows]).times(coefficients)
+        return self._by_class(self._posterior.layout.design(self._rows[rows]).times(coefficients))
+
+    def _by_class(self, predictors: Array) -> Array:
         return (self._family.basis.T @ predictors).reshape(
-            len(predictors) * self._family.classes, coefficients.shape[1]
+            len(predictors) * self._family.classes, predictors.shape[-1]
         )
 
     def _cov(self) -> Array:
+        if any((group.codes >= group.levels).any() for group in self._rows.groups):
+            return covariance_of(self._sample(_COVARIANCE_DRAWS, np.random.default_rng(0)).T)
         if self._binned:
             return covariance_of(self._logits(self._binned.draws.values))
         features = self._logits(np.eye(len(self._posterior.mean)))
@@ -89,7 +103,9 @@ class Logits(PosteriorMixture):
         return within + self._between(self._logits(self._posterior.means.T))
 
     def _sample(self, count: int, random: np.random.Generator) -> Array:
-        return self._logits(self._posterior.draw(count, random)[1]).T
+        components, values, _ = self._posterior.draw(count, random)
+        draws = Draws(values, components, self._posterior.method)
+        return self._by_class(sampled_predictors(self._posterior, self._rows, draws, random)).T
 
 
 class Probabilities(Tabulated):
@@ -193,8 +209,23 @@ class Probabilities(Tabulated):
         return floats(np.exp(logits - log_sum_exp(logits)[..., None]))
 
 
-class Indicators(Probabilities):
+class Indicators(Tabulated):
     """A new outcome: 1 in the column of its class, 0 in the others."""
+
+    def __init__(self, chances: Distribution) -> None:
+        self._chances, self._shape = chances, chances._shape
+        self._block_rows = BLOCK_ELEMENTS // self._shape[1]
+
+    @cached_property
+    def _mean(self) -> Array:
+        return self._chances.mean()
+
+    def _blocks(self, work: Callable[[slice], Any]) -> list[Any]:
+        self._mean  # noqa: B018  # found once, before threads ask for it
+        return super()._blocks(work)
+
+    def _require_covariance(self) -> None:
+        self._chances._require_covariance()
 
     def _table(self, rows: slice) -> Table:
         return (self._mean[rows].ravel(),)
@@ -214,12 +245,12 @@ class Indicators(Probabilities):
             return floats(np.log((x == 1) * table[0] + (x == 0) * (1 - table[0])))
 
     def _cov(self) -> Array:
-        matrix = super()._cov().reshape(self._shape * 2)
+        matrix = self._chances._cov().reshape(self._shape * 2)
         for row, chances in enumerate(self._mean):
             matrix[row, :, row] = np.diag(chances) - np.outer(chances, chances)
         return matrix.reshape(self._mean.size, -1)
 
     def _sample(self, count: int, random: np.random.Generator) -> Array:
-        cumulative = np.cumsum(super()._sample(count, random), axis=2)[..., :-1]
+        cumulative = np.cumsum(self._chances._sample(count, random), axis=2)[..., :-1]
         drawn = (random.random((count, self._shape[0], 1)) > cumulative).sum(axis=2)
         return floats(drawn[..., None] == np.arange(self._shape[1]))

@@ -9,7 +9,7 @@ from scipy import special
 from credo.arrays import Array, floats
 from credo.design.moments import Moments
 from credo.design.outcomes import Outcomes
-from credo.distributions import links
+from credo.distributions import links as inverse_links
 from credo.families.base import Compiled, Where, Words
 from credo.families.binomial import (
     beta_threshold,
@@ -28,14 +28,15 @@ def gamma_threshold(shape: Array | float, z: Array) -> Array:
     """The log of a gamma quantile, from the nearer end so that the tails keep their digits."""
     below = special.gammaincinv(shape, special.ndtr(z[z < 0]))
     above = special.gammainccinv(shape, special.ndtr(-z[z >= 0]))
-    return links.Log().forward(np.hstack([below, above]))
+    return inverse_links.Log().forward(np.hstack([below, above]))
 
 
 @dataclass(frozen=True)
 class Poisson(Univariate):
     """y ~ Poisson(exp(a))."""
 
-    name, continuous, link, takes_rates = "poisson", False, links.Log(), True
+    name, continuous, link, takes_rates = "poisson", False, inverse_links.Log(), True
+    links = ("log", "identity")
     words = Words(
         "The log of the expected {}",
         "Counts have a variance equal to their mean.",
@@ -82,6 +83,12 @@ class Poisson(Univariate):
         huge = rate > _LARGEST_EXACT_RATE
         return np.where(huge, np.round(rate), random.poisson(np.where(huge, 0.0, rate)))
 
+    def draw_positive(self, a: Array, random: np.random.Generator) -> Array:
+        """Given that it is not zero: a first event, and those in the time that is left."""
+        rate = self.link.inverse(a)
+        left = rate + np.log1p(random.random(a.shape) * np.expm1(-rate))
+        return 1 + Poisson().draw(self.link.forward(left), Outcomes(a), random)
+
     def noise_variance(self, mean: Array, variance: Array, outcomes: Outcomes) -> Array:
         return mean
 
@@ -114,7 +121,7 @@ class NegativeBinomial(Poisson):
         return False, intercept - log(self.shape), outcomes.values + self.shape
 
     def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
-        return logistic_terms(a - log(self.shape), outcomes.values, outcomes.values + self.shape)
+        return logistic_terms(a - np.log(self.shape), outcomes.values, outcomes.values + self.shape)
 
     def kernel(self, a: Array, outcomes: Outcomes) -> Array:
         return logistic_kernel(
@@ -128,6 +135,8 @@ class NegativeBinomial(Poisson):
 
     def constant(self, outcomes: Outcomes) -> Array:
         y = outcomes.values
+        if y.ndim == 1 and len(y) > 4 * (top := y.max(initial=0) + 1):  # looking up is far faster
+            return floats(self.constant(Outcomes(np.arange(top))).take(y.astype(np.intp)))
         return floats(-np.log(y + self.shape) - special.betaln(y + 1, self.shape))
 
     def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
@@ -137,16 +146,26 @@ class NegativeBinomial(Poisson):
         noise = self.link.forward(random.gamma(self.shape, 1 / self.shape, a.shape))
         return super().draw(a + noise, outcomes, random)
 
+    def draw_positive(self, a: Array, random: np.random.Generator) -> Array:
+        """A first event, and those in the time that is left, at the rate that it suggests."""
+        mean, shape = self.link.inverse(a), self.shape
+        chance = random.random(a.shape) * np.expm1(-shape * np.log1p(mean / shape))
+        waited = shape * np.expm1(-np.log1p(chance) / shape)
+        left = (mean - waited) * random.gamma(shape + 1, 1 / (shape + waited))
+        return 1 + Poisson().draw(self.link.forward(left), Outcomes(a), random)
+
     def noise_variance(self, mean: Array, variance: Array, outcomes: Outcomes) -> Array:
         return mean + (mean**2 + variance) / self.shape
 
     def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
         side = 1 if upper else -1
         shapes = (outcomes.values + 1, self.shape)[::side]
-        return floats(special.betainc(*shapes, special.expit(side * (a - log(self.shape)))))
+        return floats(special.betainc(*shapes, special.expit(side * (a - np.log(self.shape)))))
 
     def threshold(self, z: Array, outcomes: Outcomes) -> Array:
-        return log(self.shape) + beta_threshold(links.Logit(), outcomes.values + 1, self.shape, z)
+        return log(self.shape) + beta_threshold(
+            inverse_links.Logit(), outcomes.values + 1, self.shape, z
+        )
 
     def threshold_sd(self, outcomes: Outcomes) -> Array:
         return floats(np.sqrt(1 / (outcomes.values + 1) + 1 / self.shape))

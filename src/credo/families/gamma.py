@@ -24,6 +24,7 @@ class Gamma(Univariate):
     """
 
     name, continuous, link = "gamma", True, Log()
+    links, gives_survival = ("log", "identity"), True
     words = Words("The log of the expected {}", "Outcomes have the variance mean²/shape.")
     shape: float = 1.0
 
@@ -32,7 +33,10 @@ class Gamma(Univariate):
         return ("shape",)
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
-        rule = "The gamma family needs outcomes above zero. For counts, use the negative_binomial."
+        rule = (
+            "The gamma family needs outcomes above zero. For amounts with zeros use the tweedie, "
+            "and for counts the negative_binomial."
+        )
         refuse_rows(outcomes.values <= 0, outcomes.values, what, rule, where)
 
     def start(self, moments: Moments) -> float:

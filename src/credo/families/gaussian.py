@@ -38,6 +38,7 @@ class Gaussian(Family):
     continuous, gives_ratios, intercept_sd = True, False, np.inf
     per_row: ClassVar[tuple[str, ...]] = ("offset", "noise_sd", "precision")
     methods: ClassVar[tuple[str, ...]] = ("exact",)
+    links = ("identity", "log")
     shrinkage_prior = HalfCauchy(1.0)  # so R² is Beta(½, ½)
     parameter_priors = (*FOR_POSITIVES, InverseGamma, Flat)
     sigma: float = 1.0
@@ -51,7 +52,9 @@ class Gaussian(Family):
     def parameters(self) -> tuple[str, ...]:
         return () if self.known else (NOISE,)
 
-    def scales(self, given: Mapping[str, Any], unit: float, scale_free: bool) -> list[Scale]:
+    def scales(
+        self, given: Mapping[str, Any], moments: Moments, unit: float, scale_free: bool
+    ) -> list[Scale]:
         prior = given.get(NOISE, JEFFREYS if scale_free else HalfCauchy(unit))
         if isinstance(prior, InverseGamma | Flat):
             prior = UNIFORM if isinstance(prior, Flat) else Conjugate(prior.shape, prior.scale)

@@ -43,6 +43,14 @@ class Multinomial(Family):
     def labels(self) -> Array:
         return self.basis.T
 
+    @property
+    def class_columns(self) -> int:
+        return self.classes
+
+    @property
+    def ratio_words(self) -> str:
+        return "a class's probability to the geometric mean of all"
+
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         """Both doors code the labels themselves."""
 
@@ -122,9 +130,9 @@ class Multinomial(Family):
 
     def predictive(self, posterior: Posterior, rows: Rows, kind: str) -> Distribution:
         logits = Logits(posterior, rows, self)
-        return (
-            logits if kind == "link" else (Probabilities if kind == "mean" else Indicators)(logits)
-        )
+        if kind == "link":
+            return logits
+        return Probabilities(logits) if kind == "mean" else Indicators(Probabilities(logits))
 
     def log_densities(self, posterior: Posterior, rows: Rows) -> Array:
         each = self.predictive(posterior, rows, "outcome").logpdf(1.0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.optimize import elementwise
@@ -210,34 +210,48 @@ class Amounts(_Outcome):
         return self._link.inverse(a)
 
 
+def count_guess(mean: Array, variance: Array, q: Array, bounded: bool) -> Array:
+    """The quantile of a gamma with the same mean and variance, or of a normal if bounded."""
+    with np.errstate(all="ignore"):
+        if bounded:
+            guess = mean + np.sqrt(variance) * ndtri(q)
+        else:
+            guess = gammaincinv(mean**2 / variance, q) * variance / mean
+    return floats(np.round(np.clip(np.nan_to_num(guess), 0, 1e12)))
+
+
+def least_count(
+    cdf: Callable[[Any, Array], Array], q: Array, probe: Array, largest: Array
+) -> Array:
+    """The least count whose cdf reaches q: gallop away from a guess, then bisect.
+
+    `cdf` takes the places of some rows, and a count for each.
+    """
+    low, high = np.full(q.shape, -1.0), np.where(q == 0, 0.0, largest)
+    active, stride = np.flatnonzero((q > 0) & (q < 1) & (high > 0)), 1.0
+    while len(active):
+        at = np.clip(probe[active], low[active] + 1, high[active] - 1)
+        reached = cdf(active, at) >= q[active]
+        low[active] = np.where(reached, low[active], at)
+        high[active] = np.where(reached, at, high[active])
+        middle = np.floor((low[active] + high[active]) / 2)
+        down, up = np.maximum(at - stride, middle), np.minimum(at + stride, middle)
+        probe[active] = np.where(reached, down, up)
+        stride *= 2 if stride < 16 else 8
+        active = active[(high[active] - low[active] > 1) & (low[active] < _LARGEST_COUNT / 2)]
+    return high
+
+
 class Counts(_Outcome):
     """A new outcome that is 0 or 1, or a count."""
 
-    def _guess(self, table: Table, q: Array) -> Array:
-        """The quantile of a gamma with the same mean and variance, or of a normal if bounded."""
-        mean, variance = self._table_moments(table)
-        with np.errstate(all="ignore"):
-            if self._has_trials:
-                guess = mean + np.sqrt(variance) * ndtri(q)
-            else:
-                guess = gammaincinv(mean**2 / variance, q) * variance / mean
-        return floats(np.round(np.clip(np.nan_to_num(guess), 0, 1e12)))
-
     def _ppf(self, table: Table, q: Array) -> Array:
-        """The least count whose cdf reaches q: gallop away from a guess, then bisect."""
         largest = np.broadcast_to(self._family.largest(self._outcomes(q, table[2])), q.shape)
-        low, high = np.full(q.shape, -1.0), np.where(q == 0, 0.0, largest)
-        active = np.flatnonzero((q > 0) & (q < 1) & (high > 0))
-        probe = np.zeros(q.shape) if largest.max() <= 1 else self._guess(table, q)
-        stride = 1.0
-        while len(active):
-            at = np.clip(probe[active], low[active] + 1, high[active] - 1)
-            reached = self._tail(tuple(part[active] for part in table), at, False) >= q[active]
-            low[active] = np.where(reached, low[active], at)
-            high[active] = np.where(reached, at, high[active])
-            middle = np.floor((low[active] + high[active]) / 2)
-            down, up = np.maximum(at - stride, middle), np.minimum(at + stride, middle)
-            probe[active] = np.where(reached, down, up)
-            stride *= 2 if stride < 16 else 8
-            active = active[(high[active] - low[active] > 1) & (low[active] < _LARGEST_COUNT / 2)]
-        return high
+        probe = np.zeros(q.shape)
+        if largest.max() > 1:
+            probe = count_guess(*self._table_moments(table), q, self._has_trials)
+
+        def cdf(rows: Indices, counts: Array) -> Array:
+            return self._tail(tuple(part[rows] for part in table), counts, False)
+
+        return least_count(cdf, q, probe, largest)

@@ -17,13 +17,12 @@ from credo.distributions.links import Link
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import Predictor, component_moments
 from credo.families.base import Family, LeftOut, Where, places_in_step
-from credo.families.outcomes import refuse_rows
+from credo.families.outcomes import refuse_unlogged
 from credo.families.responses import Amounts, Counts, Expected
 from credo.families.tilted import cavity, tilted_moments
 from credo.quadrature import hermite
 
 _ROWS_AT_ONCE = 4096
-_LARGEST_OFFSET = 60.0  # the log of an exposure of 1e26
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,7 @@ class Univariate(Family):
         return np.inf
 
     def check_offset(self, offset: Array, what: str, where: Where) -> None:
-        rule = (
-            "That looks like an exposure whose logarithm was not taken. The offset is added to "
-            "the linear predictor: give log(exposure)."
-        )
-        refuse_rows(offset > _LARGEST_OFFSET, offset, what, rule, where)
+        refuse_unlogged(offset, what, where)
 
     def of_components(self, posterior: Posterior) -> list[Self]:
         return [self.at(logs) for logs in posterior.parameters]

@@ -14,6 +14,7 @@ from credo.errors import CredoError, listing, nearest
 from credo.formula.expressions import Expression
 from credo.tables.columns import Chunk, Labels, label_of, require_few_levels
 
+_DECLARED = ("own", "ordered")
 _UNKNOWN = ("error", "missing", "prior")
 _TRUTHS = {"0": "false", "1": "true", "false": "0", "true": "1"}
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -45,7 +46,7 @@ class Tally:
     @property
     def levels(self) -> list[str]:
         used = [name for name, count in self.counts.items() if count]
-        if self.order == "own":
+        if self.order in _DECLARED:
             return used
         return sorted(used, key=float if self.order == "numeric" else str)
 
@@ -100,7 +101,7 @@ def coding(factor: Expression, tally: Tally) -> dict[str, Any]:
         "levels": listed,
         "contrast": letter,
         "base": base or listed[0 if letter == "T" else -1],
-        "unused": sorted(tally.counts.keys() - set(listed)) if tally.order == "own" else [],
+        "unused": sorted(tally.counts.keys() - set(listed)) if tally.order in _DECLARED else [],
     }
 
 

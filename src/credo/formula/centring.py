@@ -11,6 +11,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from credo.arrays import EPSILON, Array, Matrix, dense
 from credo.formula import polynomials
@@ -111,31 +112,49 @@ def _needs_centres(encoding: Encoding) -> bool:
     return products or not encoding.intercept or any(len(m.zeros) > 1 for m in monomials)
 
 
+def _centres(part: Encoding, held: set[int], measure: Measure) -> dict[str, float]:
+    columns = _fixed_columns(part)
+    variables = polynomials.movable(columns, _variables(columns), held)
+    products = [c for c in columns if len(c.monomial.zeros) > 1 or c.rest != ONE]
+    needed = variables & _variables(products) or not part.intercept
+    return _means(part, variables, measure) if needed else {}
+
+
 def centred(encoding: Encoding, spec: Specification, measure: Measure) -> Encoding:
     """With the centres, and the spreads of the group effects.
 
     A variable stays as written where moving it would change what a user's own prior is on.
     """
     assignment, centres, groups = assign(spec), {}, []
-    if _needs_centres(encoding):
-        columns = _fixed_columns(encoding)
-        stated = (own for _, own, prior in assignment.slopes if isinstance(prior, IN_OWN_UNITS))
-        held = {int(at) + spec.intercept for own in stated for at in own}
-        variables = polynomials.movable(columns, _variables(columns), held)
-        products = [c for c in columns if len(c.monomial.zeros) > 1 or c.rest != ONE]
-        if variables & _variables(products) or not spec.intercept:
-            centres = _means(encoding, variables, measure)
+    stated = (own for _, own, prior in assignment.slopes if isinstance(prior, IN_OWN_UNITS))
+    fixed = {int(at) for own in stated for at in own}
+    for owner, (prefix, part) in enumerate(encoding.parts.items()):
+        mine = np.flatnonzero(spec.owners[: len(spec.columns)] == owner).tolist()
+        held = {at + part.intercept for at, column in enumerate(mine) if column in fixed}
+        centres[prefix[:-1]] = _centres(part, held, measure) if _needs_centres(part) else {}
+    further = {name: own | {"centres": centres[name]} for name, own in encoding.further.items()}
     for group, term in zip(encoding.groups, spec.groups, strict=True):
         own = [at for at, name in enumerate(term.sd_names) if name in assignment.named]
         groups.append(_centred_group(encoding, group, own, measure))
-    return replace(encoding, centres=centres, groups=groups)
+    return replace(encoding, centres=centres[""], groups=groups, further=further)
 
 
 def as_written(encoding: Encoding) -> Matrix | None:
     """The matrix that turns the fitted coefficients into the formula's, if they differ."""
-    if not encoding.centres:
+    parts = list(encoding.parts.values())
+    if not any(part.centres for part in parts):
         return None
-    return polynomials.conversion(_fixed_columns(encoding), encoding.centres, {})
+    blocks = [polynomials.conversion(_fixed_columns(part), part.centres, {}) for part in parts]
+    if len(parts) == 1:
+        return blocks[0]
+    # The further intercepts come last.
+    last = [
+        at > 0 and part.intercept and not own
+        for at, part in enumerate(parts)
+        for own in range(blocks[at].shape[0])
+    ]
+    order = np.argsort(last, kind="stable")
+    return sparse.csr_array(sparse.block_diag(blocks, "csr")[order][:, order])
 
 
 def effects_as_written(encoding: Encoding, group: dict[str, Any]) -> Array | None:
@@ -147,7 +166,17 @@ def effects_as_written(encoding: Encoding, group: dict[str, Any]) -> Array | Non
 
 def implied_intercept(encoding: Encoding) -> Array | None:
     """Without an intercept, the weights with which the columns sum to 1, if they do."""
-    return None if encoding.intercept else polynomials.constant_weights(_fixed_columns(encoding))
+    parts = encoding.parts.values()
+    found = [
+        None if part.intercept else polynomials.constant_weights(_fixed_columns(part))
+        for part in parts
+    ]
+    if all(weights is None for weights in found):
+        return None
+    sizes = (sum(len(part.block_names(block)) for block in part.blocks) for part in parts)
+    return np.concatenate(
+        [np.zeros(n) if w is None else w for w, n in zip(found, sizes, strict=True)]
+    )
 
 
 def measured(encoding: Encoding, measure: Measure) -> Encoding:

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, reduce
 from itertools import product
 from math import log, prod
@@ -18,8 +18,10 @@ from credo.design.rows import Rows
 from credo.errors import CredoError
 from credo.families.base import Family
 from credo.families.catalogue import family_named
+from credo.families.options import CENSORING, FamilyOptions
 from credo.families.outcomes import check_trials, refuse_rows
 from credo.formula import categories, curves
+from credo.formula.censoring import sides_of
 from credo.formula.entries import Entries, assemble
 from credo.formula.expressions import Expression, called_name, expression
 from credo.formula.monomials import Monomial, monomial
@@ -62,6 +64,9 @@ class Encoding:
     weight_kind: str = "frequency"
     weight_unit: float = 1.0  # scales sampling weights to sum to their effective number of rows
     unknown: str = "error"  # what becomes of a category that it has no level for
+    options: FamilyOptions = field(default_factory=FamilyOptions)
+    # By parameter: the intercept, terms, smooths and centres of its own predictor.
+    further: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # Refuse other Python now, also when this comes from a model file.
@@ -72,20 +77,35 @@ class Encoding:
     def as_data(self) -> dict[str, Any]:
         return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
+    @cached_property
+    def parts(self) -> dict[str, "Encoding"]:
+        """Each predictor as if it were the only one, by the prefix of its names."""
+        others = {
+            f"{name}:": replace(self, further={}, **own) for name, own in self.further.items()
+        }
+        return {"": self} | others
+
+    @property
+    def common_factors(self) -> list[str]:
+        """Those of every predictor's terms and smooths."""
+        parts = self.parts.values()
+        names = (name for part in parts for block in part.blocks for name, _ in block)
+        return list(dict.fromkeys([*names, *(name for part in parts for name in part.smooths)]))
+
     def factor(self, name: str) -> Expression:
         return expression(*self.factors[name])
 
     @property
     def predictor_factors(self) -> list[str]:
         """The factors of the terms and of the groups' slopes, but not those that name groups."""
-        blocks = [*self.blocks, *(block for group in self.groups for block in group["blocks"])]
-        return list(
-            dict.fromkeys([*(name for block in blocks for name, _ in block), *self.smooths])
-        )
+        slopes = (name for group in self.groups for block in group["blocks"] for name, _ in block)
+        return list(dict.fromkeys([*self.common_factors, *slopes]))
 
     def wanted(self, training: bool, noise: bool = True, groups: Sequence[str] = ()) -> Wanted:
         """The columns that fitting or predicting needs. `groups` is as for `rows`."""
-        unused = () if training else ("weights", "clusters", *["noise_sd"] * (not noise))
+        unused = (
+            () if training else ("weights", "clusters", *CENSORING, *["noise_sd"] * (not noise))
+        )
         factors = list(self.factors)
         if groups:
             named = (
@@ -106,7 +126,9 @@ class Encoding:
     def per_row(self) -> tuple[str, ...]:
         """What the rows carry for the likelihood."""
         weights = "precision" if self.weight_kind == "precision" else None
-        carried = {"exposure": "offset", "weights": weights, "clusters": None}
+        carried = {"exposure": "offset", "weights": weights, "clusters": None} | dict.fromkeys(
+            CENSORING
+        )
         return tuple(dict.fromkeys(filter(None, (carried.get(n, n) for n in self.extras))))
 
     @property
@@ -115,9 +137,9 @@ class Encoding:
         tree = expression(*self.outcome).tree
         return _LOG_UNITS.get(called_name(tree.func)) if isinstance(tree, ast.Call) else None
 
-    @property
+    @cached_property
     def likelihood(self) -> Family:
-        return family_named(self.family, len(self.classes))
+        return family_named(self.family, len(self.classes), None, self.options)
 
     @property
     def logs_offset(self) -> bool:
@@ -129,7 +151,8 @@ class Encoding:
 
     def effect_names(self, group: dict[str, Any]) -> list[str]:
         slopes = [name for block in group["blocks"] for name in self.block_names(block)]
-        return ["1"] * group["intercept"] + slopes
+        prefix = group["predictor"] and f"{group['predictor']}:"
+        return [prefix + name for name in ["1"] * group["intercept"] + slopes]
 
     def monomials(self, name: str) -> list[Monomial] | None:
         """A factor's columns as products of variables; None for levels and splines."""
@@ -186,8 +209,11 @@ class Encoding:
     @cached_property
     def shape(self) -> tuple[int, int]:
         """The columns of X, and how many numbers are stored for each row."""
-        blocks = [[self._sizes(*factor) for factor in block] for block in self.blocks]
-        smooth = sum(self.states[name]["width"] for name in self.smooths)
+        parts = self.parts.values()
+        blocks = [
+            [part._sizes(*factor) for factor in block] for part in parts for block in part.blocks
+        ]
+        smooth = sum(self.states[name]["width"] for part in parts for name in part.smooths)
         width, filled = (
             smooth + sum(prod(size[at] for size in b) for b in blocks) for at in (0, 1)
         )
@@ -252,8 +278,9 @@ class Encoding:
         return [reduce(Entries.crossed, (found[factor] for factor in block)) for block in blocks]
 
     def _features(self, chunk: Chunk) -> Matrix:
-        parts = self._entries(self.blocks, chunk, self.centres)
-        for name in self.smooths:
+        own = self.parts.values()
+        parts = [each for part in own for each in part._entries(part.blocks, chunk, part.centres)]
+        for name in (name for part in own for name in part.smooths):
             x = self.numbers(self.factors[name], chunk)
             parts.append(Entries.full(curves.expand("s", self.states[name], x)))
         return assemble(parts, chunk.length, self.shape[1] < self.shape[0])
@@ -276,7 +303,7 @@ class Encoding:
         slopes = self._entries(group["blocks"], chunk, group["centres"])
         return np.ascontiguousarray(assemble(ones + slopes, chunk.length, as_sparse=False))
 
-    def _outcome(self, chunk: Chunk, trials: Array | None) -> Array:
+    def outcomes(self, chunk: Chunk, trials: Array | None = None) -> Array:
         name = expression(*self.outcome).name
         if self.classes:
             labels, known = as_labels(self._values(self.outcome, chunk)), self._places[None]
@@ -326,6 +353,12 @@ class Encoding:
             return floats(np.where(weights > 0, weights, 1.0) ** -0.5)
         return self.extra("noise_sd", chunk)
 
+    def censoring(self, y: Array, chunk: Chunk) -> Array | None:
+        given = {
+            n: (self.numbers(s, chunk), s[0]) for n, s in self.extras.items() if n in CENSORING
+        }
+        return sides_of(y, given, expression(*self.outcome).name, chunk.where) if given else None
+
     def cluster_labels(self, chunk: Chunk) -> Labels:
         source = self.extras["clusters"]
         return as_labels(self._values(source, chunk), source[0])
@@ -351,15 +384,17 @@ class Encoding:
         ways = groups or ["fitted"] * len(self.groups)
         allow_new, trials = bool(groups) or not training, self.extra("trials", chunk)
         groupings = tuple(self._grouping(at, chunk, how, allow_new) for at, how in enumerate(ways))
+        features, y = self._features(chunk), self.outcomes(chunk, trials) if training else None
         return Rows(
-            self._features(chunk),
-            self._outcome(chunk, trials) if training else None,
+            features,
+            y,
             self.repeats(chunk) if training else None,
             self._offset(chunk),
             trials,
             self._noise_sds(chunk),
             groupings,
             indivisible=self.weight_kind == "sampling",
+            censoring=None if y is None else self.censoring(y, chunk),
         )
 
     def require_same(self, other: "Encoding") -> None:

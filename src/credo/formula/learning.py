@@ -11,15 +11,17 @@ from credo import limits
 from credo.arrays import Array, floats
 from credo.errors import CredoError, DataWarning, listing, warn
 from credo.families.catalogue import FAMILIES, automatic, for_labels
+from credo.families.options import CENSORING, FamilyOptions
 from credo.formula import categories, curves
 from credo.formula.categories import Tally
 from credo.formula.centring import Measure
 from credo.formula.encoding import Block, Encoding
 from credo.formula.expressions import Expression, column_name, expression, quoted
 from credo.formula.missing import usable_rows
+from credo.formula.outcome import ordered_levels, with_events
 from credo.formula.statistics import Variable
 from credo.formula.suspects import suspect
-from credo.formula.syntax import Parsed, Term, codings, parse, refuse_bare_names
+from credo.formula.syntax import Parsed, Term, clauses, codings, parse, refuse_bare_names
 from credo.model.fitted import require_weight
 from credo.tables.base import Selection, Table
 from credo.tables.columns import Chunk, Labels, as_labels, label_of
@@ -138,7 +140,10 @@ class _Learner:
         ):
             return family, []
         values = replace(self.variable(_source(parsed)), weights=None)
-        found = tally.levels if tally else values.distinct().tolist()
+        ordered = family != "auto" and bool(FAMILIES[family].step_key)
+        found: list[Any] = tally.levels if tally else values.distinct().tolist()
+        if ordered and len(found) <= FAMILIES[family].most_classes:
+            found = ordered_levels(parsed, tally, values)
         family = automatic(len(found), tally is not None) if family == "auto" else family
         if not (allowed := FAMILIES[family].most_classes):
             return family, []
@@ -153,7 +158,12 @@ class _Learner:
                 f"more: {listing(levels)}. For counts out of a total, give trials; or choose "
                 "another family."
             )
-        return for_labels(len(levels)) if allowed > 2 else family, levels
+        if ordered and len(levels) == 2:
+            raise CredoError(
+                f"{parsed.name!r} has only the two levels {listing(levels)}. Use "
+                "family='logistic', which is the same model."
+            )
+        return for_labels(len(levels)) if allowed > 2 and not ordered else family, levels
 
     def blocks(self, terms: list[Term]) -> dict[str, list[Block]]:
         categorical = {name for name, state in self.encoding.states.items() if "levels" in state}
@@ -162,7 +172,7 @@ class _Learner:
             ":".join(term): [block for block in blocks if block] for term, blocks in coded if term
         }
 
-    def group(self, factors: Term, effects: list[Term]) -> dict[str, Any]:
+    def group(self, factors: Term, effects: list[Term], predictor: str) -> dict[str, Any]:
         encoding, name = self.encoding, ":".join(factors)
         levels = self.rows.reduce(
             lambda c: Tally.of(encoding.group_labels(list(factors), c))
@@ -179,7 +189,7 @@ class _Learner:
                 f"The group term for {name!r} has {count} effects; it takes 1 to {_MOST_EFFECTS}."
             )
         group = {"factors": list(factors), "levels": levels, "intercept": () in effects}
-        group |= {"blocks": blocks, "centres": {}, "spreads": [1.0] * count}
+        group |= {"blocks": blocks, "centres": {}, "spreads": [1.0] * count, "predictor": predictor}
         return group | {"means": None, "products": None}
 
 
@@ -223,13 +233,18 @@ def learn(
     extras: dict[str, str],
     missing: str,
     weight_kind: str | None,
+    options: FamilyOptions,
 ) -> tuple[Encoding, Selection]:
     """The encoding, not yet centred, and the table's usable rows."""
     given = {name: expression(text, text in table.names) for name, text in extras.items()}
     reserved = {table.find(column) for parsed in given.values() for column in parsed.columns}
     others = [name for name in table.names if name not in reserved and name not in table.index]
     try:
-        parsed = parse(formula, others)
+        parts = {name: parse(clause, others) for name, clause in clauses(formula).items()}
+        factors = {name: factor for part in parts.values() for name, factor in part.factors.items()}
+        parsed = Parsed(
+            parts[""].outcome, [], [g for part in parts.values() for g in part.groups], factors
+        )
         for each in (parsed.outcome, *parsed.factors.values()):
             for name in each.columns:
                 table.find(name)
@@ -237,7 +252,10 @@ def learn(
         refuse_bare_names(formula, table.names, failed=True)
         raise
     refuse_bare_names(formula, table.names, failed=False)
-    terms, smooths = _smooth_terms(parsed)
+    shapes = {name: _smooth_terms(part) for name, part in parts.items()}
+    if family != "auto" and FAMILIES[family].step_sign and () not in shapes[""][0]:
+        shapes[""][0].insert(0, ())  # the thresholds stand in for it, and so decide the coding
+    terms, smooths = ([each for shape in shapes.values() for each in shape[at]] for at in (0, 1))
     encoding = Encoding(
         formula=formula,
         family=family,
@@ -248,9 +266,9 @@ def learn(
         text_columns=[],
         scalings={},
         states={},
-        intercept=() in terms,
+        intercept=() in shapes[""][0],
         terms={},
-        smooths=smooths,
+        smooths=shapes[""][1],
         groups=[],
         centres={},
         weight_kind=weight_kind or "frequency",
@@ -282,16 +300,27 @@ def learn(
             learner.refuse_suspects(factor, tally)
             encoding.states[name] = categories.coding(factor, tally)
     family, classes = learner.outcome(parsed.outcome, tallies[""], family)
+    written = [(name, group) for name, part in parts.items() for group in part.groups]
     groups = [
-        learner.group(g.factors, g.effects) | {"written": at} for at, g in enumerate(parsed.groups)
+        learner.group(g.factors, g.effects, name) | {"written": at}
+        for at, (name, g) in enumerate(written)
     ]
+    further = {
+        name: {"intercept": () in own, "terms": learner.blocks(own), "smooths": bent, "centres": {}}
+        for name, (own, bent) in shapes.items()
+        if name
+    }
+    levels = tuple(classes) if FAMILIES[family].step_key else ()
+    censoring = tuple(name for name in extras if name in CENSORING)
     encoding = replace(
         learner.encoding,
         family=family,
         classes=classes,
         text_columns=sorted(text),
-        terms=learner.blocks(terms),
+        terms=learner.blocks(shapes[""][0]),
+        further=further,
+        options=replace(options, further=tuple(further), censoring=censoring, levels=levels),
         groups=sorted(groups, key=lambda group: len(group["levels"]) * len(group["spreads"])),
     )
     require_room(encoding, count, rows.in_memory)
-    return encoding, rows
+    return with_events(encoding, learner.variable(encoding.outcome)), rows

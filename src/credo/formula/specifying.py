@@ -20,6 +20,7 @@ def _group_terms(encoding: Encoding) -> tuple[Group, ...]:
             tuple(group["levels"]),
             tuple(group["spreads"]),
             centring.effects_as_written(encoding, group),
+            tuple(encoding.classes) if encoding.likelihood.predictors > 1 else (),
         )
         for group in encoding.groups
     )
@@ -35,18 +36,20 @@ def specification(
     encoding: Encoding, prior: Any, method: str, noise_sd: float | None, forgetting: float
 ) -> Specification:
     columns: list[str] = []
-    terms = {}
-    for term, blocks in encoding.terms.items():
-        names = [name for block in blocks for name in encoding.block_names(block)]
-        terms[term] = tuple(range(len(columns), len(columns) + len(names)))
-        columns += names
-    if not (columns or encoding.intercept):
-        raise CredoError("The formula has no coefficients. Keep the intercept, or add a term.")
+    terms, owners, smooths = {}, [], []
+    for owner, (prefix, part) in enumerate(encoding.parts.items()):
+        for term, blocks in part.terms.items():
+            names = [prefix + name for block in blocks for name in part.block_names(block)]
+            terms[prefix + term] = tuple(range(len(columns), len(columns) + len(names)))
+            columns += names
+            owners += [owner] * len(names)
+        if not (part.terms or part.intercept):
+            raise CredoError("The formula has no coefficients. Keep the intercept, or add a term.")
+    for owner, (prefix, part) in enumerate(encoding.parts.items()):
+        smooths += [Smooth(prefix + name, encoding.states[name]["width"]) for name in part.smooths]
+        owners += [owner] * sum(encoding.states[name]["width"] for name in part.smooths)
+    owners += [["", *encoding.further].index(group["predictor"]) for group in encoding.groups]
     several = encoding.likelihood.predictors > 1
-    if several and (encoding.groups or encoding.smooths):
-        raise CredoError(
-            f"The {encoding.family} takes no group terms or smooths. Use C(g) and bs(x, df=5)."
-        )
     return Specification(
         family_name=encoding.family,
         columns=tuple(columns),
@@ -59,10 +62,13 @@ def specification(
         forgetting=forgetting,
         per_row=encoding.per_row,
         terms=terms,
-        smooths=tuple(Smooth(name, encoding.states[name]["width"]) for name in encoding.smooths),
+        smooths=tuple(smooths),
         groups=_group_terms(encoding),
         as_written=centring.as_written(encoding),
         implied_intercept=centring.implied_intercept(encoding),
+        options=encoding.options,
+        further_columns=tuple(owners) if encoding.further else (),
+        without_intercept=tuple(n for n, own in encoding.further.items() if not own["intercept"]),
     )
 
 

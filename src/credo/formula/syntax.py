@@ -154,9 +154,30 @@ class _Expander:
             raise _unreadable(self.formula, error) from None
 
 
+def clauses(formula: str) -> dict[str, str]:
+    """The formula by predictor: "" for the first. Each has the outcome on its left."""
+    if (
+        not isinstance(formula, str)
+        or ";" not in formula
+        or len(formula) > limits.FORMULA_CHARACTERS
+    ):
+        return {"": formula}
+    first, *others = re.findall(r"""(?:`[^`]*`|"[^"]*"|'[^']*'|[^;])+""", formula) or [formula]
+    outcome, found = re.match(r"""(?:`[^`]*`|"[^"]*"|'[^']*'|[^~])*""", first), {"": first}
+    for clause in filter(str.strip, others):
+        if not (own := re.fullmatch(r"\s*(\w+)\s*~(.*)", clause, re.DOTALL)) or own[1] in found:
+            raise CredoError(
+                f"Cannot read {clause.strip()[:200]!r}. After a semicolon comes a parameter, once, "
+                "with its terms: 'y ~ x; sigma ~ x' or 'y ~ x; zero ~ z'."
+            )
+        found[own[1]] = f"{outcome and outcome[0]}~{own[2]}"
+    return found
+
+
 def mentioned_columns(formula: str) -> list[str]:
     """Refuses a formula that is too large or holds other Python, before any data is read."""
-    return [name for t in _tokens(formula) if isinstance(t, Expression) for name in t.columns]
+    tokens = [token for clause in clauses(formula).values() for token in _tokens(clause)]
+    return [name for t in tokens if isinstance(t, Expression) for name in t.columns]
 
 
 def refuse_bare_names(formula: str, columns: Sequence[str], failed: bool) -> None:

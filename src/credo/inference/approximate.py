@@ -14,6 +14,7 @@ from credo.inference.expansion import find_expansion, first_mode, frozen
 from credo.inference.methods.correction import Skew
 from credo.inference.methods.ep import propagate
 from credo.inference.methods.refitted import METHODS
+from credo.inference.methods.tabulated import started_from_sample, tabulated
 from credo.inference.plan import Plan, plan
 from credo.inference.problem import Problem
 from credo.inference.scales.driver import Found, integrate
@@ -46,7 +47,7 @@ def _one_factor_serves(
     return bool(min(skew.variance, 1) * (posterior.weights @ moves).max() < _FROZEN_ERROR)
 
 
-def _separating(problem: Problem, scales: Array, start: Array, suspected: bool) -> Indices:
+def separating_columns(problem: Problem, scales: Array, start: Array, suspected: bool) -> Indices:
     """Columns that separate the outcomes on their own do so whatever any group effects are."""
     likelihood, spread = problem.likelihood.at(scales), problem.spread
     layout, free = likelihood.layout, ~problem.prior.where(lambda term: term.latent)[: len(spread)]
@@ -54,7 +55,8 @@ def _separating(problem: Problem, scales: Array, start: Array, suspected: bool) 
     if not (suspected and enough_rows) or likelihood.retired is not None:
         return np.zeros(0, np.intp)
     if not problem.prior.is_dense:
-        likelihood = replace(likelihood, layout=WithoutGroups(layout.intercept, layout.shift))
+        bare = WithoutGroups(layout.intercept, layout.shift, layout.predictors, layout.roles)
+        likelihood = replace(likelihood, layout=bare)
     return separating(likelihood, start[: len(spread)], spread, free)
 
 
@@ -81,17 +83,21 @@ def _without_covariance(problem: Problem, asked: str) -> Result:
     named = ~problem.prior.where(lambda term: term.latent)
     kept = np.sqrt(posterior.variance[named]) / problem.prior.sd_at(scales)[named]
     return Result(
-        posterior, factor, _separating(problem, scales, problem.origin, any(kept > _SUSPECT_SD))
+        posterior,
+        factor,
+        separating_columns(problem, scales, problem.origin, any(kept > _SUSPECT_SD)),
     )
 
 
 def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Result:
     if not problem.prior.is_dense:
         return _without_covariance(problem, asked)
+    if problem.prior.parameters and problem.likelihood.large and not problem.likelihood.retired:
+        problem = started_from_sample(problem)[0]
     scales, tolerance, factor, posterior, skew, covariance = find_expansion(problem, head_start)
     likelihood, sites = problem.likelihood.at(scales), None
     chosen = plan(likelihood.family, problem.prior, asked, skew)
-    found = _separating(problem, scales, factor.point, skew.variance > 0.2)
+    found = separating_columns(problem, scales, factor.point, skew.variance > 0.2)
     serves = _one_factor_serves(problem, skew, factor, posterior)
     # The skew was measured at a first guess of the family's parameters, which may be far off.
     guessed = problem.prior.parameters and skew.end_error > ACCEPTED / 5
@@ -103,6 +109,12 @@ def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Re
         factor, sites = propagate(likelihood, problem.density(scales), factor)
         posterior = frozen(problem, factor)
         serves = _one_factor_serves(problem, skew, factor, posterior)
+    many = likelihood.large and not len(likelihood.parabolas) and not problem.prior.heavy_tailed
+    if problem.prior.parameters and many and serves and chosen.method != "ep":
+        tilt = skew.drift_gradient + skew.gradient * (chosen.method == "corrected_laplace")
+        if table := tabulated(problem, factor, scales, tilt):
+            posterior = replace(table[0], method=chosen.method, reason=chosen.reason)
+            return Result(posterior, table[1], found, skew.end_error)
     if problem.prior.parameters or not serves:
         shared = serves and skew.correctable
         return Result(

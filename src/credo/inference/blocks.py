@@ -20,23 +20,25 @@ class AnyBlock:
     def __init__(self, family: Family, layout: Layout, rows: Rows, point: Array) -> None:
         self.family, self.rows, self.design = family, rows, layout.design(rows)
         self.a = layout.predictor(rows, point)
-        values, *self.terms = family.derivatives(self.a, rows.outcomes)
-        self.value = float(rows.weigh(values).sum())
 
     def gradient(self) -> tuple[float, Array]:
-        return self.value, self.design.transposed_times(self.rows.weigh(self.terms[0]))
+        values, gradient = map(self.rows.weigh, self.family.slopes(self.a, self.rows.outcomes))
+        return float(values.sum()), self.design.transposed_times(gradient)
 
     def expansion(self, with_skew: bool) -> Expanded:
-        gradient, curvature = self.terms
-        if not with_skew:
-            return (
-                self.value,
-                *self.design.gradient_and_gram(*map(self.rows.weigh, self.terms)),
-                None,
-            )
-        both = np.array([gradient, self.family.skew(self.a, gradient, curvature, np.ones(()))]).T
-        sums, precision = self.design.gradient_and_gram(*map(self.rows.weigh, (both, curvature)))
-        return self.value, sums[:, 0], precision, sums[:, 1]
+        values, gradient, curvature = self.family.derivatives(self.a, self.rows.outcomes)
+        if with_skew:
+            skew = self.family.skew(self.a, gradient, curvature, np.ones(()))
+            gradient = np.array([gradient, skew]).T
+        sums, precision = self.design.gradient_and_gram(
+            *map(self.rows.weigh, (gradient, curvature))
+        )
+        value = float(self.rows.weigh(values).sum())
+        return (
+            (value, sums[:, 0], precision, sums[:, 1])
+            if with_skew
+            else (value, sums, precision, None)
+        )
 
     def gradient_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
         return *self.gradient(), block_moments(self.rows, shift)

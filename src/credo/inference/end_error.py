@@ -40,8 +40,9 @@ def watched(posterior: Posterior, reported: Matrix | None = None) -> Array:
     Without `reported`, they are the coefficients that the prior is on, which no shift can change.
     """
     prior, layout, variances = posterior.prior, posterior.layout, posterior.variance
-    size, width = prior.size, int(prior.where(lambda term: not term.latent).sum())
-    mixing = identity(width, width) if reported is None else reported
+    size = prior.size
+    common = np.flatnonzero(prior.where(lambda term: not term.latent))
+    mixing = identity(size, size)[common] if reported is None else reported
     at = np.arange(mixing.shape[0])
     if len(at) > _WATCHED_NAMED:  # a rare column is wide for its prior
         wide = variances / np.minimum(prior.sd_at(prior.start), 1e150) ** 2
@@ -63,7 +64,7 @@ def _own_cumulants(log_factors: Array) -> Array:
     return floats(log_factors @ (weights * eval_hermitenorm([[3], [4]], points)).T).T
 
 
-def _wide_node(posterior: Posterior) -> int:
+def wide_node(posterior: Posterior) -> int:
     """Intervals end where the scales make the posterior wide, and the skew is greater there."""
     order = np.argsort(np.log(posterior.diagonals).sum(axis=1))
     return int(order[np.searchsorted(np.cumsum(posterior.weights[order]), 0.75)])
@@ -78,7 +79,7 @@ def _widest_rows(layout: Layout, covariance: Covariances, rows: Rows) -> Array:
 
 def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matrix) -> float:
     """For EP's posterior, whose means and variances are right. A Gaussian likelihood is None."""
-    node, prior, layout = _wide_node(posterior), posterior.prior, posterior.layout
+    node, prior, layout = wide_node(posterior), posterior.prior, posterior.layout
     directions, mean = watched(posterior, reported), posterior.means[node]
     covariances = posterior.covariances
     # With few rows a coefficient, the fitted rows are unlike any that will be predicted.
@@ -117,19 +118,19 @@ def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matr
             _own_cumulants(term.log_ratios(gaps, prior.named(scales))), moves[term.at], sds
         )
     errors = np.nan_to_num(end_move(*cumulants), nan=np.inf)
-    return float(max(errors.max(initial=0), _of_scales(posterior, cumulants[0])))
+    return float(max(errors.max(initial=0), of_scales(posterior, cumulants[0] ** 2 / 12)))
 
 
-def _of_scales(posterior: Posterior, thirds: Array) -> float:
-    """Each latent coefficient's skewness g puts about g² / 12 into the log evidence.
+def of_scales(posterior: Posterior, each: Array) -> float:
+    """`each` is what a watched coefficient's skewness g puts into the log evidence: g² / 12 for EP.
 
     That grows as about the fourth power of its sd, and so tilts the posterior of the scales.
     """
     missed = 0.0
     for term in reversed([term for term in posterior.prior.terms if term.latent]):
         count = min(len(term.at), _WATCHED_OF_A_TERM)
-        missed += len(term.at) * float((thirds[-count:] ** 2).mean()) / 12
-        thirds = thirds[:-count]
+        missed += len(term.at) * float(each[-count:].mean())
+        each = each[:-count]
     if not missed:
         return 0.0
     points, weights = posterior.nodes.points, posterior.weights

@@ -80,13 +80,15 @@ class Likelihood:
     @property
     def constant(self) -> float:
         """The part that the coefficients do not change; `gradient` and `expand` leave it out."""
+        if not len(self.parabolas):
+            return self.row_constant
         logs = np.log([getattr(self.family, name) for name in self.family.parameters])
         return self.row_constant + float(sum(map(np.polyval, self.parabolas, logs)))
 
     def _pass(self, point: Array, sums: Callable[[Block], Total]) -> Total:
         layout, family = self.layout, self.family  # a cluster must be sent these, not the rows
         doubles = isinstance(self.source, Rows) and self.source.X.dtype == np.float64
-        in_place = fuses(family) or (layout.predictors == 1 and doubles and not layout.shift.any())
+        in_place = fuses(family) or (layout.dimensions == 1 and doubles and not layout.shift.any())
 
         def visit(rows: Rows) -> Total:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -109,7 +111,7 @@ class Likelihood:
 
     def expand(self, point: Array) -> Quadratic:
         """With a sample, an `Expansion` where that can be: its skew spares the mean a pass."""
-        with_skew = bool(self.samples) and self.layout.predictors == 1
+        with_skew = bool(self.samples) and self.layout.dimensions == 1 and not self.family.general
         # The constant shares the first pass, unless it depends on parameters that may yet change.
         family, wanted = self.family, self.row_count and not self._known_constant
         with_constant = wanted and not family.parameters

@@ -73,7 +73,7 @@ def plan_for_size(family: Family, prior: Prior, asked: str, source: Source | Non
 
     `source` is None if some of the rows are only held as a summary.
     """
-    able = isinstance(source, Rows) and _in_operator_form(prior)
+    able = isinstance(source, Rows) and _in_operator_form(prior) and not family.general
     if asked == "matrix_free" or (asked == "variational" and not family.is_exact):
         if not able:
             raise CredoError(

@@ -27,7 +27,7 @@ class Problem:
         """The sd of each coefficient's column; 1 for an intercept."""
         layout = self.likelihood.layout
         one = np.append(np.ones(int(layout.intercept)), self.moments.spread[: len(layout.shift)])
-        return np.tile(one, layout.predictors)
+        return np.tile(np.append(one, np.ones(layout.width - len(one))), layout.predictors)
 
     @property
     def origin(self) -> Array:
@@ -38,6 +38,12 @@ class Problem:
         origin = np.zeros(self.prior.size)
         if likelihood.layout.intercept:
             origin[0] = likelihood.family.start(moments) - moments.mean_offset
+        if roles := likelihood.layout.roles:
+            starts = [each.start for each in likelihood.family.further_intercepts(moments)]
+            width = likelihood.layout.width
+            origin[width - len(roles.intercepts) : width] = [
+                starts[at - 1] for at in roles.intercepts
+            ]
         return origin
 
     @property

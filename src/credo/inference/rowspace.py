@@ -16,7 +16,7 @@ from credo.threads import LARGE_MATRIX, threaded_blas
 
 def foldable(prior: Prior, rows: int) -> Scaled | None:
     """The largest term of slopes with one white prior, if it is much larger than the rows."""
-    if prior.size < LARGE_MATRIX or prior.layout.predictors > 1 or not prior.is_dense:
+    if prior.size < LARGE_MATRIX or prior.layout.dimensions > 1 or not prior.is_dense:
         return None
     if prior.heavy_tailed:  # its sites and draws need the coefficients themselves
         return None

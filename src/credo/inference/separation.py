@@ -37,8 +37,8 @@ def _runaway(
 
     def sums(rows: Rows) -> Array:
         curvature = family.derivatives(layout.predictor(rows, point), rows.outcomes)[2]
-        moves = layout.design(rows).times(step).reshape(len(rows), layout.predictors)
-        curvature = curvature.reshape(len(rows), layout.predictors, layout.predictors)
+        moves = layout.design(rows).times(step).reshape(len(rows), layout.dimensions)
+        curvature = curvature.reshape(len(rows), layout.dimensions, layout.dimensions)
         gains = rows.weigh(np.einsum("na,nab,nb->n", moves, curvature, moves))
         return np.array([gains.sum(), gains @ (moves**2).sum(axis=1)])
 
@@ -46,7 +46,8 @@ def _runaway(
     if weighted_move <= 0.005 * gain:
         return np.zeros(0, np.intp)
     sizes = np.abs(step[: len(spread)]) * spread * free
-    slopes = sizes * (np.arange(len(sizes)) % layout.width >= layout.intercept)
+    slopes = sizes.copy()
+    slopes[[at for at, *_ in layout.anchors]] = 0
     sizes = slopes if slopes.max(initial=0) > 1e-3 * sizes.max() else sizes
     order = np.argsort(-sizes)
     return order[: np.count_nonzero(sizes > 0.05 * sizes.max())]
@@ -58,7 +59,7 @@ def separating(likelihood: Likelihood, start: Array, spread: Array, free: Mask) 
     prior = Quadratic(np.zeros(len(spread)), 0.0, np.zeros(len(spread)), faint)
     likelihood = replace(likelihood, retired=None)
     try:
-        with collecting_warnings() as unconverged:
+        with collecting_warnings() as unconverged, np.errstate(invalid="ignore"):
             data = newton(likelihood, prior, start, 1e-4)
         if unconverged:  # a large next step then proves nothing
             return np.zeros(0, np.intp)

@@ -10,8 +10,8 @@ import numpy as np
 from credo.arrays import Indices
 from credo.errors import CredoError, listing, nearest
 from credo.model.specification import INTERCEPT, Specification
-from credo.priors.coefficients import ARD, IN_OWN_UNITS, Flat, Shrinkage, Weak
-from credo.priors.scales import FOR_POSITIVES
+from credo.priors.coefficients import ARD, IN_OWN_UNITS, Flat, Normal, Shrinkage, Weak
+from credo.priors.scales import FOR_POSITIVES, POWER
 from credo.terms.base import NOISE
 
 
@@ -32,10 +32,13 @@ def _require_type(prior: Any, allowed: tuple[type, ...], what: str) -> None:
 
 
 def _named_parameters(spec: Specification) -> dict[str, tuple[type, ...]]:
-    allowed: dict[str, tuple[type, ...]] = (
-        {INTERCEPT: (*IN_OWN_UNITS, Flat)} if spec.intercept else {}
-    )
-    allowed |= dict.fromkeys(spec.family.parameters, spec.family.parameter_priors)
+    family, allowed = spec.family, dict[str, tuple[type, ...]]()
+    if family.steps:
+        allowed |= {family.step_key: (Normal, Flat)} if family.step_key else {}
+    else:
+        intercepts = [*[INTERCEPT] * spec.intercept, *spec.further_intercepts.values()]
+        allowed |= dict.fromkeys(intercepts, (*IN_OWN_UNITS, Flat))
+    allowed |= {name: family.parameter_priors for name in family.parameters if name != POWER}
     return allowed | {name: FOR_POSITIVES for term in spec.latent for name in term.sd_names}
 
 

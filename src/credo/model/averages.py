@@ -12,7 +12,8 @@ from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats, slices
 from credo.design.rows import Rows
 from credo.distributions.coefficients import Coefficients
 from credo.distributions.derived import Drawn, JointDraws, Quantities
-from credo.distributions.predictor import new_level_variances
+from credo.distributions.draws import Draws
+from credo.distributions.predictor import new_level_variances, with_new_levels
 from credo.errors import CredoError
 from credo.limits import require_memory
 from credo.model.derived import ratios
@@ -60,25 +61,28 @@ def affordable_draws(model: Model, rows: float, results: int = 1) -> int:
     return int(np.clip(min(_EVALUATIONS / rows, _STORED / size), 1024, 2**15))
 
 
+def predictors(model: Model, draws: JointDraws, rows: Rows) -> Array:
+    """A new level has the same effects in every block of rows."""
+
+    def normals(term: int, predictor: int, levels: Indices, shape: tuple[int, int]) -> Array:
+        seeds = ([term, level, 1 + predictor] for level in levels)
+        return np.array([np.random.default_rng(seed).standard_normal(shape) for seed in seeds])
+
+    return with_new_levels(
+        model.posteriors[0], rows, Draws(draws.values, draws.components, ""), normals
+    )
+
+
 def expected(model: Model, draws: JointDraws, rows: Rows, population: tuple[bool, ...]) -> Array:
     """The expected outcome of one trial: rows x draws, or rows x classes x draws."""
-    posterior, family = model.posteriors[0], model.spec.family
-    a, averaged = posterior.layout.predictor(rows, draws.values), []
-    for term, (group, roots) in enumerate(
-        zip(rows.groups, posterior.new_level_roots(), strict=True)
-    ):
-        averaged.append(group if population[term] else group.known())
-        for level in (
-            () if population[term] else np.unique(group.codes[group.codes >= group.levels])
-        ):
-            white = np.random.default_rng([term, level, 1]).standard_normal(
-                (a.shape[1], roots.shape[-1])
-            )
-            own = group.codes == level
-            a[own] += group.values[own] @ np.einsum("sab,sb->as", roots[draws.components], white)
+    posterior, family = model.posteriors[0], model.spec.family.at(draws.parameters)
+    pairs = list(zip(rows.groups, population, strict=True))
+    a = predictors(
+        model, draws, replace(rows, groups=tuple(g.known() if out else g for g, out in pairs))
+    )
     if any(population):
-        spread = new_level_variances(posterior, replace(rows, groups=tuple(averaged)))
-        return family.averaged(a, spread[:, draws.components])
+        averaged = replace(rows, groups=tuple(g if out else g.known() for g, out in pairs))
+        return family.averaged(a, new_level_variances(posterior, averaged)[..., draws.components])
     one_trial = replace(rows, trials=None).outcomes
     return np.moveaxis(family.expected(np.moveaxis(a, -1, 0), one_trial), 0, -1)
 
@@ -87,13 +91,15 @@ def _drawn_averages(model: Model, question: Question, draws: JointDraws) -> Arra
     """Averages x classes x draws."""
     count, starts = len(draws.components), question.starts
     cells = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    classes = max(len(model.spec.outcomes), 1)
+    classes = max(len(model.spec.classes), 1)
     remedy = "Ask for fewer values, cells or draws."
     require_memory(
         max(question.averages, len(question.after)) * classes * count, "The draws", remedy
     )
     totals = np.zeros((question.count, len(starts) - 1, classes * count))
-    parts = list(slices(len(cells), BLOCK_ELEMENTS // (count * classes)))
+    parts = list(
+        slices(len(cells), BLOCK_ELEMENTS // (count * max(classes, model.spec.family.dimensions)))
+    )
     for total, setting in zip(totals, question.settings(), strict=True):
 
         def of_part(part: slice, setting: Setting = setting) -> Array:

@@ -30,7 +30,7 @@ def log_unit(spec: Specification, of_outcome: float | None) -> float | None:
         return 1.0
     return (
         (of_outcome or (1.0 if "noise_sd" in spec.per_row else None))
-        if spec.family.is_exact
+        if spec.family.is_additive
         else None
     )
 
@@ -50,11 +50,11 @@ def ratios(model: Model, logs: Coefficients, of_outcome: float | None) -> Expone
 
 def effect_names(group: Group) -> list[str]:
     """Effect by effect, each for all levels."""
-    return [f"{effect}|{group.name}[{label}]" for effect in group.effects for label in group.levels]
-
-
-def _as_written(group: Group) -> Array:
-    return np.eye(len(group.effects)) if group.as_written is None else group.as_written
+    return [
+        f"{effect}|{group.name}[{label}]"
+        for effect in group.shown_effects
+        for label in group.levels
+    ]
 
 
 def effect_weights(model: Model, term: int) -> Matrix:
@@ -64,19 +64,24 @@ def effect_weights(model: Model, term: int) -> Matrix:
         prior.terms_of(Effects)[term],
         sparse.eye_array(len(model.spec.groups[term].levels)),
     )
-    own = sparse.vstack([sparse.kron(each, row[None, :]) for row in _as_written(effects.group)])
+    own = sparse.vstack([sparse.kron(each, row[None, :]) for row in effects.group.showing])
     return sparse.csr_array(own @ sparse.eye_array(len(effects.at), prior.size, k=effects.at[0]))
 
 
 def _inherited(group: Group, other: Group) -> Grouping:
     """For each of the group's effects, the same effect of the level of `other` that holds it."""
     count, depth = len(group.levels), group.name.count(":") - other.name.count(":")
-    codes, values = np.zeros(count, np.intp), np.zeros((len(group.effects), len(other.effects)))
+    codes, values = (
+        np.zeros(count, np.intp),
+        np.zeros((len(group.shown_effects), other.showing.shape[1])),
+    )
     if group.name == other.name or group.name.startswith(f"{other.name}:"):
         places = {label: at for at, label in enumerate(other.levels)}
         inner = re.compile(rf"((?<!\\):(\\:|[^:])*){{{depth}}}$")
         codes = np.array([places[inner.sub("", label, 1)] for label in group.levels], np.intp)
-        values = (np.array(group.effects)[:, None] == np.array(other.effects)) @ _as_written(other)
+        values = (
+            np.array(group.shown_effects)[:, None] == np.array(other.shown_effects)
+        ) @ other.showing
     return Grouping(
         np.tile(codes, len(values)), np.repeat(values, count, axis=0), len(other.levels)
     )
@@ -85,15 +90,16 @@ def _inherited(group: Group, other: Group) -> Grouping:
 def group_effects(model: Model, term: int, total: bool) -> Predictor:
     """Each is the predictor of a row that has no other term, or for a `total` those above it."""
     spec, posterior = model.spec, model.posteriors[0]
-    group, width = spec.groups[term], posterior.layout.width
+    group, width = spec.groups[term], posterior.layout.width * posterior.layout.predictors
+    names = coefficients(spec, model.posteriors).names
     groups = [_inherited(group, other) for other in spec.groups]
     groups = [
         g if total or at == term else replace(g, values=0 * g.values) for at, g in enumerate(groups)
     ]
-    common = np.zeros((len(group.effects), width))
-    for at, effect in enumerate(group.effects if total else ()):
-        if (name := INTERCEPT if effect == "1" else effect) in spec.coefficient_names:
-            weights = dense(spec.reporting[[spec.coefficient_names.index(name)]])[0]
+    common = np.zeros((len(group.shown_effects), width))
+    for at, effect in enumerate(group.shown_effects if total else ()):
+        if (name := re.sub(r"(?<![^:])1$", INTERCEPT, effect)) in names:
+            weights = dense(spec.reporting[[names.index(name)]])[0]
             common[at] = posterior.layout.from_zero(weights)
     features = sparse.csr_array(common)[np.repeat(np.arange(len(common)), len(group.levels))]
     bare = replace(posterior, layout=Layout(False, np.zeros(width)))

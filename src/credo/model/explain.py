@@ -129,7 +129,8 @@ def warn_of_redundancy(
         )
     if gram is None or count > _LARGEST_CHECKED:
         return
-    varying = np.append(np.arange(first), first + np.flatnonzero(~constant & ~expected))
+    own = spec.owners[:count] == 0  # another predictor may have the same columns
+    varying = np.append(np.arange(first), first + np.flatnonzero(~constant & ~expected & own))
     try:
         Dense(gram[np.ix_(varying, varying)]).factorise()
     except SingularError as error:

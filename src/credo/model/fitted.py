@@ -162,8 +162,8 @@ class Model:
         require_weight(moments.weight)
         rows = _aged(source, spec.forgetting)
         posterior, whole = solve_glm(spec, moments, rows, start=start)
-        memory = None if posterior.is_sketch else Stream(whole)
-        if memory and isinstance(rows, Rows) and len(rows) <= capacity(rows):
+        memory = None if posterior.is_sketch or spec.is_general else Stream(whole)
+        if not posterior.is_sketch and isinstance(rows, Rows) and len(rows) <= capacity(rows):
             memory = Stream(None, rows.copy())
         return Model(spec, moments, memory, (posterior,), whole)
 
@@ -236,9 +236,18 @@ class Model:
         self.solved = (posterior,)
         self._tell(found)
 
+    def _without_summary(self) -> CredoError:
+        return CredoError(
+            f"This {self.spec.family_name} model has no summary of its rows, so it takes more only "
+            f"while it holds them all: up to {capacity(no_rows(self.spec)):,}, in memory, and in a "
+            "file only if saved with keep_rows=True. Fit all rows at once."
+        )
+
     def require_memory(self) -> SufficientStatistics | Stream:
         if self.memory is None:
             self.posteriors[0].covariances.require_whole("An update or a merge")
+            if self.spec.is_general:
+                raise self._without_summary()
             if self.spec.groups:
                 raise CredoError(
                     "This model with group terms was saved in format version 1, which kept too "
@@ -257,6 +266,8 @@ class Model:
         buffered = isinstance(source, Rows) and not self.spec.family.is_exact
         if isinstance(memory, SufficientStatistics) or buffered:
             return self.merged(Model._unsolved(self.spec, source))
+        if self.spec.is_general:
+            raise self._without_summary()
         rows = _aged(source, self.spec.forgetting)
         with naming_causes(self.spec, source):
             added = measure(source, None, needs_ties(self.spec))
@@ -279,6 +290,8 @@ class Model:
         model.column_statistics = add(self.column_statistics, later.column_statistics)
         model.told = self.told + later.told
         if isinstance(model.memory, Stream) and model.memory.overfull:
+            if self.spec.is_general:
+                raise self._without_summary()
             with using_cores(), naming_causes(self.spec):
                 model._solve(refine=False)  # retiring rows needs only the Gaussians
             model.posteriors[0].covariances.require_whole("A stream of more rows than it can hold")

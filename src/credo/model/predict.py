@@ -6,16 +6,21 @@ from dataclasses import replace
 import numpy as np
 
 from credo.arrays import Array, floats
+from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
 from credo.distributions.base import Distribution
 from credo.distributions.coefficients import Coefficients
+from credo.distributions.draws import Draws
 from credo.distributions.links import Logit, probit_shortcut
 from credo.distributions.marginals import scale_summaries, summary_rows
+from credo.distributions.of_draws import OfDraws
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import Predictor
 from credo.distributions.stacked import Stacked
 from credo.errors import CredoError, listing
+from credo.families.catalogue import general_form
 from credo.families.classes import Logits, Probabilities
+from credo.families.drawn import tail_at
 from credo.model.explain import naming_causes
 from credo.model.specification import Specification
 
@@ -56,6 +61,12 @@ def predictive(
     if keep and rows.X.size <= _COPIED_ELEMENTS:
         rows = rows.copy()
     with naming_causes(spec, rows):
+        if kind == "link" and spec.family.steps:  # which has no intercept
+            layout = posteriors[0].layout
+            held = layout.from_zero(spec.conversion[[0]].toarray()[0])
+            return OfDraws(
+                posteriors[0], rows, lambda a, _, d: a[:, 0] - held @ d.values[: len(held)]
+            )
         parts = [spec.family.predictive(posterior, rows, kind) for posterior in posteriors]
     return Stacked(parts) if spec.outcome_columns else parts[0]
 
@@ -124,12 +135,32 @@ class Functions:
         random: np.random.Generator,
     ) -> None:
         self._spec, self._layouts = spec, [posterior.layout for posterior in posteriors]
-        self._draws = [posterior.draw(count, random)[1] for posterior in posteriors]
+        drawn = [posterior.draw(count, random) for posterior in posteriors]
+        self._draws = [each[1] for each in drawn]
+        self._family = spec.family.at(posteriors[0].parameters[drawn[0][0]])
 
     def at(self, rows: Rows) -> Array:
         """The expected outcome: draws x rows, and x columns where there are several."""
         spec, pairs = self._spec, zip(self._layouts, self._draws, strict=True)
         rows.require_finite(spec.feature_names)
         values = [np.moveaxis(layout.predictor(rows, draws), -1, 0) for layout, draws in pairs]
-        expected = [spec.family.expected(a, rows.outcomes) for a in values]
+        expected = [self._family.expected(a, rows.outcomes) for a in values]
         return np.stack(expected, axis=-1) if spec.outcome_columns else expected[0]
+
+
+def survival(spec: Specification, posterior: Posterior, rows: Rows, times: Array) -> Distribution:
+    """The chance of an outcome above each time: rows x times."""
+    family = general_form(spec.family, spec.options) if spec.family.gives_survival else None
+    if family is None:
+        raise CredoError(
+            f"The {spec.family_name} family has no survival curve. Fit times with the weibull, "
+            "lognormal, cox or gamma family."
+        )
+
+    def above(a: Array, own: Rows, draws: Draws) -> Array:
+        drawn = family.at(posterior.parameters[draws.components])
+        tails = (tail_at(drawn, a, Outcomes(np.full((len(own), 1), t)), True) for t in times)
+        return np.stack(list(tails), axis=1)
+
+    with naming_causes(spec, rows):
+        return OfDraws(posterior, rows, above, len(times))

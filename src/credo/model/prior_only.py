@@ -58,7 +58,8 @@ def prior_as_posterior(spec: Specification, prior: Prior, rows: Rows | None = No
         )
     zeros = np.zeros(prior.size)
     if rows is not None and rows.groups:
-        none = prior.layout.design(rows).gram(np.zeros(len(rows)))
+        shape = (prior.layout.dimensions,) * 2 * (prior.layout.dimensions > 1)
+        none = prior.layout.design(rows).gram(np.zeros((len(rows), *shape)))
         return of_fixed_factor(Quadratic(zeros, 0.0, zeros, none), prior, prior.layout)
     if spec.family.is_exact:
         width = len(prior.layout.shift) + 1
@@ -83,7 +84,7 @@ def without_rows(spec: Specification, with_noise: bool) -> Model | None:
     )
     if spec.family.is_exact and NOISE not in assignment.named and not (with_noise or relative):
         spec = replace(spec, noise_sd=1.0)  # it has no part in the answer
-    if spec.family.is_exact and depends_on_data(spec):
+    if spec.is_general or (spec.family.is_exact and depends_on_data(spec)):
         return None
     moments = measure(Rows(np.zeros((1, len(spec.columns))), np.zeros(1)))
     return Model(spec, moments, None, (prior_as_posterior(spec, resolve(spec, moments)),))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from credo.model.assignment import assign
-from credo.model.specification import INTERCEPT, Specification
+from credo.model.specification import Specification
 from credo.priors.coefficients import IN_OWN_UNITS, Flat, Weak
 from credo.priors.scales import (
     UNIFORM,
@@ -31,14 +31,18 @@ def _scale_prior(prior: ScalePrior) -> str:
 def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
     """Each prior in words, by the parameter that it is for."""
     assignment, words = assign(spec), {}
-    if spec.intercept:
-        sd = prior.sd_at(prior.start)[0]
-        default = (
-            "Flat()"
-            if prior.flat[0]
-            else f"Normal({prior.mean[0]:.4g}, {sd:g}) at the column means"
-        )
-        words[INTERCEPT] = str(assignment.named.get(INTERCEPT, default))
+    family = spec.family
+    intercepts = [0] * spec.intercept + list(range(-len(spec.further_intercepts), 0))
+    for at in [] if family.steps else intercepts:
+        name, place = spec.fitted_names[at], spec.fitted_places[at]
+        sd = prior.sd_at(prior.start)[place]
+        default = f"Normal({prior.mean[place]:.4g}, {sd:g}) at the column means"
+        words[name] = str(assignment.named.get(name, "Flat()" if prior.flat[place] else default))
+    if family.steps:
+        centre = family.step_sign * prior.mean[0] + 0.0
+        default = f"Normal({centre:.4g}, {prior.sd_at(prior.start)[0]:g}) at the column means"
+        own = assignment.named.get(family.step_key, default)
+        words[family.step_key or "log cumulative hazard at each knot"] = f"{own}, in rising order"
     sds = prior.sd_at(prior.start)[int(spec.intercept) :]
     for key, own, given in assignment.slopes:
         others = "other slopes" if len(assignment.slopes) > 1 else "slopes"

@@ -8,9 +8,9 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from credo.arrays import Array, Indices, floats
-from credo.design.layout import Layout
 from credo.design.moments import Moments
 from credo.errors import CredoError
+from credo.families.base import Further
 from credo.model.assignment import assign
 from credo.model.specification import INTERCEPT, Specification
 from credo.priors.coefficients import (
@@ -28,7 +28,7 @@ from credo.priors.scales import HalfCauchy, Scale, widened
 from credo.terms.base import NOISE, Term
 from credo.terms.heavy_tailed import Horseshoe, Student
 from credo.terms.prior import Prior
-from credo.terms.slopes import RELEVANCE, SHRINKAGE, Scaled, Uniform
+from credo.terms.slopes import RELEVANCE, SHRINKAGE, Ordered, Scaled, Uniform
 
 
 class _Entry(NamedTuple):
@@ -108,7 +108,56 @@ def _rarity(spec: Specification, moments: Moments) -> Array:
     if spec.as_written is None:
         return moments.rarity
     centred = np.diff(sparse.csc_array(spec.as_written).indptr)[int(spec.intercept) :] > 1
-    return np.where(centred, 1.0, moments.rarity[: len(centred)])
+    count = len(spec.columns)
+    return np.where(centred[:count], 1.0, moments.rarity[:count])
+
+
+def _thresholds(spec: Specification, stated: Any, default: Further) -> _Entry:
+    """Independent normals on the thresholds, as a prior on the first and the others' gaps to it."""
+    family, at = spec.family, np.append(0, spec.fitted_places[-spec.family.steps :])
+    if isinstance(stated, Flat):
+        return _Entry(at)
+    prior = stated or Normal(family.step_sign * default.mean, default.sd)
+    own = _normal(spec, at, prior, "the cuts", None)
+    gaps = np.eye(len(at))
+    gaps[:, 0] = [family.step_sign, *[-1] * family.steps]
+    root = (
+        gaps * own.sd
+        if own.correlation_root is None
+        else gaps @ (own.correlation_root.T * own.sd).T
+    )
+    root = floats(np.linalg.cholesky(root @ root.T))
+    sd = floats(np.linalg.norm(root, axis=1))
+    return _Entry(at, gaps @ np.broadcast_to(own.mean, len(at)), sd, None, root / sd[:, None])
+
+
+def _intercepts(
+    spec: Specification, moments: Moments, origin: Array, first: Further, noise_sd: float | None
+) -> list[_Entry]:
+    """A default applies at the column means. A user's own is at zero, and moves `origin` there."""
+    family, given, count = spec.family, assign(spec).named, len(spec.columns)
+    defaults, found = [first, *family.further_intercepts(moments)], []
+    named = [(0, 0)] * spec.intercept
+    if not family.steps:
+        named += list(enumerate(spec.further_intercepts, spec.intercept + count))
+    for place, owner in named:
+        at, default = spec.fitted_places[[place]], defaults[owner]
+        stated = given.get(family.step_key if family.steps else spec.fitted_names[place])
+        if isinstance(stated, IN_OWN_UNITS):
+            zeros = spec.conversion[[place]].toarray()[0, int(spec.intercept) :]
+            own = np.flatnonzero(spec.owners[: len(origin)] == owner)
+            origin[own] = zeros[own]
+        if family.steps:
+            found.append(_thresholds(spec, stated, default))
+        elif isinstance(stated, Normal):
+            found.append(_normal(spec, at, stated, "the intercept", noise_sd))
+        elif isinstance(stated, IN_OWN_UNITS):
+            found.append(_student(spec, at, stated))
+        elif stated is None and default.sd < np.inf:
+            found.append(_Entry(at, default.mean, np.full(1, default.sd)))
+        else:
+            found.append(_Entry(at))
+    return found
 
 
 def resolve(
@@ -121,7 +170,10 @@ def resolve(
     noise_sd = None if family.is_exact and family.parameters else noise_sd or spec.noise_sd or 1.0
     informed = ~moments.idle(spec.intercept)  # an idle column must not change the others' priors
 
-    rarity = _rarity(spec, moments)
+    rarity, main = _rarity(spec, moments), spec.owners[:columns] == 0
+    units = np.where(main, unit, 1.0)  # a further predictor is a log or a log odds
+    centres = [level, *(each.mean for each in family.further_intercepts(moments))]
+    levels = floats(centres)[spec.owners[:columns]]
 
     def sharing(kind: type) -> float:
         """How many columns share a learned scale. A rare one counts for less."""
@@ -134,12 +186,12 @@ def resolve(
 
     def slopes(key: str, own: Indices, prior: Any) -> _Entry:
         # Columns that stand for the intercept must not be pulled toward zero.
-        mean = 0.0 if spec.implied_intercept is None else spec.implied_intercept[own] * level
+        mean = 0.0 if spec.implied_intercept is None else spec.implied_intercept[own] * levels[own]
         match prior:
             case Flat():
                 return _Entry(own + first)
             case Weak(scale):
-                return _Entry(own + first, mean, scale * unit / spread[own])
+                return _Entry(own + first, mean, scale * units[own] / spread[own])
             case Shrinkage(standardize):
                 squares = spread[own][informed[own]] ** 2
                 own_sds = spread[own] / rarity[own]
@@ -147,13 +199,13 @@ def resolve(
                 return _Entry(
                     own + first,
                     mean,
-                    np.full(len(own), sharing(Shrinkage) ** -0.5) / sds,
+                    units[own] / unit * sharing(Shrinkage) ** -0.5 / sds,
                     SHRINKAGE,
                 )
             case StudentT() | Cauchy():
                 return _student(spec, own + first, prior)
             case ARD():
-                return _Entry(own + first, mean, unit / spread[own], RELEVANCE)
+                return _Entry(own + first, mean, units[own] / spread[own], RELEVANCE)
         return _normal(
             spec, own + first, prior, "the slopes" if key == "*" else repr(key), noise_sd
         )
@@ -163,44 +215,46 @@ def resolve(
     # Under precision weights, a typical row's noise sd is sigma times this.
     typical = moments.typical_noise if noise_sd is None else 1.0
     scale_free = multipliers <= {NOISE, SHRINKAGE} and not spec.latent
-    scales = [widened(s, spec.widening) for s in family.scales(given, unit / typical, scale_free)]
+    scales = [
+        widened(s, spec.widening) for s in family.scales(given, moments, unit / typical, scale_free)
+    ]
     if SHRINKAGE in multipliers:
         shrinkage = Scale(SHRINKAGE, family.shrinkage_prior, log(unit), per_noise=True)
         scales.append(widened(shrinkage, typical))
     if RELEVANCE in multipliers:
         scales.append(Scale(RELEVANCE, HalfCauchy(1 / sharing(ARD)), -log(sharing(ARD))))
 
-    origin, at = moments.mean[:columns] * first, np.zeros(first, np.intp)
-    if isinstance(stated := given.get(INTERCEPT), IN_OWN_UNITS):  # on the value at zero, as written
-        origin = np.zeros(columns)
-        if spec.as_written is not None:
-            origin[: len(spec.columns)] = spec.as_written[:1, 1:].toarray()[0]
-        intercept = (
-            _normal(spec, at, stated, "the intercept", noise_sd)
-            if isinstance(stated, Normal)
-            else _student(spec, at, stated)
-        )
-    elif stated is None and family.intercept_sd < np.inf:
-        intercept = _Entry(at, level, np.full(1, family.intercept_sd))
-    else:
-        intercept = _Entry(at)
-
-    size = family.predictors * (first + columns)
-    starts, place = range(0, size, first + columns), len(spec.coefficient_names)
-    intercept, *entries = (
-        entry if entry.sd is None else entry._replace(sd=entry.sd * spec.widening)
-        for entry in (intercept, *entries)
+    layout = spec.layout(moments.mean)
+    intercepts = _intercepts(
+        spec, moments, layout.shift, Further(0.0, level, family.intercept_spread(unit)), noise_sd
     )
-    terms = [_term(own, starts) for own in _by_kind([intercept] * first, entries)]
-    for declared in spec.latent:
-        term, own_scales = declared.build(place + np.arange(declared.size), given, unit)
+    size = family.predictors * layout.width
+    starts, place = range(0, size, layout.width), first + len(spec.columns)
+    intercepts, entries = (
+        [e if e.sd is None else e._replace(sd=e.sd * spec.widening) for e in own]
+        for own in (intercepts, entries)
+    )
+    terms = [
+        _term(own, starts) for own in _by_kind(intercepts[:first], [*entries, *intercepts[first:]])
+    ]
+    if family.steps and isinstance(terms[0], Scaled):
+        terms[0] = Ordered(terms[0].at, terms[0].sd, None, terms[0].correlation_root)
+    places = []
+    for smooth in spec.smooths:
+        at = np.add.outer(starts, place + np.arange(smooth.size)).ravel()
+        places.append((at, spec.owners[place - first]))
+        place += smooth.size
+    for group, owner in zip(spec.groups, spec.owners[columns:], strict=True):
+        places.append((size + np.arange(group.size), owner))
+        size += group.size
+    for declared, (at, owner) in zip(spec.latent, places, strict=True):
+        term, own_scales = declared.build(at, given, 1.0 if owner else unit)
         scales += [widened(scale, spec.widening) for scale in own_scales]
-        terms, place = [*terms, term], place + declared.size
-    mean = np.zeros(max(size, place))
+        terms.append(term)
+    mean = np.zeros(size)
     # Under one prior for every class, a common mean is a shift that the report centres away.
-    for entry in (intercept, *entries) if family.predictors == 1 else ():
+    for entry in (*intercepts, *entries) if family.predictors == 1 else ():
         mean[entry.at] = entry.mean
-    layout = Layout(spec.intercept, origin, family.predictors)
     return Prior(layout, mean, tuple(terms), tuple(scales), len(family.parameters), noise_sd)
 
 

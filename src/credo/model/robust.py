@@ -55,18 +55,18 @@ class _Bread:
         self.names = np.array(coefficients(model.spec, model.posteriors).names)
 
     def blocks(self, rows: Rows) -> Iterator[Rows]:
-        step = max(BLOCK_ELEMENTS // (self.count * self.layout.predictors), 256)
+        step = max(BLOCK_ELEMENTS // (self.count * self.layout.dimensions), 256)
         return (rows[part] for part in slices(len(rows), step))
 
     def scores(self, rows: Rows) -> _Scores:
-        a, size = self.layout.predictor(rows, self.mean), self.layout.predictors
+        a, size = self.layout.predictor(rows, self.mean), self.layout.dimensions
         _, gradient, curvature = self.family.derivatives(a, rows.outcomes)
         return _Scores(gradient.reshape(-1, size), curvature.reshape(-1, size, size))
 
     def moves(self, rows: Rows, columns: Array) -> Array:
         """Rows x predictors x columns."""
         moves = self.layout.design(rows).times(columns)
-        return moves.reshape(len(rows), self.layout.predictors, columns.shape[1])
+        return moves.reshape(len(rows), self.layout.dimensions, columns.shape[1])
 
     def leverages(self, rows: Rows, curvature: Array) -> Array:
         variances = self.covariance.of_rows(self.layout.design(rows)).reshape(curvature.shape)

@@ -59,7 +59,7 @@ class Running:
     @staticmethod
     def suits(model: Model) -> bool:
         spec = model.spec
-        plain = model.memory is not None and not (spec.outcomes or spec.per_row)
+        plain = model.memory is not None and not (spec.outcomes or spec.per_row or spec.is_general)
         return plain and len(spec.columns) <= _MOST_COLUMNS
 
     def add(self, x: Array, y: float, checked: bool) -> bool:

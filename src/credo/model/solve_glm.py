@@ -12,7 +12,7 @@ from credo.design.rows import Rows, Source
 from credo.design.shift import choose_shift
 from credo.design.ties import ties_of
 from credo.distributions.posterior import Posterior
-from credo.inference import approximate, end_error, rowspace
+from credo.inference import approximate, end_error, general, rowspace
 from credo.inference.likelihood import Likelihood
 from credo.inference.plan import needs_refining, plan_for_size
 from credo.inference.problem import Problem
@@ -85,7 +85,8 @@ def _likelihood(
 def measure_and_start(spec: Specification, source: Source) -> tuple[Moments, HeadStart | None]:
     """The rows' moments. On many rows, the pass that measures them takes the first gradient too."""
     shift = source.peek(choose_shift)
-    plain = spec.intercept and spec.family.predictors == 1 and spec.forgetting == 1
+    plain = spec.intercept and spec.family.dimensions == 1 and spec.forgetting == 1
+    plain = plain and not (spec.family.parameters or spec.family.general)
     # With many columns the pass saves little, and the sample's curvature is too large to keep.
     if plain and isinstance(source, Rows) and len(shift) < LARGE_MATRIX:
         likelihood = _likelihood(spec, source, len(source), spec.layout(shift))
@@ -127,7 +128,7 @@ def solve_glm(
         return solve_large(spec, moments, source, prior, chosen)
     if (
         isinstance(source, Rows)
-        and not retired
+        and not (retired or spec.family.general)
         and (wide := _solve_wide(spec, source, prior, refine))
     ):
         return wide, None
@@ -142,14 +143,19 @@ def solve_glm(
         layout = prior.layout_near(layout)
         likelihood = _likelihood(spec, source, count, layout, retired)
     problem = Problem(likelihood, prior, moments, spec.reporting)
-    result = approximate.fit(problem, spec.method, start.factor if start else None)
+    if spec.is_general:
+        result = general.fit(problem, spec.method)
+    else:
+        result = approximate.fit(problem, spec.method, start.factor if start else None)
     precision, posterior = result.factor.precision, result.posterior
-    curvature = total_curvature(precision, likelihood, moments)
     if len(result.separating):
         explain.warn_of_separation(spec, result.separating, bool(prior.terms_of(Student)))
     # Under separation most rows have no curvature, and sound columns can look collinear.
     gram = None if len(result.separating) else precision.head
     explain.warn_of_redundancy(spec, moments, prior, gram)
+    if spec.is_general:
+        return _finished(spec, posterior, likelihood, result.end_error, refine)[0], None
+    curvature = total_curvature(precision, likelihood, moments)
     if retired:
         mean = layout.move_coefficients(posterior.mean, retired.layout.shift)
         if (error := retired.error(mean, weight, curvature)) > _STREAM_ERROR:

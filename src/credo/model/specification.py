@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import Array, Matrix, identity
-from credo.design.layout import Layout
+from credo.arrays import Array, Indices, Matrix, identity
+from credo.design.layout import Layout, Roles
 from credo.errors import CredoError, listing
 from credo.families.base import METHODS, Family
 from credo.families.catalogue import FAMILIES, family_named
+from credo.families.general import General
+from credo.families.options import FamilyOptions
 from credo.priors.coefficients import positive_number
 from credo.terms.base import Declaration
 from credo.terms.group import Group
@@ -40,12 +42,18 @@ class Specification:
     groups: tuple[Group, ...] = ()  # the one with the most effects last
     as_written: Matrix | None = None  # turns the fitted coefficients into the reported ones
     implied_intercept: Array | None = None  # weights with which the columns sum to 1
+    options: FamilyOptions = field(default_factory=FamilyOptions)
+    further_columns: tuple[int, ...] = ()  # the predictor of each column of X, then of each group
+    without_intercept: tuple[str, ...] = ()  # of the further predictors
     widening: float = 1.0  # of every proper prior, to test how much they matter; never stored
 
     def __post_init__(self) -> None:
         if self.method not in _METHODS:
             raise CredoError(f"Unknown method {self.method!r}. Use one of {listing(_METHODS)}.")
-        if self.method not in ("auto", *self.family.methods) and not self.family.is_exact:
+        able = (
+            self.family.methods if self.family.general or not self.is_general else General.methods
+        )
+        if self.method not in ("auto", *able) and not self.family.is_exact:
             raise CredoError(
                 f"method={self.method!r} is not available for the {self.family_name} family. Use "
                 "method='auto' or 'refined'."
@@ -53,13 +61,20 @@ class Specification:
         if unfit := [name for name in self.per_row if name not in self.family.per_row]:
             takers = (name for name, family in FAMILIES.items() if unfit[0] in family.per_row)
             raise CredoError(
-                f"The {self.family_name} family takes no {unfit[0]}. Drop it, or use "
+                f"The {self.family_name} family takes no {unfit[0]}"
+                + " beside a link, censoring or a further predictor"
+                * (unfit[0] in FAMILIES[self.family_name].per_row)
+                + f". Drop it, or use "
                 f"{listing(takers)}."
             )
         if positive_number(self.forgetting, "forgetting") > 1:
             raise CredoError(f"forgetting must be above 0 and at most 1, not {self.forgetting}.")
         if self.noise_sd is not None:
             positive_number(self.noise_sd, "noise_sd")
+        if self.family.steps and not self.intercept:
+            raise CredoError(
+                f"The {self.family_name} family has thresholds, which need fit_intercept=True."
+            )
         if self.intercept and INTERCEPT in self.columns:
             raise CredoError(
                 f"A column is named {INTERCEPT!r}, as the model's own intercept is. "
@@ -67,14 +82,87 @@ class Specification:
             )
 
     @cached_property
-    def coefficient_names(self) -> tuple[str, ...]:
-        """The reported coefficients of one linear predictor."""
-        return (INTERCEPT,) * self.intercept + self.columns
-
-    @cached_property
     def family(self) -> Family:
         noise_sd = 1.0 if "noise_sd" in self.per_row else self.noise_sd
-        return family_named(self.family_name, len(self.outcomes), noise_sd)
+        return family_named(self.family_name, len(self.outcomes), noise_sd, self.options)
+
+    @property
+    def is_general(self) -> bool:
+        """Whether it is fitted from the density alone, with no summary of the rows."""
+        return self.family.general or (self.family.predictors > 1 and bool(self.groups))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The columns of an expected outcome, if it has several."""
+        return self.options.levels or self.outcomes
+
+    @cached_property
+    def owners(self) -> Indices:
+        """The predictor of each column of X, then of each group term."""
+        count = len(self.feature_names) + len(self.groups)
+        return (
+            np.array(self.further_columns, np.intp)
+            if self.further_columns
+            else np.zeros(count, np.intp)
+        )
+
+    @cached_property
+    def further_intercepts(self) -> dict[int, str]:
+        """By predictor. Thresholds that are not reported have a name for messages."""
+        family = self.family
+        if family.steps:
+            return dict(enumerate(family.step_names[1:] or ["the baseline"] * family.steps, 1))
+        named = enumerate(family.further, 1)
+        return {
+            at: f"{name}:{INTERCEPT}" for at, name in named if name not in self.without_intercept
+        }
+
+    @cached_property
+    def fitted_names(self) -> tuple[str, ...]:
+        """Of the coefficients that no latent term holds, in their order."""
+        first = (self.family.step_names or ["the baseline"])[0] if self.family.steps else INTERCEPT
+        return *[first] * self.intercept, *self.columns, *self.further_intercepts.values()
+
+    @cached_property
+    def fitted_places(self) -> Indices:
+        """Where those are. The smooths' bends come before the further intercepts."""
+        places = np.arange(len(self.fitted_names))
+        places[self.intercept + len(self.columns) :] += len(self.feature_names) - len(self.columns)
+        return places
+
+    @cached_property
+    def _reported(self) -> Indices:
+        """Which of `fitted_names` are reported: by predictor, each with its intercept first."""
+        first, count = int(self.intercept), len(self.columns)
+        further = first + count + np.arange(len(self.further_intercepts))
+        if self.family.steps:
+            steps = np.append(0, further) if self.family.step_names else further[:0]
+            return np.append(first + np.arange(count), steps)
+        places = np.concatenate([np.arange(first), further, first + np.arange(count)])
+        owners = [*[0] * first, *self.further_intercepts, *self.owners[:count]]
+        return (
+            places[np.argsort(owners, kind="stable")] if len(further) else np.arange(first + count)
+        )
+
+    @cached_property
+    def coefficient_names(self) -> tuple[str, ...]:
+        """The reported coefficients; for classes, those of one."""
+        if not self.further_intercepts:
+            return self.fitted_names
+        return tuple(self.fitted_names[at] for at in self._reported)
+
+    @cached_property
+    def conversion(self) -> Matrix:
+        """The matrix that turns the first coefficients into `fitted_names`, as they are written."""
+        count, width = len(self.fitted_names), self.layout(np.zeros(len(self.feature_names))).width
+        chosen = sparse.csr_array(
+            (np.ones(count), self.fitted_places, np.arange(count + 1)), (count, width)
+        )
+        if self.as_written is None:
+            return chosen
+        if rest := count - self.as_written.shape[0]:
+            return sparse.block_diag([self.as_written, identity(rest, rest)], "csr") @ chosen
+        return self.as_written @ chosen
 
     @property
     def noise_differs_by_row(self) -> bool:
@@ -93,9 +181,12 @@ class Specification:
     @cached_property
     def reporting(self) -> Matrix:
         """The matrix that turns the first coefficients into the reported ones, class by class."""
-        named, width = len(self.coefficient_names), self.intercept + len(self.feature_names)
-        one = identity(named, width)
-        one = one if self.as_written is None else self.as_written @ one
+        one = self.conversion
+        if steps := self.family.steps:  # each is the first, plus how far it lies above that
+            whole = np.eye(len(self.fitted_names))
+            whole[[0, *range(-steps, 0)], 0] = self.family.step_sign
+            one = sparse.csr_array(whole) @ one
+        one = one[self._reported] if self.further_intercepts else one
         labels = self.family.labels
         return one if labels.size == 1 else sparse.csr_array(sparse.kron(labels, one))
 
@@ -107,11 +198,25 @@ class Specification:
     def layout(self, shift: Array) -> Layout:
         """With the intercept, if there is one, taken at the columns' part of `shift`."""
         columns = len(self.feature_names)
-        return Layout(self.intercept, shift[:columns] * self.intercept, self.family.predictors)
+        family = self.family
+        if family.dimensions == family.predictors:
+            return Layout(self.intercept, shift[:columns] * self.intercept, family.predictors)
+        further, (own, groups) = (
+            np.array(list(self.further_intercepts), np.intp),
+            np.split(self.owners, [columns]),
+        )
+        anchored = np.isin(own, further) | ((own == 0) & self.intercept)
+        return Layout(
+            self.intercept,
+            shift[:columns] * anchored,
+            1,
+            Roles(family.dimensions, own, further, groups),
+        )
 
     def name_of(self, coefficient: int) -> str:
         """A name for any coefficient, reported or not."""
-        names = [INTERCEPT] * self.intercept + self.feature_names
+        names = [*self.fitted_names[: self.intercept], *self.feature_names]
+        names = [*names, *self.further_intercepts.values()] * self.family.predictors
         for term in self.groups:
             names += [term.name] * term.size
         return names[coefficient % len(names)]

@@ -7,7 +7,7 @@ import numpy as np
 from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
 from credo.design.rows import Rows
 from credo.distributions.derived import Drawn, JointDraws
-from credo.model.averages import affordable_draws, expected
+from credo.model.averages import affordable_draws, expected, predictors
 from credo.model.fitted import Model
 from credo.quadrature import even_cube
 from credo.terms.group import Effects
@@ -27,7 +27,7 @@ def r_squared(model: Model, rows: Rows, weights: Array) -> Drawn:
 
     def sums(part: slice) -> Array:
         values = expected(model, draws, rows[part], fitted)
-        noise = family.scatter(values, rows[part].outcomes[:, None])
+        noise = family.noise(predictors(model, draws, rows[part]), rows[part].outcomes[:, None])
         terms = (values - near, (values - near) ** 2, noise)
         return np.array([np.tensordot(shares[part], term, 1) for term in terms])
 
@@ -64,11 +64,13 @@ def degrees_of_freedom(model: Model) -> dict[str, float]:
     if not spec.smooths:
         return {}
     prior = posterior.prior
+    layout = posterior.layout
     sds = np.array(
-        [prior.sd_at(point)[: posterior.layout.width] for point in posterior.nodes.points]
+        [prior.sd_at(p)[: layout.width * layout.predictors] for p in posterior.nodes.points]
     )
     used = posterior.weights @ (1 - posterior.covariances.leading_diagonals(sds.shape[1]) / sds**2)
+    starts = layout.width * np.arange(layout.predictors)[:, None]
     for smooth, bends in zip(spec.smooths, prior.terms_of(Bends), strict=True):
-        line = spec.intercept + np.array(spec.terms.get(smooth.name, ()), np.intp)
+        line = starts + spec.intercept + np.array(spec.terms.get(smooth.name, ()), np.intp)
         found[smooth.name] = float(used[bends.at].sum() + used[line].sum())
     return found

@@ -6,7 +6,7 @@ from credo.algebra.factorisation import Cholesky, Schur
 from credo.algebra.precision import Bordered, Dense
 from credo.algebra.quadratic import Quadratic
 from credo.design.groups import Grouping
-from credo.design.layout import Layout
+from credo.design.layout import Layout, Roles
 from credo.design.moments import Moments
 from credo.design.rows import Rows
 from credo.design.sufficient import SufficientStatistics
@@ -15,6 +15,7 @@ from credo.distributions import covariances
 from credo.distributions.draws import Draws
 from credo.distributions.nodes import Nodes
 from credo.distributions.posterior import Posterior
+from credo.families.options import FamilyOptions
 from credo.inference.stream import Retired, Stream
 from credo.model.fitted import Model
 from credo.model.specification import Specification
@@ -40,7 +41,8 @@ _CLASSES: dict[str, type] = {
     "student": heavy_tailed.Student, "student_t": coefficients.StudentT,
     "cauchy": coefficients.Cauchy, "gamma": scales.Gamma, "exponential": scales.Exponential,
     "draws": Draws, "ties": Ties, "sketch": covariances.Sketch, "bordered": Bordered,
-    "row_levels": Grouping,
+    "row_levels": Grouping, "roles": Roles, "family_options": FamilyOptions,
+    "ordered": slopes.Ordered,
 }
 # fmt: on
 # Where a class has another name for a field.

@@ -23,13 +23,23 @@ _FIELDS = {
     "factorised": {"factors": "factorisations"},
     "half_t": {"freedom": "df"},
 }
+_NO_OPTIONS: Record = {"kind": "family_options", "link": None, "power": None, "further": [],
+    "censoring": [], "levels": [], "knots": []}  # fmt: skip
 _ADDED: dict[str, Record] = {
     "model": {"column_statistics": None, "told": []},
-    "specification": {"as_written": None, "implied_intercept": None},
-    "group": {"as_written": None},
+    "specification": {
+        "as_written": None,
+        "implied_intercept": None,
+        "options": _NO_OPTIONS,
+        "further_columns": [],
+        "without_intercept": [],
+    },
+    "layout": {"roles": None},
+    "scale": {"per_power": 0.0},
+    "group": {"as_written": None, "classes": []},
     "posterior": {"reason": "", "draws": None},
     "moments": {"ties": None},
-    "rows": {"groups": []},
+    "rows": {"groups": [], "censoring": None},
     "nodes": {"sds": None},
     "retired": {"skew_error": 0.0},
     "shrinkage": {"standardize": True},
@@ -134,8 +144,9 @@ def migrate(kind: str, content: Record) -> Record:
     encoding = _converted(parts["encoding"]) | {"kind": "encoding", "centres": {}}
     encoding["states"] = {name: _state(state) for name, state in encoding["states"].items()}
     added: dict[str, Any] = {"kind": "grouping", "centres": {}, "means": None, "products": None}
-    encoding["groups"] = [group | added for group in encoding["groups"]]
+    encoding["groups"] = [group | added | {"predictor": ""} for group in encoding["groups"]]
     encoding |= {"weight_kind": "frequency", "weight_unit": 1.0, "unknown": "error"}
+    encoding |= {"options": _NO_OPTIONS, "further": {}}
     return new | {
         "encoding": encoding,
         "stretch": None,

@@ -254,6 +254,7 @@ ScalePrior: TypeAlias = (
 
 # What a user may give an sd or a shape.
 FOR_POSITIVES = (HalfNormal, HalfCauchy, HalfT, LogNormal, Gamma, Exponential)
+POWER = "power"
 JEFFREYS = Conjugate(0.0)
 UNIFORM = Conjugate(-0.5)
 
@@ -262,17 +263,28 @@ def log_density(prior: ScalePrior, log_value: Array) -> Array:
     return prior._log_density(log_value)
 
 
+def tweedie_power(value: Array) -> Array:
+    """From 1.01 to 1.99. Nearer to 1, the density is a comb."""
+    return floats(1.5 + 0.49 * np.tanh(value))
+
+
 @dataclass(frozen=True)
 class Scale:
     """An unknown that is integrated over: the log of a positive, or the artanh of a correlation.
 
-    With `per_noise`, the prior is on its ratio to the noise sd.
+    With `per_noise`, the prior is on its ratio to the noise sd. With `per_power`, the log of a
+    typical outcome, it is on its ratio to that outcome^(2 - power).
     """
 
     name: str
     prior: ScalePrior
     start: float
     per_noise: bool = False
+    per_power: float = 0.0
+
+    def value(self, at: Array) -> Array:
+        """Of a family's parameter."""
+        return tweedie_power(at) if self.name == POWER else np.exp(at)
 
     @staticmethod
     def of_sd(name: str, given: Mapping[str, Any], unit: float) -> "Scale":

@@ -124,6 +124,26 @@ def _draw_line(axes: Any, curve: Curve, at: int) -> Any:
     return axes.plot(curve.positions, line.mean, "-" if first_round else "--", color=colour)[0]
 
 
+def survival(times: Array, lines: Sequence[Line], outcome: str) -> "Figure":
+    """Each line's dots are the corners of the data's own steps."""
+    figure, (axes,) = new_figure(5.2, 3.4)
+    for line, colour in zip(lines, COLOURS, strict=False):
+        axes.fill_between(times, line.lower, line.upper, color=colour, alpha=0.2, linewidth=0)
+        axes.plot(times, line.mean, color=colour, label=plain(line.label))
+        if line.dots:
+            axes.step(*line.dots, where="post", color=colour if line.label else GREY, linewidth=0.8)
+    if len(lines) > 1:
+        axes.legend(
+            axes.lines[:: 1 + bool(lines[0].dots)],
+            [plain(line.label) for line in lines],
+            frameon=False,
+        )
+    axes.set(
+        xlabel=plain(outcome), ylabel="chance of lasting longer", ylim=(0, 1.02), xlim=(0, None)
+    )
+    return figure
+
+
 def effects(curves: Sequence[Curve], outcome: str) -> "Figure":
     columns = min(len(curves), 3)
     rows = -(-len(curves) // columns)

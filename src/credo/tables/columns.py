@@ -22,7 +22,7 @@ _FLOAT32_DIGITS = 9
 class Labels:
     codes: Indices  # -1 is missing
     names: tuple[str, ...]
-    order: str = "sorted"  # or "own" for a categorical's, "numeric", or "boolean"
+    order: str = "sorted"  # or a categorical's "own" or "ordered"; "numeric", or "boolean"
 
     def __getitem__(self, rows: Any) -> "Labels":
         return replace(self, codes=self.codes[rows])

@@ -31,7 +31,9 @@ def from_distinct(codes: Any, distinct: Any, name: str) -> Column:
 def from_pandas(series: Any, name: str) -> Column:
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
-        return Labels.of(series.array.codes, dtype.categories, name, "own")
+        return Labels.of(
+            series.array.codes, dtype.categories, name, "ordered" if dtype.ordered else "own"
+        )
     if isinstance(dtype, pd.ArrowDtype):
         return from_arrow(pa.chunked_array(pa.array(series.array)), name)
     if dtype.kind == "b":

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import helmert
 
 from credo.algebra.factorisation import diagonals
 from credo.arrays import LOG_TWO_PI, Array, Indices, floats
@@ -20,10 +21,28 @@ class Group:
     levels: tuple[str, ...]
     spreads: tuple[float, ...]  # of the values that each effect multiplies
     as_written: Array | None = None  # turns a level's fitted effects into the reported ones
+    classes: tuple[str, ...] = ()  # if each has effects of its own, which sum to zero over them
+
+    @property
+    def copies(self) -> int:
+        """Of a level's effects: one for each predictor."""
+        return max(len(self.classes) - 1, 1)
+
+    @property
+    def shown_effects(self) -> list[str]:
+        return [f"{c}:{effect}" for c in self.classes for effect in self.effects] or list(
+            self.effects
+        )
+
+    @property
+    def showing(self) -> Array:
+        """The matrix that turns a level's coefficients into those."""
+        one = np.eye(len(self.effects)) if self.as_written is None else self.as_written
+        return floats(np.kron(helmert(len(self.classes)).T, one)) if self.classes else one
 
     @property
     def size(self) -> int:
-        return len(self.levels) * len(self.effects)
+        return len(self.levels) * self.copies * len(self.effects)
 
     @cached_property
     def sd_names(self) -> list[str]:
@@ -57,7 +76,7 @@ class Effects(Term):
 
     @property
     def block_size(self) -> int:  # type: ignore[override]
-        return len(self.group.effects)
+        return self.group.copies * len(self.group.effects)
 
     def root(self, scales: Scales) -> Array:
         """The lower Cholesky factor of Σ. A new level's effects are this times standard normals."""
@@ -77,13 +96,15 @@ class Effects(Term):
 
     def entries(self, scales: Scales) -> Array:
         root = self.root(scales)
-        inverse = 1 / root if self.block_size == 1 else np.linalg.inv(root)
-        block = (inverse.mT @ inverse).reshape(*root.shape[:-2], -1)
-        return np.tile(block, len(self.group.levels))
+        inverse = 1 / root if root.shape[-1] == 1 else np.linalg.inv(root)
+        block = inverse.mT @ inverse
+        if self.group.copies > 1:
+            block = np.kron(np.eye(self.group.copies), block)
+        return np.tile(block.reshape(*root.shape[:-2], -1), len(self.group.levels))
 
     def log_normaliser(self, scales: Scales) -> Array:
         each = (np.log(diagonals(self.root(scales))) + LOG_TWO_PI / 2).sum(axis=-1)
-        return floats(-len(self.group.levels) * each)
+        return floats(-len(self.group.levels) * self.group.copies * each)
 
     def reported(self, scales: Scales) -> dict[str, Array]:
         group, root = self.group, self.root(scales)

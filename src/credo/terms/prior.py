@@ -11,7 +11,7 @@ from credo.algebra.precision import Bordered, Dense, Precision
 from credo.algebra.quadratic import Normalised, Quadratic
 from credo.arrays import Array, Mask, floats
 from credo.design.layout import Layout
-from credo.priors.scales import Scale, log_density
+from credo.priors.scales import POWER, Scale, log_density, tweedie_power
 from credo.terms.base import NOISE, Scales, Term
 from credo.terms.heavy_tailed import HeavyTailed
 from credo.terms.slopes import Uniform
@@ -75,9 +75,8 @@ class Prior:
 
     def layout_near(self, layout: Layout) -> Layout:
         """That layout, unless the intercept needs a site, and so must be a coefficient itself."""
-        return (
-            self.layout if self.layout.intercept and self.terms[0] is self.heavy_tailed else layout
-        )
+        places = self.heavy_tailed.at if self.heavy_tailed else ()
+        return self.layout if any(at in places for at, *_ in self.layout.anchors) else layout
 
     def without_parameters(self) -> "Prior":
         return replace(self, scales=self.scales[self.parameters :], parameters=0)
@@ -103,7 +102,9 @@ class Prior:
     def reported(self, scales: Array) -> dict[str, Array]:
         """The summary's rows after the coefficients, as functions of the scales."""
         named = self.named(scales)
-        own = {scale.name: np.exp(named[scale.name]) for scale in self.scales[: self.parameters]}
+        own = {
+            scale.name: scale.value(named[scale.name]) for scale in self.scales[: self.parameters]
+        }
         return own | {name: v for term in self.terms for name, v in term.reported(named).items()}
 
     def log_scale_density(self, scales: Array) -> Array:
@@ -111,17 +112,19 @@ class Prior:
         for scale, values in zip(self.scales, scales.T, strict=True):
             # The integral runs over the scale itself, which the data pin down apart from the noise.
             unit = np.log(self.noise_at(scales)) if scale.per_noise else 0.0
+            if scale.per_power:
+                unit = scale.per_power * (2 - tweedie_power(self.named(scales)[POWER]))
             total += log_density(scale.prior, values - unit)
         return total
 
-    def _levers(self, shift: Array) -> list[tuple[slice, Array]]:
-        """Each intercept that has a prior, as a sum of coefficients that are taken at `shift`."""
-        if not self.layout.intercept or shift is self.layout.shift or self.flat[0]:
-            return []
-        lever, width = np.append(1.0, self.layout.shift - shift), self.layout.width
-        return [
-            (slice(at * width, (at + 1) * width), lever) for at in range(self.layout.predictors)
-        ]
+    def _levers(self, shift: Array) -> list[tuple[int, Array]]:
+        """Each intercept that has a prior, and what the slopes add to it if it is at `shift`."""
+        levers, anchors = [], self.layout.anchors if shift is not self.layout.shift else []
+        for intercept, slopes, own in anchors:
+            lever = np.zeros(self.dense_size)
+            lever[slopes] = (self.layout.shift - shift)[own]
+            levers += [(intercept, lever)] if lever.any() and not self.flat[intercept] else []
+        return levers
 
     def at(self, scales: Array, shift: Array) -> Quadratic:
         """The log density given the scales, for the intercept taken at `shift`."""
@@ -134,10 +137,12 @@ class Prior:
                 precision = Bordered(head, entries.reshape(*entries.shape[:-1], -1, size, size))
             else:
                 head[..., *term.pattern] = term.entries(named)
-        for own, lever in self._levers(shift):
-            strength = head[..., own.start, own.start, None, None].copy()
-            head[..., own.start, own.start] = 0
-            head[..., own, own] += strength * lever[:, None] * lever
+        for at, lever in self._levers(shift):
+            own = slice(
+                min(at, lever.nonzero()[0][0]), self.layout.width * (at // self.layout.width + 1)
+            )
+            head[..., own, own] += head[..., own, at, None] * lever[own]
+            head[..., own, own] += lever[own, None] * head[..., None, at, own]
         value = sum(term.log_normaliser(named) for term in self.terms)
         point = self.layout.move_coefficients(self.mean, shift)
         return Quadratic(point, value, np.zeros(self.size), precision)
@@ -153,13 +158,16 @@ class Prior:
         covariances = [
             posterior.factorisation.selected_inverse(*term.pattern) for term in self.terms
         ]
-        for own, lever in self._levers(shift):
+        for at, lever in self._levers(shift):
             sums = np.zeros(self.size)
-            sums[own] = lever
-            for term, covariance in zip(self.terms, covariances, strict=True):
-                covariance[term.pattern[0] == own.start] = sums @ posterior.factorisation.solve(
-                    sums
-                )
+            sums[: len(lever)], sums[at] = lever, 1.0
+            moved = posterior.factorisation.solve(sums)
+            moved[at] = sums @ moved
+            for (rows, columns), covariance in zip(
+                (t.pattern for t in self.terms), covariances, strict=True
+            ):
+                covariance[rows == at] = moved[columns[rows == at]]
+                covariance[columns == at] = moved[rows[columns == at]]
         pairs = list(zip(self.terms, covariances, strict=True))
 
         def expected(scales: Array) -> Array:

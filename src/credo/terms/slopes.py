@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import lgamma
 
 import numpy as np
 from scipy.linalg import cho_solve
@@ -59,6 +60,13 @@ class Scaled(Term):
 
     def log_normaliser(self, scales: Scales) -> Array:
         return self._unit[1] - len(self.at) * self.log_multiplier(scales)
+
+
+class Ordered(Scaled):
+    """Thresholds, of whose orders the likelihood allows one."""
+
+    def log_normaliser(self, scales: Scales) -> Array:
+        return super().log_normaliser(scales) + lgamma(len(self.at) + 1)
 
 
 def is_shrinking(term: Term) -> bool:

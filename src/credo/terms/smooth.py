@@ -35,4 +35,4 @@ class Smooth:
         self, at: Indices, given: Mapping[str, Any], unit: float
     ) -> tuple[Bends, list[Scale]]:
         (name,) = self.sd_names
-        return Bends(at, np.ones(self.size), name), [Scale.of_sd(name, given, unit)]
+        return Bends(at, np.ones(len(at)), name), [Scale.of_sd(name, given, unit)]

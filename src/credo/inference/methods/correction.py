@@ -166,7 +166,7 @@ def _further(layout: Layout, reported: Matrix | None, size: int) -> Array:
     """A column of weights for each reported coefficient that is not a fitted one, up to a limit."""
     if reported is None:
         return np.zeros((size, 0))
-    moved = (np.arange(size) % layout.width == 0) * layout.shift.any()
+    moved = layout.moved(size)
     sums = np.flatnonzero((reported != 0) @ (1 + moved) > 1)
     return layout.from_zero(dense(reported[sums[:: len(sums) // _FURTHER + 1]]).T)
 

@@ -18,7 +18,7 @@ from credo.inference.stream import retire
 
 _FEW_ROWS, _GATHERED_ELEMENTS = 3000, 2**24
 _BENDING = 0.005  # a predictor's variance. Rows with less move no end by over 0.03 sd
-_CARRIED = ("y", "offset", "trials", "noise_sd")
+_CARRIED = ("y", "offset", "trials", "noise_sd", "censoring")
 
 
 def _joined(parts: list[Rows]) -> Rows:
@@ -74,7 +74,8 @@ def _split(posterior: Posterior, family: Family, every: bool, rows: Rows) -> tup
 def exact_target(posterior: Posterior, likelihood: Likelihood, widened: int = 1) -> Target | None:
     """None if there are too many rows to gather, under a limit that may be `widened`."""
     source, family, posterior = likelihood.source, likelihood.family, posterior.gaussian
-    every = likelihood.row_count <= _FEW_ROWS or not posterior.prior.is_dense or family.is_exact
+    every = likelihood.row_count <= _FEW_ROWS or not posterior.prior.is_dense
+    every = every or family.is_exact or family.general
     count = likelihood.row_count
     if not every:
         count = source.reduce(lambda rows: int(_bending(posterior, every, rows).sum()))

@@ -22,7 +22,7 @@ _CACHED_ELEMENTS, _SIGNED = 2**16, 1000
 def work_of_a_point(posterior: Posterior, rows: int) -> float:
     """In units of one row's likelihood, which takes about ten nanoseconds."""
     prior, layout = posterior.prior, posterior.layout
-    return rows * layout.predictors * (1 + layout.width / 50) + prior.size * (
+    return rows * layout.dimensions * (1 + layout.width / 50) + prior.size * (
         2 + prior.dense_size / 25
     )
 

@@ -1,0 +1,138 @@
+"""Predictions that are a function of the rows' predictors, from fixed draws of the posterior."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from credo.arrays import BLOCK_ELEMENTS, Array, floats, log_sum_exp
+from credo.design.rows import NonFiniteError, Rows
+from credo.distributions.base import Table, Tabulated
+from credo.distributions.coefficients import covariance_of
+from credo.distributions.derived import JointDraws
+from credo.distributions.draws import Binned, Draws
+from credo.distributions.far_tail import warn_of_cap
+from credo.distributions.mixture import log_density
+from credo.distributions.posterior import Posterior
+from credo.distributions.predictor import drawn_predictors, sampled_predictors
+
+# From the predictors (draws last), the rows and the draws, to rows (x columns) x draws.
+Function = Callable[[Array, Rows, Draws], Array]
+
+_MOST, _FEWEST, _STORED = 4096, 256, 2**24
+_KEPT: WeakKeyDictionary[Posterior, Draws] = WeakKeyDictionary()
+
+
+def even_draws(posterior: Posterior) -> Draws:
+    """The same at every call, and in an order of which every start is a fair sample."""
+    if posterior not in _KEPT:
+        count = int(np.clip(_STORED // posterior.prior.size, _FEWEST, _MOST))
+        if posterior.draws:
+            drawn = posterior.draws.thinned(count)
+            values, components = drawn.values, drawn.components
+        else:
+            components, values, *_ = JointDraws.even(posterior, count, count)
+        order = np.random.default_rng(0).permutation(len(components))
+        _KEPT[posterior] = Draws(values[:, order], components[order], posterior.method)
+    return _KEPT[posterior]
+
+
+class FromDraws(Tabulated):
+    def __init__(self, posterior: Posterior, rows: Rows, columns: int = 0) -> None:
+        self._posterior, self._rows, self._draws = posterior, rows, even_draws(posterior)
+        self._shape = (len(rows), columns) if columns else (len(rows),)
+        width = len(self._draws.components) * max(posterior.layout.dimensions, columns)
+        self._block_rows = max(BLOCK_ELEMENTS // width, 1)
+        with np.errstate(all="ignore"):
+            if not np.isfinite(posterior.layout.predictor(rows, posterior.mean)).all():
+                raise NonFiniteError
+
+    def _predictors(self, rows: slice) -> Array:
+        return drawn_predictors(self._posterior, self._rows[rows], self._draws)
+
+    def _sampled(self, count: int, random: np.random.Generator) -> tuple[Array, Draws]:
+        components, values, _ = self._posterior.draw(count, random)
+        draws = Draws(values, components, self._posterior.method)
+        return sampled_predictors(self._posterior, self._rows, draws, random), draws
+
+
+class OfDraws(FromDraws):
+    """The table is each value in every draw."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        rows: Rows,
+        function: Function,
+        columns: int = 0,
+        new_levels: bool = True,
+    ) -> None:
+        """Without `new_levels`, their effects are left to the function."""
+        known = tuple(group if new_levels else group.known() for group in rows.groups)
+        super().__init__(posterior, replace(rows, groups=known), columns)
+        self._function, self._given = function, rows
+
+    def _values(self, rows: slice) -> Array:
+        with np.errstate(all="ignore"):
+            values = self._function(self._predictors(rows), self._given[rows], self._draws)
+        return values.reshape(-1, values.shape[-1])
+
+    def _table(self, rows: slice) -> Table:
+        return (np.sort(self._values(rows), axis=1),)
+
+    def _table_moments(self, table: Table) -> tuple[Array, Array]:
+        with np.errstate(all="ignore"):
+            return table[0].mean(axis=1), np.nan_to_num(
+                table[0].var(axis=1), nan=np.inf, posinf=np.inf
+            )
+
+    @cached_property
+    def _moments(self) -> Array:
+        def of_block(rows: slice) -> Array:
+            mean, variance = self._table_moments((values := self._values(rows),))
+            # One draw that carries most of a variance shows that the far tail decides it.
+            with np.errstate(all="ignore"):
+                far = ~((values.max(axis=1) - mean) ** 2 <= 0.8 * values.shape[1] * variance)
+            far &= np.ptp(values, axis=1) != 0
+            if far.any():
+                ends = np.quantile(values[far], [0.001, 0.999], axis=1, method="nearest")
+                mean[far], variance[far] = self._table_moments(
+                    (np.clip(values[far], *ends[..., None]),)
+                )
+            return np.array([mean, variance, far])
+
+        found = np.concatenate(self._blocks(of_block), axis=1)
+        if found[2].any():
+            warn_of_cap("expected outcome in some rows")
+        return floats(found[:2]).reshape(2, *self._shape)
+
+    def _tail(self, table: Table, x: Array, upper: bool) -> Array:
+        return floats(((table[0] > x[:, None]) == upper).mean(axis=1))
+
+    def _ppf(self, table: Table, q: Array) -> Array:
+        count, lines = table[0].shape[1], np.arange(len(q))
+        place = np.clip(q * count - 0.5, 0, count - 1)
+        low = np.minimum(place.astype(np.intp), count - 2)
+        return floats(
+            (low + 1 - place) * table[0][lines, low] + (place - low) * table[0][lines, low + 1]
+        )
+
+    def _logpdf(self, table: Table, x: Array) -> Array:
+        binned = Binned(self._draws, self._posterior.parameters[:, :0])
+        means, variances = binned.table(table[0])
+        return log_sum_exp(
+            log_density(x[:, None] - means, variances, np.inf) + np.log(binned.weights)
+        )
+
+    def _cov(self) -> Array:
+        values = OfDraws._sample(self, 4 * _MOST, np.random.default_rng(0)).reshape(4 * _MOST, -1)
+        matrix = covariance_of(values.T)
+        stretch = self.std().ravel() / np.sqrt(matrix.diagonal() + np.finfo(float).tiny)
+        return floats(matrix * np.outer(stretch, stretch))
+
+    def _sample(self, count: int, random: np.random.Generator) -> Array:
+        a, draws = self._sampled(count, random)
+        with np.errstate(all="ignore"):
+            return np.moveaxis(self._function(a, self._given, draws), -1, 0)

@@ -1,0 +1,162 @@
+"""With many rows, the data's factor changes little and smoothly with the family's parameters.
+
+A few passes give it as a quadratic in their logs, and the integral over them reads no rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.optimize import minimize
+
+from credo.algebra.quadratic import Normalised, Quadratic
+from credo.arrays import Array, floats
+from credo.design.rows import Rows
+from credo.distributions.posterior import Posterior
+from credo.errors import collecting_warnings
+from credo.inference.likelihood import Likelihood
+from credo.inference.methods.climbing import FAILURES, climb
+from credo.inference.problem import Problem
+from credo.inference.scales.driver import Data, Found, integrate
+
+_STEP, _NARROW, _FAR, _MOVES = 0.02, 0.04, 0.06, 4  # the first three in a parameter's log
+_PEEKED, _TURNS = 20_000, 6
+
+
+def _monomials(moves: Array) -> Array:
+    """Up to the second degree, along the last axis."""
+    padded = np.concatenate([np.ones((*moves.shape[:-1], 1)), moves], axis=-1)
+    pairs = np.array(list(combinations_with_replacement(range(padded.shape[-1]), 2))).T
+    return padded[..., pairs[0]] * padded[..., pairs[1]]
+
+
+def _stencil(size: int) -> Array:
+    """As many points as `_monomials`, from the centre on."""
+    axes = np.eye(size)
+    mixed = [axes[a] + axes[b] for a in range(size) for b in range(a)]
+    return _STEP * np.array([np.zeros(size), *axes, *-axes, *mixed])
+
+
+def some_rows(likelihood: Likelihood) -> Rows:
+    if likelihood.samples:
+        return likelihood.samples[-1]
+    rows = likelihood.source.peek(
+        lambda own: own[np.flatnonzero(own.repeats)[:: len(own) // _PEEKED + 1]]
+    )
+    return rows.reweighted(likelihood.row_count / len(rows))
+
+
+def started_from_sample(problem: Problem) -> tuple[Problem, Array]:
+    """With the family's parameters where a sample of the rows puts them, and its coefficients."""
+    prior, count, rows = problem.prior, problem.prior.parameters, some_rows(problem.likelihood)
+    scales, point, thinning = prior.start, problem.origin, problem.likelihood.row_count / len(rows)
+    sample, few = problem.likelihood.on_sample(rows), rows[:: len(rows) // _PEEKED + 1]
+    # A sample has the weight of all rows but the noise of few: firm up the prior to match.
+    firm = problem.density(scales) * thinning
+    held = firm.precision.plus_diagonal(
+        np.arange(prior.size), thinning * problem.spread**2 / 40 * prior.flat
+    )
+
+    def loss(logs: Array) -> float:
+        family, whole = sample.family.at(logs), np.append(logs, scales[count:])
+        each = family.kernel(a, few.outcomes) + family.constant(few.outcomes)
+        total = few.repeats @ each / few.weight + prior.log_scale_density(whole) / len(few)
+        return -float(np.nan_to_num(total, nan=-1e9, neginf=-1e9))
+
+    for _ in range(_TURNS):
+        try:
+            with collecting_warnings():
+                found = climb(
+                    sample.at(scales), replace(firm, precision=held), point, thinning * prior.size
+                )
+        except FAILURES:  # the fit to all rows will name the columns, if it is so there too
+            return problem, problem.origin
+        point = (found + replace(firm, precision=held)).normalised.mean
+        if not np.isfinite(sample.at(scales).gradient(point)[0]):
+            point = found.point
+        if not count:
+            break
+        a, before = sample.layout.predictor(few, point), scales[:count].copy()
+        reach = [(value - 4, value + 4) for value in before]
+        scales[:count] = minimize(
+            loss, before, method="L-BFGS-B", bounds=reach, options={"gtol": 3e-4}
+        ).x
+        if np.abs(scales[:count] - before).max() < 0.3:
+            break
+    starts = (replace(s, start=float(v)) for s, v in zip(prior.scales, scales, strict=True))
+    return replace(problem, prior=replace(prior, scales=tuple(starts))), point
+
+
+@dataclass(eq=False)
+class _Table(Data):
+    """Its columns are the value, the log of the curvature's size, and the gradient."""
+
+    centre: Array
+    table: Array  # a row for each monomial
+
+    def _at(self, scales: Array) -> Array:
+        return _monomials(scales[..., : len(self.centre)] - self.centre) @ self.table
+
+    def find(self, scales: Array, density: Quadratic, near: Found, rough: bool) -> Found:
+        own, factor = self._at(scales), self.first.factor
+        return Found(
+            Quadratic(
+                factor.point, own[..., 0], own[..., 2:], factor.precision * np.exp(own[..., 1])
+            )
+        )
+
+    def expectation(
+        self, scales: Array, found: Found, posterior: Normalised, used: float
+    ) -> Callable[[Array], Array]:
+        step = posterior.mean - found.factor.point
+        squares, here = step @ found.factor.precision.times(step) + used, self._at(scales)[1]
+
+        def expected(points: Array) -> Array:
+            own = self._at(points)
+            return floats(own[:, 0] + own[:, 2:] @ step - np.exp(own[:, 1] - here) * squares / 2)
+
+        return expected
+
+
+def tabulated(
+    problem: Problem, factor: Quadratic, scales: Array, tilt: Array
+) -> tuple[Posterior, Quadratic] | None:
+    """From the factor at these scales, less its constant. `tilt` is added to its gradient.
+
+    None if the parameters are too uncertain for a quadratic.
+    """
+    likelihood, prior, count = problem.likelihood, problem.prior, problem.prior.parameters
+    rows, stencil = some_rows(likelihood)[:5000], _stencil(count)
+    a, centre, own = likelihood.layout.predictor(rows, factor.point), scales[:count], scales[:count]
+
+    def size(logs: Array) -> float:
+        curvature = likelihood.family.at(logs).derivatives(a, rows.outcomes)[2]
+        return float(np.log(np.abs(rows.repeats @ curvature.reshape(len(rows), -1)[:, 0])))
+
+    def row(logs: Array) -> Array:
+        there = likelihood.at(logs)
+        known = np.array_equal(logs, own)
+        value, gradient = (factor.value, factor.gradient) if known else there.gradient(factor.point)
+        return np.concatenate([[value + there.constant, size(logs) - size(own)], gradient + tilt])
+
+    for _ in range(_MOVES):
+        table = floats(np.linalg.solve(_monomials(stencil), [row(centre + s) for s in stencil]))
+        bends = np.zeros((count, count))
+        bends[np.triu_indices(count)] = -table[1 + count :, 0]
+        if not np.isfinite(table).all() or np.linalg.eigvalsh(bends + bends.T)[0] < _NARROW**-2:
+            return None
+        data = _Table(Found(factor), centre, table)
+        posterior = integrate(data, prior, likelihood.layout, np.append(centre, scales[count:]))
+        mean = posterior.weights @ posterior.nodes.points
+        sds = np.sqrt(posterior.weights @ (posterior.parameters - mean[:count]) ** 2)
+        best = data.find(mean, factor, data.first, False).factor
+        if np.abs(mean[:count] - own).max() > _FAR:
+            own = mean[:count]
+            there, tolerance = likelihood.at(mean), min(problem.tolerance, 0.1)
+            factor = climb(there, problem.density(mean), factor.point, tolerance)
+            a = likelihood.layout.predictor(rows, factor.point)
+        elif ((mean[:count] - centre) ** 2 < 0.1 * sds).all():
+            return posterior, best
+        centre = mean[:count]
+    return None
