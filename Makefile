@@ -39,11 +39,13 @@ test-browser: .venv-browser/ready
 # The cases against Bambi need Python 3.12 or later. CASES picks cases by name.
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.speed $(CASES)
+	.venv-bench/bin/python -m benchmarks.families speed
 
 accuracy: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.accuracy $(CASES)
 	.venv-bench/bin/python -m benchmarks.interval_ends $(CASES)
 	.venv-bench/bin/python -m benchmarks.coverage $(CASES)
+	.venv-bench/bin/python -m benchmarks.families coverage
 
 .venv/ready: $(BUILD)
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv

@@ -20,6 +20,8 @@ FAMILIES = {
     "logistic": "bernoulli",
     "negative_binomial": "negativebinomial",
     "multinomial": "categorical",
+    "student_t": "t",
+    "ordinal": "cumulative",
 }
 
 

@@ -38,7 +38,7 @@ def test_evidence_that_is_not_comparable_is_left_out(prior, words):
 def test_other_rows_or_outcomes_are_refused():
     holes = TABLE.assign(x=TABLE["x"].mask(TABLE.index == 3))
     with pytest.raises(CredoError, match="different outcomes"):
-        credo.compare(FITS | {"log": credo.fit("exp(y) ~ x", TABLE)}, TABLE)
+        credo.compare(FITS | {"log": credo.fit("exp(y) ~ x", TABLE, family="gaussian")}, TABLE)
     with pytest.raises(CredoError, match="different rows"):
         credo.compare({f: credo.fit(f, holes) for f in ("y ~ x", "y ~ g")}, holes)
     with pytest.raises(CredoError, match="training rows"):

@@ -36,11 +36,14 @@ def log_density(law, y):
 
 
 def test_every_family_is_in_this_suite():
-    assert {*LAWS, "multinomial"} == set(FAMILIES) == set(catalogue.FAMILIES)
+    plain = {name for name, family in catalogue.FAMILIES.items() if not family.general}
+    assert {*LAWS, "multinomial"} == set(FAMILIES) == plain
 
 
 def test_no_code_outside_the_families_names_one():
-    quoted = re.compile(rf"""(?<!integration )(==|!=| in) \(?["']({"|".join(FAMILIES)})["']""")
+    quoted = re.compile(
+        rf"""(?<!integration )(==|!=| in) \(?["']({"|".join(catalogue.FAMILIES)})["']"""
+    )
     sources = (p for p in Path(credo.__file__).parent.rglob("*.py") if p.parent.name != "families")
     assert [p.name for p in sources if quoted.search(p.read_text("utf-8"))] == ["version1.py"]
 

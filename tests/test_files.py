@@ -90,7 +90,8 @@ def test_an_ambiguous_mark_asks_for_the_decimal(tmp_path):
     with pytest.raises(CredoError, match=r"'x' is ambiguous.*--decimal"):
         fit_text(tmp_path, text, "y ~ x")
     small, large = (
-        fit_text(tmp_path, text, "y ~ x", decimal=mark).posterior.mean()[1] for mark in ",."
+        fit_text(tmp_path, text, "y ~ x", family="gaussian", decimal=mark).posterior.mean()[1]
+        for mark in ",."
     )
     assert small == pytest.approx(1000 * large)
 

@@ -20,7 +20,10 @@ def test_terms_checks_plots_and_the_file(terms, tmp_path):
     assert DATA["cost"].between(table["lower"], table["upper"]).mean() == pytest.approx(
         0.8, abs=0.05
     )
-    assert fit.loo(DATA).elpd > credo.fit(f"cost ~ {terms}", DATA).loo(DATA).elpd + 20
+    assert (
+        fit.loo(DATA).elpd
+        > credo.fit(f"cost ~ {terms}", DATA, family="gaussian").loo(DATA).elpd + 20
+    )
     for kind in ("coefficients", "effects", "calibration", "residuals"):
         assert all(axes.has_data() for axes in fit.plot(kind, DATA).axes)
     fit.save(tmp_path / "model")

@@ -24,7 +24,10 @@ def test_it_agrees_with_the_other_methods(family, prior, method, sds, random):
     )
     means, widths = distance(found, exact)
     assert means < 0.06
-    assert widths < sds
+    # It holds the scales at their mode, so its widths are those of the likeliest component.
+    whole = exact._model.posteriors[0]
+    alone = np.sqrt(whole.diagonals[whole.weights.argmax()] / whole.variance).min()
+    assert widths < sds + 1 - alone
     new = [m.predictive(X[:50], "mean", **take(extras, slice(50))) for m in (found, exact)]
     assert np.abs((new[0].mean() - new[1].mean()) / new[1].std()).max() < 0.1
     if method == "variational":

@@ -217,7 +217,7 @@ def fit(
         "censor_below": censor_below,
         "censor_above": censor_above,
     }
-    extras = {
+    extras: dict[str, Any] = {
         name: str(v) if isinstance(v, Real) else v for name, v in given.items() if v is not None
     }
     if odd := [name for name, value in extras.items() if not isinstance(value, str)]:
@@ -229,7 +229,7 @@ def fit(
         table = open_table(data, Options(encoding, sheet, decimal), _expected(formula, data))
         learned, rows = learn(
             formula, table, family, extras, missing, weight_kind, FamilyOptions(link, power)
-        )  # type: ignore[arg-type]
+        )
         _check_family(learned)
         measure, sandwich = measuring(learned, rows), bool(robust) or weight_kind == "sampling"
         check_forgetting(forgetting, learned, sandwich)

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from credo.analysis.columns import meanings
 from credo.arrays import Array, floats
@@ -53,6 +52,8 @@ def _kaplan_meier(rows: Rows) -> tuple[Array, Array] | None:
         or rows.weight > 1e6
     ):
         return None
+    from scipy import stats  # slow to import
+
     sides = np.zeros(len(rows)) if rows.censoring is None else rows.censoring
     if (sides < 0).any():
         return None

@@ -38,7 +38,7 @@ def chances_and_events(model: Model, rows: Rows) -> tuple[Array, Array, Array]:
         if family.class_columns:
             return floats(np.einsum("nk,nkc->nc", np.exp(logs), family.class_chances(parts)))
         own = (np.exp(logs) * np.exp(parts.density)).sum(axis=1)
-        return np.where(rows.outcome == 1, own, 1 - own)
+        return floats(np.where(rows.outcome == 1, own, 1 - own))
 
     parts = slices(len(rows), rows_left_out_at_once(posterior, family))
     chances = np.concatenate([of_part(rows[part]) for part in parts])

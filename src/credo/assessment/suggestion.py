@@ -27,7 +27,7 @@ def _suggestion(model: Model, rows: Rows) -> str | None:
     centre = np.median(residuals)
     core = 1.4826 * np.median(np.abs(residuals - centre))
     far = np.abs(residuals - centre) > _FAR_SCORE * core
-    if core > 1e-9 * np.abs(y).max() and sd > 1.6 * core and far.any():
+    if core > 1e-9 * np.abs(y).max() and sd > (1.3 + 2 / np.sqrt(len(y))) * core and far.any():
         skewed = y.min() > 0 and (residuals[far] > centre).mean() > 0.8 and cramped
         return (
             f"The residuals have heavy tails: their sd is {sd / core:.1f} times that of their "

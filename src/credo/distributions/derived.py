@@ -47,7 +47,7 @@ class JointDraws(NamedTuple):
     def even(posterior: Posterior, count: int, fewest: int = _FEWEST_PLAIN) -> "JointDraws":
         """About so many fixed draws, arranged to have little noise."""
         size, random = (
-            posterior.covariances.white_size(posterior.prior.size),
+            posterior.covariances.white_size(posterior.means.shape[1]),
             np.random.default_rng(0),
         )
         if posterior.draws:

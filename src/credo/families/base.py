@@ -80,6 +80,7 @@ class Family(ABC):
     general: ClassVar[bool] = False  # whether it has only what `General` asks for
     concave: ClassVar[bool] = True  # if not, the posterior may have several modes
     offset_effect: ClassVar[int] = 1  # roughly, on the log of an outcome that it does not add to
+    mean_cost: ClassVar[int] = 1  # of an expected outcome, in units of an exponential
     has_zeros: ClassVar[bool] = False  # whether a continuous outcome has a mass at zero
     gives_survival: ClassVar[bool] = False
     step_sign: ClassVar[int] = 0  # if thresholds replace the intercept: the first is this times it

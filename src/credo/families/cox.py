@@ -29,7 +29,7 @@ class Cox(Stepped):
 
     name, continuous, links, gives_survival = "cox", True, ("log",), True
     takes_censoring, step_sign = ("event", "censor_above"), 1
-    offset_effect, ratio_words = -1, "hazards"
+    offset_effect, ratio_words, mean_cost = -1, "hazards", 100
     words = Words(
         "The log hazard of {}",
         "The baseline hazard follows the data.",

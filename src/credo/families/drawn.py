@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.optimize import elementwise
 
-from credo.arrays import Array, Mask, floats, log_sum_exp
+from credo.arrays import Array, Indices, Mask, floats, log_sum_exp
 from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
 from credo.distributions.base import Table
@@ -170,7 +170,7 @@ class NewOutcomes(FromDraws):
             return family.draw_from(family.parts(a), self._rows.outcomes[:, None], random).T
 
 
-def _cdf(family: "General", a: Array, outcomes: Outcomes, at: Array, x: Array) -> Array:
+def _cdf(family: "General", a: Array, outcomes: Outcomes, at: Indices, x: Array) -> Array:
     return floats(tail_at(family, a[at], outcomes[at].at(x[:, None]), False).mean(axis=1))
 
 

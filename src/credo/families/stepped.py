@@ -20,7 +20,8 @@ def between(parts: Parts, step: Array) -> tuple[Array, Array, Mask]:
     rows, last = np.arange(len(step)), len(parts) - 1
     table = np.stack([np.zeros(parts[0].shape), *parts[1:]])
     low, high = (np.clip(step.ravel() + more, 0, last).astype(np.intp) for more in (0, 1))
-    return table[low, rows], table[high, rows], (np.diff(table[:, :1], axis=0) > 0).all(axis=0)
+    rising = np.asarray((np.diff(table[:, :1], axis=0) > 0).all(axis=0))
+    return table[low, rows], table[high, rows], rising
 
 
 @dataclass(frozen=True, kw_only=True)

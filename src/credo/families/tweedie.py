@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import special
-from scipy.interpolate import CubicSpline
 
 from credo.arrays import Array, floats, log_sum_exp
 from credo.design.moments import Moments
@@ -32,6 +31,8 @@ def _log_series(t: Array, shape: float) -> Array:
     """log Σ exp(jt) / (j! Γ(j shape)), over the j around the peak (Dunn and Smyth, 2005)."""
     count = int(np.ptp(t) / _KNOT_SPACING) + 8 if len(t) else 0
     if 4 * count < len(t):  # it is smooth, and a table is far cheaper
+        from scipy.interpolate import CubicSpline
+
         knots = t.min() + _KNOT_SPACING * (np.arange(count) - 3)
         return floats(CubicSpline(knots, _log_series(knots, shape))(t))
     peak = np.exp((t - shape * log(shape)) / (1 + shape))[:, None]

@@ -255,7 +255,8 @@ def learn(
     shapes = {name: _smooth_terms(part) for name, part in parts.items()}
     if family != "auto" and FAMILIES[family].step_sign and () not in shapes[""][0]:
         shapes[""][0].insert(0, ())  # the thresholds stand in for it, and so decide the coding
-    terms, smooths = ([each for shape in shapes.values() for each in shape[at]] for at in (0, 1))
+    terms = [term for own, _ in shapes.values() for term in own]
+    smooths = [name for _, own in shapes.values() for name in own]
     encoding = Encoding(
         formula=formula,
         family=family,

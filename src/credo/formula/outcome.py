@@ -40,7 +40,7 @@ def ordered_levels(outcome: Expression, tally: Tally | None, values: Variable) -
         gaps = np.setdiff1d(np.arange(found[0], found[-1]), found) if whole else found[:0]
         _warn_of_empty(outcome.name, list(map(label_of, gaps.tolist())))
         return list(map(label_of, found.tolist()))
-    if "levels" in outcome.keywords or len(outcome.arguments) > 1:
+    if "levels" in dict(outcome.keywords) or len(outcome.arguments) > 1:
         listed = categories.coding(outcome, tally)["levels"]
     elif tally.order == "ordered":
         listed = list(tally.counts)

@@ -57,8 +57,9 @@ def either_side(x: Array, spread: float) -> tuple[Array, Array]:
 
 
 def affordable_draws(model: Model, rows: float, results: int = 1) -> int:
-    size = max(model.posteriors[0].prior.size, results)
-    return int(np.clip(min(_EVALUATIONS / rows, _STORED / size), 1024, 2**15))
+    size, family = max(model.posteriors[0].prior.size, results), model.spec.family
+    cost = family.mean_cost * family.dimensions
+    return int(np.clip(min(_EVALUATIONS / rows / cost, _STORED / size), 1024, 2**15))
 
 
 def predictors(model: Model, draws: JointDraws, rows: Rows) -> Array:

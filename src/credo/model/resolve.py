@@ -121,11 +121,8 @@ def _thresholds(spec: Specification, stated: Any, default: Further) -> _Entry:
     own = _normal(spec, at, prior, "the cuts", None)
     gaps = np.eye(len(at))
     gaps[:, 0] = [family.step_sign, *[-1] * family.steps]
-    root = (
-        gaps * own.sd
-        if own.correlation_root is None
-        else gaps @ (own.correlation_root.T * own.sd).T
-    )
+    root = gaps * floats(own.sd)
+    root = root if own.correlation_root is None else root @ own.correlation_root
     root = floats(np.linalg.cholesky(root @ root.T))
     sd = floats(np.linalg.norm(root, axis=1))
     return _Entry(at, gaps @ np.broadcast_to(own.mean, len(at)), sd, None, root / sd[:, None])
@@ -151,7 +148,7 @@ def _intercepts(
             found.append(_thresholds(spec, stated, default))
         elif isinstance(stated, Normal):
             found.append(_normal(spec, at, stated, "the intercept", noise_sd))
-        elif isinstance(stated, IN_OWN_UNITS):
+        elif isinstance(stated, StudentT | Cauchy):
             found.append(_student(spec, at, stated))
         elif stated is None and default.sd < np.inf:
             found.append(_Entry(at, default.mean, np.full(1, default.sd)))

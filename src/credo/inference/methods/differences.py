@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credo.algebra.factorisation import Factorisation
-from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats, slices
 from credo.design.layout import Layout
 from credo.design.rows import Rows, add
 from credo.families.base import Family
@@ -37,11 +37,11 @@ def row_variances(layout: Layout, rows: Rows, factorisation: Factorisation) -> A
     return variances.reshape(len(rows), layout.dimensions, layout.dimensions)
 
 
-def _influential(rows: Rows, leverages: Array) -> tuple[Array, Rows]:
+def _influential(rows: Rows, leverages: Array) -> tuple[Indices, Rows]:
     """A sample by leverage, weighted up. Every coefficient keeps about as many of its rows."""
     chances = np.minimum(_ROWS_A_COEFFICIENT * np.abs(rows.weigh(leverages)), 1.0)
     at = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0))
-    return at, rows[at].reweighted(1 / chances[at])  # type: ignore[return-value]
+    return at, rows[at].reweighted(1 / chances[at])
 
 
 def _of_rows(
