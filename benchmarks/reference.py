@@ -76,6 +76,8 @@ def wide_fit(name):
     """A model of nuts-wide.json, and its reference parameters."""
     entry = values("reference/nuts-wide")[name]
     options = {"family": entry["family"], "prior": priors_of(entry), **entry["keywords"]}
+    if "neighbours" in options:
+        options["neighbours"] = SHARED / "data" / options["neighbours"]
     return credo.fit(entry["formula"], SHARED / "data" / entry["csv"], **options), entry[
         "parameters"
     ]

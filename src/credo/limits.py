@@ -13,6 +13,9 @@ FORMULA_NESTING = 30
 FORMULA_TERMS = 25_000
 BASIS_COLUMNS = 200
 CLASSES = 200
+ORDERED_LEVELS = 30
+FACTOR_ENTRIES = 2**25
+CURVES = 50  # of one smooth
 LEVELS = 2_000_000
 CELLS = 1_000  # of an average
 RESULTS = 20_000
@@ -27,6 +30,3 @@ def require_memory(elements: float, what: str, remedy: str, limit: int = MATRIX_
             f"{what} would take {8 * elements / 2**30:,.1f} GiB of memory; "
             f"the limit is {limit / 2**30:g} GiB. {remedy}"
         )
-
-
-ORDERED_LEVELS = 30

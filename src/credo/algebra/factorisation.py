@@ -4,8 +4,10 @@ Arrays may have leading axes, for a stack of matrices that are factored in one c
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -110,10 +112,6 @@ class Factorisation(ABC):
         The others keep their distribution given the head.
         """
 
-    def row_covariances(self, matrices: list[Matrix]) -> Array:
-        """Rows x matrices x matrices: uᵀSv, for the rows u and v of each pair of matrices."""
-        raise NotImplementedError  # a dense S has a root, which serves
-
     def leading_variances(self, count: int) -> Array:
         return (self.head if count <= len(self.head.upper) else self).variances[:count]
 
@@ -146,7 +144,8 @@ class Cholesky(Factorisation):
     @cached_property
     def root(self) -> Array:
         """`root @ root.T` is S."""
-        return invert_upper(self.upper)
+        # A sparse matrix times it would else copy it for every block of rows.
+        return np.ascontiguousarray(invert_upper(self.upper))
 
     def _solve(self, columns: Array) -> Array:
         if self.upper.ndim > 2:
@@ -179,19 +178,32 @@ class Cholesky(Factorisation):
         return Cholesky(upper * np.sign(upper.diagonal())[:, None])
 
 
-@dataclass(frozen=True, eq=False)
-class Schur(Factorisation):
-    """For P = [[H, Cᵀ], [C, B]], with B block diagonal: B is eliminated first.
-
-    That leaves the Schur complement H - CᵀB⁻¹C, so the cost is linear in the number of blocks.
-    """
+class Eliminated(Factorisation):
+    """For P = [[H, Cᵀ], [C, B]]: B is eliminated first, which leaves the complement H - CᵀB⁻¹C."""
 
     complement: Cholesky
-    block_roots: Array  # each R has RRᵀ = B⁻¹
     coupling: Matrix  # B⁻¹C
 
-    def __getitem__(self, at: int) -> "Schur":
-        return Schur(self.complement[at], self.block_roots[at], self.coupling[at])
+    @abstractmethod
+    def _inner_solve(self, columns: Array) -> Array: ...
+
+    @property
+    @abstractmethod
+    def _inner_log_det(self) -> Array: ...
+
+    @abstractmethod
+    def _inner_unwhiten(self, white: Array) -> Array: ...
+
+    @abstractmethod
+    def _inner_products(self, left: Matrix, right: Matrix, kept: dict[Any, Any]) -> Array:
+        """uᵀB⁻¹v, for the rows u and v of each."""
+
+    @abstractmethod
+    def _tail_entries(self, rows: Indices, columns: Indices) -> Array:
+        """Of S, by their places after the head."""
+
+    def __getitem__(self, at: int) -> "Eliminated":
+        raise NotImplementedError  # only blocks make a stack
 
     @property
     def _split(self) -> int:
@@ -200,19 +212,70 @@ class Schur(Factorisation):
     def _solve(self, columns: Array) -> Array:
         head, tail = columns[..., : self._split, :], columns[..., self._split :, :]
         top = self.complement.solve(head - transposed(self.coupling) @ tail)
-        bottom = blockwise(self.block_roots @ self.block_roots.mT, tail) - self.coupling @ top
-        return np.concatenate([top, bottom], axis=-2)
+        return np.concatenate([top, self._inner_solve(tail) - self.coupling @ top], axis=-2)
 
     @property
     def log_det(self) -> Array:
-        return floats(
-            self.complement.log_det + 2 * np.log(diagonals(self.block_roots)).sum(axis=(-2, -1))
-        )
+        return floats(self.complement.log_det + self._inner_log_det)
 
     def unwhiten(self, white: Array) -> Array:
         top = self.complement.unwhiten(white[: self._split])
         return np.concatenate(
-            [top, blockwise(self.block_roots, white[self._split :]) - self.coupling @ top]
+            [top, self._inner_unwhiten(white[self._split :]) - self.coupling @ top]
+        )
+
+    def selected_inverse(self, rows: Indices, columns: Indices) -> Array:
+        if (rows < self._split).all():
+            return self.complement.selected_inverse(rows, columns)
+        return self._tail_entries(rows - self._split, columns - self._split)
+
+    def row_covariances(
+        self, heads: list[Matrix], tails: list[Matrix], kept: dict[Any, Any]
+    ) -> Array:
+        """Rows x parts x parts: uᵀSv, where each part's row is a head's beside a tail's."""
+        count, rest = len(heads), [h - t @ self.coupling for h, t in zip(heads, tails, strict=True)]
+        found = np.empty((heads[0].shape[0], count, count))
+        for part in slices(len(found), max(BLOCK_ELEMENTS // (count * self._split + 1), 256)):
+            white = np.array([dense(each[part] @ self.complement.root) for each in rest])
+            found[part] = np.einsum("anh,bnh->nab", white, white)
+        used = [at for at, tail in enumerate(tails) if tail.size]
+        for a, b in combinations_with_replacement(used, 2):
+            found[:, a, b] += self._inner_products(tails[a], tails[b], kept)
+            found[:, b, a] = found[:, a, b]
+        return found
+
+    @property
+    def head(self) -> Cholesky:
+        return self.complement
+
+    def substituted(self, inverse: Array) -> "Eliminated":
+        return replace(self, complement=self.complement.substituted(inverse))  # type: ignore[type-var]
+
+
+@dataclass(frozen=True, eq=False)
+class Schur(Eliminated):
+    """B is block diagonal, so the cost is linear in the number of blocks."""
+
+    complement: Cholesky
+    block_roots: Array  # each R has RRᵀ = B⁻¹
+    coupling: Matrix
+
+    def __getitem__(self, at: int) -> "Schur":
+        return Schur(self.complement[at], self.block_roots[at], self.coupling[at])
+
+    def _inner_solve(self, columns: Array) -> Array:
+        return floats(blockwise(self.block_roots, blockwise(self.block_roots.mT, columns)))
+
+    @property
+    def _inner_log_det(self) -> Array:
+        return floats(2 * np.log(diagonals(self.block_roots)).sum(axis=(-2, -1)))
+
+    def _inner_unwhiten(self, white: Array) -> Array:
+        return floats(blockwise(self.block_roots, white))
+
+    def _inner_products(self, left: Matrix, right: Matrix, kept: dict[Any, Any]) -> Array:
+        return floats(
+            (left.T * blockwise(self.block_roots @ self.block_roots.mT, right.T)).sum(axis=0)
         )
 
     @cached_property
@@ -226,33 +289,10 @@ class Schur(Factorisation):
             blocks[part] += np.einsum("lah,lbh->lab", own, own)
         return blocks
 
-    def selected_inverse(self, rows: Indices, columns: Indices) -> Array:
-        if (rows < self._split).all():
-            return self.complement.selected_inverse(rows, columns)
+    def _tail_entries(self, rows: Indices, columns: Indices) -> Array:
         size = self.block_roots.shape[-1]
-        return floats(
-            self._blocks.reshape(-1, size)[rows - self._split, (columns - self._split) % size]
-        )
-
-    def row_covariances(self, matrices: list[Matrix]) -> Array:
-        split, count = self._split, len(matrices)
-        own = [blockwise(self.block_roots.mT, matrix[:, split:].T) for matrix in matrices]
-        rest = [matrix[:, :split] - matrix[:, split:] @ self.coupling for matrix in matrices]
-        found = np.empty((matrices[0].shape[0], count, count))
-        for part in slices(len(found), max(BLOCK_ELEMENTS // (count * split + 1), 256)):
-            white = np.stack([dense(each[part] @ self.complement.root) for each in rest], axis=1)
-            found[part] = white @ white.mT
-        for a, b in np.ndindex(count, count):
-            found[:, a, b] += (own[a] * own[b]).sum(axis=0)
-        return found
+        return floats(self._blocks.reshape(-1, size)[rows, columns % size])
 
     @cached_property
     def variances(self) -> Array:
         return np.append(self.complement.variances, diagonals(self._blocks))
-
-    @property
-    def head(self) -> Cholesky:
-        return self.complement
-
-    def substituted(self, inverse: Array) -> "Schur":
-        return Schur(self.complement.substituted(inverse), self.block_roots, self.coupling)

@@ -10,6 +10,7 @@ from credo.model.prior_words import describe_priors
 from credo.model.variation import degrees_of_freedom
 from credo.priors.scales import PartialCorrelation
 from credo.report.text import Description, for_print
+from credo.terms.field import Series
 
 _LEVELS_SHOWN = 10
 WEIGHT_WORDS = {"frequency": "repeats", "precision": "precisions", "sampling": "sampling weights"}
@@ -20,6 +21,14 @@ def _shape_words(encoding: Encoding, predictor: str) -> str:
     fixed = [term for term in part.terms if term not in part.smooths]
     parts = [f"is linear in {listing(fixed, 12)}"] if fixed else []
     parts += [f"follows the smooth curve {name}" for name in part.smooths]
+    for own in (own for own in encoding.fields if own["predictor"] == predictor):
+        term = own["term"]
+        steps = (
+            f"in steps of {term.step:.4g}"
+            if isinstance(term, Series)
+            else f"over {term.nodes:,} areas"
+        )
+        parts.append(f"follows {own['factor']}, {steps}")
     for group in (group for group in encoding.groups if group["predictor"] == predictor):
         parts.append(
             f"varies between the {len(group['levels']):,} levels of {':'.join(group['factors'])}"
@@ -45,7 +54,10 @@ def uncertainty_words(encoding: Encoding, robust: bool) -> str:
 
 def without_lines(encoding: Encoding, table: pd.DataFrame) -> pd.DataFrame:
     """A smooth's straight part would be read as its effect."""
-    lines = tuple(f"{name}[linear]" for part in encoding.parts.values() for name in part.smooths)
+    parts = encoding.parts.values()
+    lines = tuple(
+        line for part in parts for name in part.smooths for line in part.factor_names(name, False)
+    )
     return table.loc[[not name.endswith(lines) for name in table.index]]
 
 

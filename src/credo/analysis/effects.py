@@ -258,10 +258,11 @@ class Averaging:
     def _encoded(self, chunk: Chunk, setting: int) -> Any:
         """A new level that a setting makes, by crossing, is not another setting's."""
         rows, groups = self.encoding.rows(chunk, False, self.ways), []
-        for term, group in zip(self.encoding.groups, rows.groups, strict=True):
+        for term, group in zip(self.encoding.groups, rows.groups, strict=False):
             made = bool(set(self.set) & set(columns.columns_in(self.encoding, term["factors"])))
             moves = made * setting * chunk.length * (group.codes >= group.levels)
             groups.append(replace(group, codes=group.codes + moves))
+        groups += rows.groups[len(groups) :]  # those of series and maps
         return replace(rows, groups=tuple(groups), trials=None, noise_sd=None)
 
     def _table(self, names: list[str], question: Question) -> pd.DataFrame:

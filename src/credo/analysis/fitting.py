@@ -100,7 +100,7 @@ def _refuse_lone_rows(encoding: Encoding, rows: float, known_noise: bool) -> Non
 def _expected(formula: str, data: Any) -> list[str]:
     """The formula's columns. If it cannot be read, a table at hand may show why."""
     try:
-        return mentioned_columns(formula)
+        return [name for name in mentioned_columns(formula) if name != "pi"]
     except CredoError:
         if isinstance(formula, str):
             names: list[str] = []
@@ -135,6 +135,7 @@ def fit(
     censor_below: str | float | None = None,
     censor_above: str | float | None = None,
     power: float | None = None,
+    neighbours: Any = None,
 ) -> Fit:
     """Fit a regression to a table, and return its whole posterior.
 
@@ -159,6 +160,8 @@ def fit(
         A number or a column. An outcome at that limit is only known to lie beyond it.
     power
         Fixes the Tweedie's, between 1 and 2.
+    neighbours
+        For `icar(area)`: a table or file with one pair of neighbouring areas in each row.
     prior
         For the slopes, or a dict by row of the summary or by term. "auto" is `Weak()`.
     method
@@ -228,7 +231,14 @@ def fit(
     with collecting_warnings() as found, using_cores():
         table = open_table(data, Options(encoding, sheet, decimal), _expected(formula, data))
         learned, rows = learn(
-            formula, table, family, extras, missing, weight_kind, FamilyOptions(link, power)
+            formula,
+            table,
+            family,
+            extras,
+            missing,
+            weight_kind,
+            FamilyOptions(link, power),
+            neighbours,
         )
         _check_family(learned)
         measure, sandwich = measuring(learned, rows), bool(robust) or weight_kind == "sampling"

@@ -12,7 +12,7 @@ from credo.analysis.base import Fitted, with_present
 from credo.analysis.columns import meanings
 from credo.analysis.predictions import indexed_like, prediction_table
 from credo.analysis.survival import checked_times, survival_table
-from credo.analysis.unknown import admitted, report_unknown
+from credo.analysis.unknown import admitted, report_unknown, with_forecasts
 from credo.arrays import Array
 from credo.distributions.base import Distribution
 from credo.distributions.gapped import Gapped
@@ -206,7 +206,8 @@ class Questions(Fitted):
         posterior, encoding, able = admitted(model, posterior, encoding, chunk, unknown)
         if not able.all():
             chunk, present[present] = chunk[np.flatnonzero(able)], able
-        rows = encoding.rows(chunk, False, ways)
+        posterior = with_forecasts(posterior, encoding, chunk)
+        rows = encoding.rows(chunk, False, ways, forecasting=True)
         if times is not None:
             inner = predict.survival(model.spec, posterior, rows, times)
         elif "population" in ways and kind in ("mean", "link"):

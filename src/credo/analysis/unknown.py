@@ -3,6 +3,7 @@
 import numpy as np
 
 from credo.arrays import Mask
+from credo.distributions.forecast import with_times
 from credo.distributions.posterior import Posterior
 from credo.distributions.unseen import with_columns
 from credo.errors import CredoError, DataWarning, listing, warn
@@ -16,6 +17,7 @@ from credo.model.rebasing import widened
 from credo.model.resolve import resolve
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk
+from credo.terms.field import Field
 from credo.terms.slopes import Scaled
 
 
@@ -69,3 +71,16 @@ def admitted(
     wider = levels.with_levels(encoding, found)
     require_room(wider, chunk.length, True)
     return _with_priors(model, posterior, wider), wider, able
+
+
+def with_forecasts(posterior: Posterior, encoding: Encoding, chunk: Chunk) -> Posterior:
+    """With the times in this chunk that a series was not fitted at."""
+    for at, (own, term) in enumerate(
+        zip(encoding.fields, posterior.prior.terms_of(Field), strict=True)
+    ):
+        if len(new := encoding.nodes(at, chunk)[1]):
+            series, times = new.real.astype(np.intp), new.imag.astype(np.intp)
+            posterior = with_times(
+                posterior, own["term"], len(encoding.groups) + at, term.at, series, times
+            )
+    return posterior

@@ -57,7 +57,7 @@ def _without(
         with collecting_warnings(), naming_causes(spec):
             if not spec.family.is_exact:
                 return (solve_glm(spec, moments, others)[0],)
-            if spec.groups:
+            if spec.levelled:
                 return solve_linear_rows(spec, moments, others)[:1]
             return solve_linear(spec, moments, sufficient_statistics(others))
     except CredoError:
@@ -71,7 +71,7 @@ def _without(
 
 def _refit(model: Model, rows: Rows, row: int) -> float:
     spec, weights = model.spec, rows.repeats.copy()
-    slow = spec.groups or spec.family.general
+    slow = spec.levelled or spec.family.general
     if (draws := model.posteriors[0].draws) and slow and not spec.family.is_exact:
         spec = replace(spec, method=draws.start)  # chains for each refit would take minutes
     weights[row] -= rows.own_weight[row]

@@ -39,6 +39,9 @@ def fit(
         str | None, Option(help="An upper limit: a number or a column.")
     ] = None,
     power: Annotated[float | None, Option(help="Fix the Tweedie's power.")] = None,
+    neighbours: Annotated[
+        Path | None, Option(help="For icar(area): a file with a pair of areas a row.")
+    ] = None,
     prior: o.Priors = None,
     method: o.Method = "auto",
     weights: o.Weights = None,
@@ -71,7 +74,8 @@ def fit(
     from credo.tables.readers import Options
 
     priors, level = read_priors(prior), check_level(level)
-    refuse_overwriting(output, data)
+    for given in filter(None, (data, neighbours)):
+        refuse_overwriting(output, given)
     with ExitStack() as stack:
         table = stack.enter_context(
             opened(data, Options(encoding, sheet, decimal), on_cluster=bool(scheduler))
@@ -87,6 +91,7 @@ def fit(
             censor_below=censor_below,
             censor_above=censor_above,
             power=power,
+            neighbours=neighbours,
             prior=priors,
             method=method,
             weights=weights,

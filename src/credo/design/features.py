@@ -29,6 +29,10 @@ class Design(ABC):
         """Both sums over the rows, in one read of them where that is possible."""
         return self.transposed_times(per_row), self.gram(weights)
 
+    def plus(self, extra: list[Matrix]) -> "Design":
+        """With these added to each predictor's columns. Only those of a tail may be nonzero."""
+        raise NotImplementedError  # only series need it, and they have a sparse tail
+
     def squares(self, root: Array, scalings: Array) -> Array:
         """Each row's variance under `root @ diag(s) @ root.T`, for each row s of `scalings`."""
         projected = self.times(root)

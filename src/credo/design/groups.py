@@ -1,6 +1,6 @@
 """Features with group effects after them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -27,9 +27,12 @@ class Grouping:
     codes: Indices
     values: Array  # rows x effects
     levels: int
+    basis: Matrix | None = (
+        None  # for a series or a map: from its coefficients to the levels' values
+    )
 
     def __getitem__(self, rows: slice | Indices) -> "Grouping":
-        return Grouping(self.codes[rows], self.values[rows], self.levels)
+        return Grouping(self.codes[rows], self.values[rows], self.levels, self.basis)
 
     def followed_by(self, other: "Grouping") -> "Grouping":
         codes = np.concatenate([self.codes, other.codes])
@@ -37,8 +40,11 @@ class Grouping:
 
     def known(self) -> "Grouping":
         """The same, with new levels contributing nothing."""
-        seen = self.codes < self.levels
-        return Grouping(np.where(seen, self.codes, 0), self.values * seen[:, None], self.levels)
+        if (seen := self.codes < self.levels).all():
+            return self
+        return replace(
+            self, codes=np.where(seen, self.codes, 0), values=self.values * seen[:, None]
+        )
 
     def times(self, effects: Array) -> Array:
         if effects.ndim == 1 and self.values.shape[1] == 1:  # a sparse product is slow to start
@@ -50,7 +56,8 @@ class Grouping:
         rows, effects = self.values.shape
         where = (self.codes[:, None] * effects + np.arange(effects)).ravel()
         parts = (self.values.ravel(), where, np.arange(rows + 1) * effects)
-        return sparse.csr_array(parts, shape=(rows, self.levels * effects))
+        own = sparse.csr_array(parts, shape=(rows, self.levels * effects))
+        return own if self.basis is None else own @ self.basis
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,15 +13,23 @@ from scipy import sparse
 
 from credo.algebra.precision import Dense
 from credo.algebra.quadratic import Quadratic
-from credo.algebra.structure import Structure
 from credo.arrays import Array, Indices, Mask, Matrix, dense, floats
 from credo.design.features import Design, Features, Repeated
-from credo.design.groups import Grouped
+from credo.design.groups import Grouped, Grouping
 from credo.design.products import shifted
 from credo.design.rows import Rows
-from credo.design.split import Split
+from credo.design.split import SMALL, Split, spread_out
 
 _DENSE_GROUP_COLUMNS = 64
+
+
+def _beside(matrix: Matrix, groups: list[Grouping]) -> Matrix:
+    if not groups:
+        return matrix
+    parts = [sparse.csr_array(matrix), *(group.columns for group in groups)]
+    few = sum(part.shape[1] for part in parts[1:]) <= _DENSE_GROUP_COLUMNS
+    joined = sparse.hstack(parts, format="csr")
+    return dense(joined) if few and not sparse.issparse(matrix) else joined
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +48,7 @@ class Layout:
     shift: Array  # zero without an intercept
     predictors: int = 1  # that each have all the columns
     roles: Roles | None = None
+    is_sparse: bool = False  # whether all the effects form a sparse tail, not only the last term's
 
     @property
     def width(self) -> int:
@@ -80,18 +89,13 @@ class Layout:
 
     def _build(self, rows: Rows) -> Design:
         matrix = shifted(rows.X, self.shift)
-        if self.roles or (rows.groups and self.predictors > 1):
+        if self.roles or (rows.groups and (self.predictors > 1 or self.is_sparse)):
             return self._split(rows, matrix)
         if not rows.groups:
             features = Features(matrix, self.intercept)
             return features if self.predictors == 1 else Repeated(features, self.predictors)
         *smaller, largest = (group.known() for group in rows.groups)
-        if smaller:
-            parts = [sparse.csr_array(matrix), *(group.columns for group in smaller)]
-            few = sum(part.shape[1] for part in parts[1:]) <= _DENSE_GROUP_COLUMNS
-            joined = sparse.hstack(parts, format="csr")
-            matrix = dense(joined) if few and not sparse.issparse(matrix) else joined
-        return Grouped(Features(matrix, self.intercept), largest)
+        return Grouped(Features(_beside(matrix, smaller), self.intercept), largest)
 
     def _own_features(self, matrix: Matrix, predictor: int) -> tuple[Features, Indices]:
         if self.roles is None:
@@ -104,22 +108,28 @@ class Layout:
         return Features(columns, bool(len(intercept))), np.append(intercept, first + own)
 
     def _split(self, rows: Rows, matrix: Matrix) -> Split:
-        features, places = map(
-            list,
-            zip(*(self._own_features(matrix, at) for at in range(self.dimensions)), strict=True),
-        )
-        size = head = self.predictors * self.width
-        block, columns = 0, [list[Matrix]() for _ in features]
-        for term, group in enumerate(rows.groups):
-            fed, effects, own = self.fed_by(term), group.values.shape[1], group.known().columns
-            head, block = size, len(fed) * effects
-            size += group.levels * block
-            runs = np.arange(head, size).reshape(group.levels, len(fed), effects)
+        own = [self._own_features(matrix, at) for at in range(self.dimensions)]
+        parts, places = [part for part, _ in own], [at for _, at in own]
+        head, groups = self.predictors * self.width, [group.known() for group in rows.groups]
+        sizes = [group.columns.shape[1] * len(self.fed_by(at)) for at, group in enumerate(groups)]
+        first = 0 if self.is_sparse else len(groups) - 1  # of the terms in the tail
+        tails = [sparse.csr_array((len(rows), sum(sizes[first:]))) for _ in parts if groups]
+        start = block = 0
+        for term, (group, size) in enumerate(zip(groups, sizes, strict=True)):
+            fed, effects = self.fed_by(term), group.values.shape[1]
+            runs, block = np.arange(size).reshape(-1, len(fed), effects), len(fed) * effects
             for copy, at in enumerate(fed):
-                places[at] = np.append(places[at], runs[:, copy])
-                columns[at].append(own)
-        parts = tuple(map(Split.joined, features, columns))
-        return Split(parts, tuple(places), Structure(size, head, block))
+                if term >= first:
+                    tails[at] += spread_out(
+                        group.columns, start + runs[:, copy].ravel(), sum(sizes[first:])
+                    )
+                else:
+                    parts[at] = Features(_beside(parts[at].matrix, [group]), parts[at].intercept)
+                    places[at] = np.append(places[at], head + runs[:, copy])
+            head, start = (head, start + size) if term >= first else (head + size, start)
+        if not self.is_sparse and max(len(rows), start) * start <= SMALL:
+            tails = list(map(dense, tails))
+        return Split(tuple(parts), tuple(places), head, tuple(tails), block * (not self.is_sparse))
 
     def predictor(self, rows: Rows, coefficients: Array) -> Array:
         """The linear predictor with its offset, for one coefficient vector or a column each."""

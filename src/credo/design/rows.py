@@ -180,6 +180,15 @@ class Rows(Source):
         # With many columns, a block must be tall enough to pay for adding its Gram matrix.
         return int(max(2 * BLOCK_ELEMENTS // (columns + 6), min(2 * columns, 2048)))
 
+    def _block(self, at: slice) -> "Rows":
+        """One with groups is kept, as its design is costly to build and has many passes to serve."""
+        if not self.groups:
+            return self[at]
+        if (key := (at.start, at.stop)) not in self.cache:
+            self.cache[key] = self[at]
+        block: Rows = self.cache[key]
+        return block
+
     def sweep(self, visit: Visit[Total], states: Any = None) -> tuple[Total, Any]:
         step = self._block_rows()
         if len(self) <= step:
@@ -192,9 +201,10 @@ class Rows(Source):
         tasks = [blocks[run[0] : run[-1] + 1] for run in runs]
 
         def work(task: list[tuple[slice, Any]]) -> tuple[Any, list[Any]]:
-            return accumulate(visit(self[at], old) for at, old in task)
+            return accumulate(visit(self._block(at), old) for at, old in task)
 
-        small = self.X.shape[1] < LARGE_MATRIX and not self.groups
+        head = self.X.shape[1] + sum(group.levels for group in self.groups[:-1])
+        small = head < LARGE_MATRIX and not any(group.basis is not None for group in self.groups)
         total, nested = accumulate(in_order(work, tasks, small))
         return total, [state for run in nested for state in run]
 

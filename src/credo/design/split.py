@@ -1,105 +1,138 @@
-"""A design whose coefficients are shared out among several linear predictors."""
+"""A design with a sparse tail of any form, or with several linear predictors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from credo.algebra.factorisation import Factorisation
-from credo.algebra.precision import Precision
-from credo.algebra.structure import Structure
+from credo.algebra.factorisation import Eliminated, Factorisation
+from credo.algebra.precision import Bordered, Dense, Precision
+from credo.algebra.sparse import SparseBordered
 from credo.arrays import Array, Indices, Matrix, dense, floats
 from credo.design import products
 from credo.design.features import Design, Features
 
-_SMALL = 2**18  # elements, up to which dense products are quicker than sparse ones
+SMALL = 2**17  # elements, up to which dense products are quicker than sparse ones
+
+
+def spread_out(matrix: Matrix, places: Indices, width: int) -> Matrix:
+    """With its columns at these places, and zeros in the others."""
+    if not sparse.issparse(matrix):
+        wide = np.zeros((len(matrix), width))
+        wide[:, places] = matrix
+        return wide
+    return sparse.csr_array(
+        (matrix.data, places[matrix.indices], matrix.indptr), (matrix.shape[0], width)
+    )
+
+
+def _weighted(left: Matrix, weights: Array, right: Matrix) -> Matrix:
+    if left.size < right.size:
+        return products.scale_rows(left, weights).T @ right
+    return left.T @ products.scale_rows(right, weights)
 
 
 @dataclass(frozen=True, eq=False)
 class Split(Design):
-    """Per-row results have an axis for the predictors. Each has its features and their places."""
+    """Each predictor has features, at their places in the head, and its columns of the tail.
+
+    With several predictors, per-row results have an axis for them.
+    """
 
     parts: tuple[Features, ...]
     places: tuple[Indices, ...]
-    structure: Structure
-
-    @staticmethod
-    def joined(features: Features, groups: list[Matrix]) -> Features:
-        if not groups:
-            return features
-        matrix = sparse.hstack([sparse.csr_array(features.matrix), *groups], format="csr")
-        small = matrix.shape[0] * matrix.shape[1] <= _SMALL
-        return Features(dense(matrix) if small else matrix, features.intercept)
+    head: int
+    tails: tuple[Matrix, ...] = ()
+    block_size: int = 0  # of the tail, if that is block diagonal
+    _kept: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def _explicit(self) -> list[Matrix]:
         return [part.explicit() for part in self.parts]
 
+    @cached_property
+    def _tailed(self) -> list[int]:
+        return [
+            at
+            for at, tail in enumerate(self.tails)
+            if (tail.nnz if sparse.issparse(tail) else tail.any())
+        ]
+
     def times(self, coefficients: Array) -> Array:
         found = np.empty((len(self.parts), self.parts[0].matrix.shape[0], *coefficients.shape[1:]))
         for own, part, at in zip(found, self.parts, self.places, strict=True):
-            own[:] = (
-                part.times(coefficients[at])
-                if len(at) > part.intercept
-                else coefficients[at].sum(axis=0)
-            )
-        return found.swapaxes(0, 1)
+            constant = len(at) == part.intercept
+            own[:] = coefficients[at].sum(axis=0) if constant else part.times(coefficients[at])
+        for predictor in self._tailed:
+            found[predictor] += self.tails[predictor] @ coefficients[self.head :]
+        return found.swapaxes(0, 1) if len(found) > 1 else found[0]
 
     def transposed_times(self, per_row: Array) -> Array:
-        total = np.zeros((self.structure.size, *per_row.shape[2:]))
-        for own, matrix, at in zip(
-            per_row.swapaxes(0, 1), self._explicit, self.places, strict=True
-        ):
+        each = per_row.swapaxes(0, 1) if len(self.parts) > 1 else per_row[None]
+        total = np.zeros((self.head + sum(t.shape[1] for t in self.tails[:1]), *each.shape[2:]))
+        for own, matrix, at in zip(each, self._explicit, self.places, strict=True):
             total[at] = matrix.T @ own
+        for predictor in self._tailed:
+            total[self.head :] += self.tails[predictor].T @ each[predictor]
         return total
 
-    def _product(self, left: int, right: int, weights: Array) -> Matrix:
-        matrices = self._explicit[left], self._explicit[right]
-        if left == right and matrices[0].shape[1] > 4 and not sparse.issparse(matrices[0]):
-            return self.parts[left].gram(np.ascontiguousarray(weights)).head
-        if matrices[0].shape[1] < matrices[1].shape[1]:
-            return products.scale_rows(matrices[0], weights).T @ matrices[1]
-        return matrices[0].T @ products.scale_rows(matrices[1], weights)
+    def _head_gram(self, weights: Array) -> Array:
+        gram, explicit = np.zeros((self.head,) * 2), self._explicit
+        for a, b in combinations_with_replacement(range(len(self.parts)), 2):
+            own = np.ascontiguousarray(weights[:, a, b])
+            if a == b and explicit[a].shape[1] > 8 and len(own) > 1000:
+                block = self.parts[a].gram(own).head
+            elif own.any():
+                block = dense(_weighted(explicit[a], own, explicit[b]))
+            else:
+                continue
+            gram[self.places[a][:, None], self.places[b]] = block
+            gram[self.places[b][:, None], self.places[a]] = block.T
+        return gram
 
     def gram(self, weights: Array | None) -> Precision:
-        assert weights is not None
-        size, blocks = self.structure.size, []
-        for left, right in combinations_with_replacement(range(len(self.parts)), 2):
-            if weights[:, left, right].any():
-                block = self._product(left, right, weights[:, left, right])
-                blocks.append(
-                    (self.places[left], self.places[right], block / (1 + (left == right)))
-                )
-        if self.structure.dense_size == size or size**2 <= _SMALL:
-            half = np.zeros((size, size))
-            for rows, columns, block in blocks:
-                half[rows[:, None], columns] = dense(block)
-            return self.structure.precision(half + half.T)
-        half = sparse.csr_array((size, size))
-        for rows, columns, block in blocks:
-            own = sparse.coo_array(block)
-            half += sparse.csr_array((own.data, (rows[own.row], columns[own.col])), half.shape)
-        return self.structure.precision(half + half.T)
+        count = len(self.parts)
+        weights = np.ones(self.parts[0].matrix.shape[0]) if weights is None else weights
+        head = self._head_gram(weights := weights.reshape(-1, count, count))
+        if not self.tails:
+            return Dense(head)
+        size = self.tails[0].shape[1]
+        cross = np.zeros((size, self.head))
+        tail = (
+            sparse.csr_array((size, size))
+            if sparse.issparse(self.tails[0])
+            else np.zeros((size, size))
+        )
+        for a in self._tailed:
+            for b, (matrix, at) in enumerate(zip(self._explicit, self.places, strict=True)):
+                cross[:, at] += dense(_weighted(self.tails[a], weights[:, a, b], matrix))
+            tail = sum(
+                (_weighted(self.tails[a], weights[:, a, b], self.tails[b]) for b in self._tailed),
+                tail,
+            )
+        if not (block := self.block_size):
+            return SparseBordered(head, sparse.csr_array(tail), cross)
+        parts = [tail[a::block, b::block].diagonal() for a, b in np.ndindex(block, block)]
+        return Bordered(head, np.column_stack(parts).reshape(-1, block, block), cross)
+
+    def plus(self, extra: list[Matrix]) -> "Split":
+        pairs = zip(self.tails, extra, strict=True)
+        return replace(self, tails=tuple(tail + more[:, self.head :] for tail, more in pairs))
 
     def squares(self, root: Array, scalings: Array) -> Array:
         projected = self.times(root)
         return np.stack([(projected * scaling) @ projected.mT for scaling in scalings], axis=-1)
 
     @cached_property
-    def _whole(self) -> list[Matrix]:
-        """Each predictor's features, with zeros for the other coefficients."""
-        size, found = self.structure.size, []
-        for matrix, at in zip(self._explicit, self.places, strict=True):
-            spread = sparse.csr_array(
-                (np.ones(len(at)), at, np.arange(len(at) + 1)), (len(at), size)
-            )
-            small = matrix.shape[0] * size <= _SMALL
-            found.append(dense(matrix @ spread) if small else sparse.csr_array(matrix) @ spread)
-        return found
+    def _heads(self) -> list[Matrix]:
+        pairs = zip(self._explicit, self.places, strict=True)
+        return [spread_out(matrix, at, self.head) for matrix, at in pairs]
 
     def variances(self, factorisation: Factorisation) -> Array:
-        if self.structure.dense_size == self.structure.size:
+        if not isinstance(factorisation, Eliminated):
             return super().variances(factorisation)
-        return floats(factorisation.row_covariances(self._whole))
+        found = factorisation.row_covariances(self._heads, list(self.tails), self._kept)
+        return floats(found if len(self.parts) > 1 else found[:, 0, 0])

@@ -58,6 +58,12 @@ def _log_normal_row(centre: float, sd: float, level: float) -> Array:
 def scale_summaries(posterior: Posterior, level: float) -> dict[str, Array]:
     """Summary rows for sigma, shape, and the sds and correlations."""
     nodes, rows = posterior.nodes, {}
+    if nodes.cloud is not None:
+        even, found = (
+            np.full(len(nodes.cloud), 1 / len(nodes.cloud)),
+            posterior.prior.reported(nodes.cloud),
+        )
+        return {name: weighted_row(values, even, level) for name, values in found.items()}
     for name, values in posterior.prior.reported(nodes.points).items():
         if name == NOISE and np.isfinite(posterior.degrees_of_freedom):
             rows[name] = _conjugate_noise(posterior, level)

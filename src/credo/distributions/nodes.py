@@ -18,6 +18,9 @@ class Nodes:
     log_cells: Array  # the log of the volume that each stands for
     widths: Array | None = None  # on a lattice, each cell's edges
     sds: Array | None = None  # about a single point, if the scales were not integrated over
+    cloud: Array | None = (
+        None  # many points of equal weight, where the nodes are too few to show it
+    )
 
     @staticmethod
     def single(point: Array) -> "Nodes":
@@ -77,6 +80,8 @@ class Nodes:
 
     def spread(self, components: Indices, uniform: Array) -> Array:
         """Points at these places in their nodes' cells."""
+        if self.cloud is not None:
+            return self.cloud[(uniform[:, 0] * len(self.cloud)).astype(np.intp)]
         if self.widths is None:
             return self.points[components]
         centre = self.weights @ self.points

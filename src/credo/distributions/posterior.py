@@ -12,6 +12,7 @@ from credo.distributions.covariances import Covariances, SharedBasis, Sketch
 from credo.distributions.draws import FOR_ROWS, Binned, Draws
 from credo.distributions.nodes import Nodes
 from credo.terms.base import NOISE
+from credo.terms.field import Field
 from credo.terms.group import Effects
 from credo.terms.prior import Prior
 
@@ -83,9 +84,9 @@ class Posterior:
 
     def new_level_roots(self) -> list[Array]:
         """By group term and component, the root of the covariance of a new level's effects."""
-        return [
-            term.root(self.prior.named(self.nodes.points)) for term in self.prior.terms_of(Effects)
-        ]
+        named, nothing = self.prior.named(self.nodes.points), np.zeros((len(self.weights), 1, 1))
+        roots = [term.root(named) for term in self.prior.terms_of(Effects)]
+        return roots + [nothing] * len(self.prior.terms_of(Field))  # a forecast has coefficients
 
     @property
     def inflation(self) -> float:

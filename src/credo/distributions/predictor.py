@@ -32,7 +32,8 @@ def rows_at_once(posterior: Posterior, per_row: int = 1) -> int:
         posterior.covariances.white_size(posterior.prior.dense_size),
         len(posterior.weights) * per_row,
     )
-    return max(BLOCK_ELEMENTS // width, 64)
+    # A sparse factor has a cost for each block, whatever its rows.
+    return max(BLOCK_ELEMENTS // width, 2048 if posterior.layout.is_sparse else 64)
 
 
 def new_level_variances(posterior: Posterior, rows: Rows) -> Array:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from credo.algebra.precision import Precision
-from credo.arrays import Array, Indices, floats
+from credo.arrays import Array, Indices, Matrix, floats
 from credo.design.features import Design, Features
 from credo.design.layout import Layout, Roles
 from credo.design.rows import Rows
@@ -39,6 +39,10 @@ class _Design(Design):
     def transposed_times(self, per_row: Array) -> Array:
         parts = (self.fitted, self._repeated)
         return np.concatenate([part.transposed_times(per_row) for part in parts])
+
+    def plus(self, extra: list[Matrix]) -> Design:
+        count = self.predictors * self.added.matrix.shape[1]
+        return replace(self, fitted=self.fitted.plus([more[:, :-count] for more in extra]))
 
     def gram(self, weights: Array | None) -> Precision:
         raise NotImplementedError  # nothing is fitted to these rows
@@ -134,7 +138,15 @@ def with_columns(
     return replace(
         posterior,
         layout=_Layout(
-            old.intercept, old.shift, old.predictors, old.roles, old, kept, added, roles
+            old.intercept,
+            old.shift,
+            old.predictors,
+            old.roles,
+            old.is_sparse,
+            old,
+            kept,
+            added,
+            roles,
         ),
         means=np.hstack([posterior.means, np.broadcast_to(mean, sds.shape)]),
         covariances=covariances,

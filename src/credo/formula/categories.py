@@ -13,16 +13,11 @@ from credo.arrays import Indices, Mask
 from credo.errors import CredoError, listing, nearest
 from credo.formula.expressions import Expression
 from credo.tables.columns import Chunk, Labels, label_of, require_few_levels
+from credo.tables.dates import DATE
 
 _DECLARED = ("own", "ordered")
 _UNKNOWN = ("error", "missing", "prior")
 _TRUTHS = {"0": "false", "1": "true", "false": "0", "true": "1"}
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = re.compile(
-    rf"(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{1,4}}|\d{{1,2}}[- ]{_MONTH}[- ,]+\d{{2,4}}"
-    rf"|{_MONTH}\.? \d{{1,2}},? \d{{4}})([T ,].*)?",
-    re.IGNORECASE,
-)
 
 
 @dataclass

@@ -48,7 +48,8 @@ def _factor_columns(encoding: Encoding, name: str, reduced: bool) -> list[Column
         return list(map(Column, monomials))
     if "levels" in (state := encoding.states[name]):
         return _level_columns(ast.unparse(encoding.factor(name).tree), state, reduced)
-    return [Column(rest={frozenset([(name, str(at))]): 1.0}) for at in range(state["width"])]
+    count = len(encoding.factor_names(name, reduced))
+    return [Column(rest={frozenset([(name, str(at))]): 1.0}) for at in range(count)]
 
 
 def _columns(encoding: Encoding, intercept: bool, blocks: list[Block]) -> list[Column]:

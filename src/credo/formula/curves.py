@@ -22,16 +22,16 @@ _SMOOTH_SIZE = 20
 _FEWEST_SMOOTHED = 5
 _HIGHEST_DEGREE = 20
 # A smooth's sd is in units where a wiggle of a few periods over the range is as tall as that sd.
-_SMOOTH_GAIN = 5.0
+SMOOTH_GAIN = 5.0
 
 
-def _whole(value: Any, name: str, low: int, high: int) -> int:
+def whole(value: Any, name: str, low: int, high: int) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or not low <= value <= high:
         raise CredoError(f"{name} must be a whole number from {low} to {high}, not {value!r}.")
     return value
 
 
-def _require_distinct(x: Variable, needed: int) -> Array:
+def require_distinct(x: Variable, needed: int) -> Array:
     distinct = x.distinct()
     if len(distinct) < needed:
         raise CredoError(
@@ -50,8 +50,8 @@ def _orthogonal(x: Array, centres: list[float], norms: list[float]) -> list[Arra
 
 
 def _poly(x: Variable, degree: Any = 1, raw: Any = False) -> State:
-    _whole(degree, "degree", 1, _HIGHEST_DEGREE)
-    _require_distinct(x, degree + 1)
+    whole(degree, "degree", 1, _HIGHEST_DEGREE)
+    require_distinct(x, degree + 1)
     if raw:
         return {"width": degree, "first": 0}
     centres: list[float] = []
@@ -76,12 +76,12 @@ def _bs(
     lower_bound: Any = None,
     upper_bound: Any = None,
 ) -> State:
-    _whole(degree, "degree", 1, 5)
+    whole(degree, "degree", 1, 5)
     if df is not None and knots is not None:
         raise CredoError("give df or knots, not both.")
-    ends = _require_distinct(x, degree + 1)[[0, -1]]
+    ends = require_distinct(x, degree + 1)[[0, -1]]
     if df is not None:
-        inner = _whole(df, "df", degree, limits.BASIS_COLUMNS) - degree
+        inner = whole(df, "df", degree, limits.BASIS_COLUMNS) - degree
         knots = x.quantiles(np.linspace(0, 1, inner + 2)[1:-1])
     low, high = (
         end if given is None else given
@@ -101,7 +101,7 @@ def _bs(
 
 
 def _cr(x: Variable, df: Any) -> State:
-    _require_distinct(x, _whole(df, "df", 2, limits.BASIS_COLUMNS) + 1)
+    require_distinct(x, whole(df, "df", 2, limits.BASIS_COLUMNS) + 1)
     breaks = x.quantiles(np.linspace(0, 1, df + 1))
     if not (np.diff(breaks) > 0).all():
         raise CredoError("the column has too many ties for so many knots. Lower df.")
@@ -109,10 +109,8 @@ def _cr(x: Variable, df: Any) -> State:
 
 
 def _smooth(x: Variable, k: Any = None) -> State:
-    distinct = _require_distinct(x, _FEWEST_SMOOTHED)
-    size = (
-        min(_SMOOTH_SIZE, len(distinct)) if k is None else _whole(k, "k", 4, limits.BASIS_COLUMNS)
-    )
+    distinct = require_distinct(x, _FEWEST_SMOOTHED)
+    size = min(_SMOOTH_SIZE, len(distinct)) if k is None else whole(k, "k", 4, limits.BASIS_COLUMNS)
     if size > len(distinct):
         raise CredoError(
             f"the column has too few distinct values, {len(distinct)}, for k={size}. Lower k."
@@ -140,7 +138,7 @@ def learn(factor: Expression, x: Variable) -> State:
 def _spline(kind: str, breaks: tuple[float, ...], degree: int, width: int) -> Any:
     from scipy.interpolate import BSpline, make_interp_spline
 
-    _whole(width, "The number of spline columns", 1, 2 * limits.BASIS_COLUMNS)
+    whole(width, "The number of spline columns", 1, 2 * limits.BASIS_COLUMNS)
     if kind == "bs":
         return BSpline(np.pad(breaks, degree, mode="edge"), np.eye(width + 1)[:, 1:], degree)
     if kind == "cr":
@@ -155,7 +153,7 @@ def _spline(kind: str, breaks: tuple[float, ...], degree: int, width: int) -> An
     lines = np.vander(np.linspace(-1, 1, width + 2), 2)
     coefficients -= lines @ np.linalg.lstsq(basis @ lines, basis @ coefficients, rcond=None)[0]
     size = np.sqrt(((basis @ coefficients) ** 2).sum(axis=1).mean())
-    return BSpline(knots, coefficients * _SMOOTH_GAIN / size, 3)
+    return BSpline(knots, coefficients * SMOOTH_GAIN / size, 3)
 
 
 def expand(kind: str, state: State, x: Array) -> Array:

@@ -1,9 +1,10 @@
 """A formula with all that it learned from the table: chunks in, rows of features out."""
 
 import ast
+import dataclasses
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import product
 from math import log, prod
@@ -11,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from credo.arrays import Array, Matrix, floats
+from credo.arrays import Array, Indices, Matrix, floats
 from credo.design.groups import Grouping
 from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
@@ -20,10 +21,11 @@ from credo.families.base import Family
 from credo.families.catalogue import family_named
 from credo.families.options import CENSORING, FamilyOptions
 from credo.families.outcomes import check_trials, refuse_rows
-from credo.formula import categories, curves
+from credo.formula import categories, curves, smooths
 from credo.formula.censoring import sides_of
 from credo.formula.entries import Entries, assemble
 from credo.formula.expressions import Expression, called_name, expression
+from credo.formula.fields import nodes
 from credo.formula.monomials import Monomial, monomial
 from credo.formula.syntax import mentioned_columns
 from credo.tables.base import Wanted
@@ -67,6 +69,9 @@ class Encoding:
     options: FamilyOptions = field(default_factory=FamilyOptions)
     # By parameter: the intercept, terms, smooths and centres of its own predictor.
     further: dict[str, dict[str, Any]] = field(default_factory=dict)
+    fields: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # each one's factor, predictor and term
 
     def __post_init__(self) -> None:
         # Refuse other Python now, also when this comes from a model file.
@@ -75,7 +80,7 @@ class Encoding:
             expression(*source)
 
     def as_data(self) -> dict[str, Any]:
-        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
+        return {entry.name: getattr(self, entry.name) for entry in dataclasses.fields(self)}
 
     @cached_property
     def parts(self) -> dict[str, "Encoding"]:
@@ -87,10 +92,11 @@ class Encoding:
 
     @property
     def common_factors(self) -> list[str]:
-        """Those of every predictor's terms and smooths."""
+        """Those of every predictor's terms, smooths, series and maps."""
         parts = self.parts.values()
         names = (name for part in parts for block in part.blocks for name, _ in block)
-        return list(dict.fromkeys([*names, *(name for part in parts for name in part.smooths)]))
+        others = [name for part in parts for name in part.smooths]
+        return list(dict.fromkeys([*names, *others, *(own["factor"] for own in self.fields)]))
 
     def factor(self, name: str) -> Expression:
         return expression(*self.factors[name])
@@ -157,6 +163,8 @@ class Encoding:
     def monomials(self, name: str) -> list[Monomial] | None:
         """A factor's columns as products of variables; None for levels and splines."""
         state, factor = self.states.get(name, {}), self.factor(name)
+        if "lines" in state:
+            return None
         if state and factor.expansion != "s" and (factor.expansion != "poly" or "norms" in state):
             return None
         degree = state["width"] if factor.expansion == "poly" else 1
@@ -165,7 +173,7 @@ class Encoding:
     def factor_names(self, name: str, reduced: bool) -> list[str]:
         state = self.states.get(name, {})
         if name in self.smooths:
-            return [f"{name}[linear]"]
+            return [f"{name}[{line}]" for line in state.get("lines", ["linear"])]
         if "levels" not in state:
             return (
                 [f"{name}[{state['first'] + at}]" for at in range(state["width"])]
@@ -202,7 +210,11 @@ class Encoding:
         """A factor's columns, and how many of them one row can fill."""
         state = self.states.get(name, {})
         if "levels" not in state:
-            return (1, 1) if name in self.smooths else (state.get("width", 1),) * 2
+            return (
+                len(self.factor_names(name, False))
+                if name in self.smooths
+                else state.get("width", 1),
+            ) * 2
         width = len(state["levels"]) - reduced
         return width, width if reduced and state["contrast"] == "S" else 1
 
@@ -233,8 +245,11 @@ class Encoding:
         return expression(*source).evaluate(chunk, self.scalings)
 
     def numbers(self, source: tuple[str, bool], chunk: Chunk) -> Array:
-        name = expression(*source).name
-        values = chunk.numbers(self._values(source, chunk), name)
+        return self.numbers_of(expression(*source), chunk)
+
+    def numbers_of(self, parsed: Expression, chunk: Chunk) -> Array:
+        name = parsed.name
+        values = chunk.numbers(parsed.evaluate(chunk, self.scalings), name)
         if not np.isfinite(values).all():
             rule = "Correct or drop the row, or change the transform (log1p takes zero)."
             refuse_rows(~np.isfinite(values), values, repr(name), rule, chunk.where)
@@ -244,6 +259,8 @@ class Encoding:
         self, name: str, reduced: bool, chunk: Chunk, centres: dict[str, float]
     ) -> Entries:
         state, factor = self.states.get(name, {}), self.factor(name)
+        if "lines" in state:
+            return Entries.full(self._compound(name, chunk, bends=False))
         if "levels" not in state:
             x = self.numbers(self.factors[name], chunk)
             if centres and (monomials := self.monomials(name)):
@@ -277,12 +294,35 @@ class Encoding:
         found = {factor: self._factor_entries(*factor, chunk, centres) for factor in factors}
         return [reduce(Entries.crossed, (found[factor] for factor in block)) for block in blocks]
 
+    def _compound(self, name: str, chunk: Chunk, bends: bool) -> Array:
+        return smooths.columns(
+            self.factor(name), self.states[name], self.numbers_of, self.scalings, chunk, bends
+        )
+
+    def nodes(self, at: int, chunk: Chunk) -> tuple[Indices, Any]:
+        """Each row's node in one series or map, and the times among them that were not fitted."""
+        own = self.fields[at]
+        return nodes(own["term"], self.factor(own["factor"]), self.numbers_of, self.scalings, chunk)
+
+    def _in_field(self, at: int, chunk: Chunk, forecasting: bool) -> Grouping:
+        (codes, new), term = self.nodes(at, chunk), self.fields[at]["term"]
+        if len(new) and not forecasting:
+            raise CredoError(
+                f"{term.name!r} was not fitted at the time in {chunk.where(int(codes.argmax()))}. "
+                "Only predict, predictive and survival reach other times."
+            )
+        return Grouping(codes, np.ones((chunk.length, 1)), term.nodes, term.basis)
+
     def _features(self, chunk: Chunk) -> Matrix:
         own = self.parts.values()
         parts = [each for part in own for each in part._entries(part.blocks, chunk, part.centres)]
         for name in (name for part in own for name in part.smooths):
-            x = self.numbers(self.factors[name], chunk)
-            parts.append(Entries.full(curves.expand("s", self.states[name], x)))
+            if "lines" in (state := self.states[name]):
+                parts.append(Entries.full(self._compound(name, chunk, bends=True)))
+            else:
+                parts.append(
+                    Entries.full(curves.expand("s", state, self.numbers(self.factors[name], chunk)))
+                )
         return assemble(parts, chunk.length, self.shape[1] < self.shape[0])
 
     def group_labels(self, factors: list[str], chunk: Chunk) -> Labels:
@@ -375,7 +415,9 @@ class Encoding:
             categories.codes(labels, self._places[at], chunk, name, allow_new), values, levels
         )
 
-    def rows(self, chunk: Chunk, training: bool, groups: Sequence[str] = ()) -> Rows:
+    def rows(
+        self, chunk: Chunk, training: bool, groups: Sequence[str] = (), forecasting: bool = False
+    ) -> Rows:
         """For a chunk without missing values.
 
         `groups` says for each term whether the rows have their "fitted" levels, which may then be
@@ -384,6 +426,7 @@ class Encoding:
         ways = groups or ["fitted"] * len(self.groups)
         allow_new, trials = bool(groups) or not training, self.extra("trials", chunk)
         groupings = tuple(self._grouping(at, chunk, how, allow_new) for at, how in enumerate(ways))
+        groupings += tuple(self._in_field(at, chunk, forecasting) for at in range(len(self.fields)))
         features, y = self._features(chunk), self.outcomes(chunk, trials) if training else None
         return Rows(
             features,

@@ -4,28 +4,32 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from credo import limits
 from credo.errors import CredoError, listing, nearest
-from credo.tables.columns import Chunk, Column, Labels, as_labels, is_missing, label_of
+from credo.tables.columns import Chunk, Column, Labels, as_labels, is_dates, is_missing, label_of
+from credo.tables.dates import DATE, calendar_part, days_of
 
 _UNARY_NAMES = (
     "log log2 log10 log1p exp exp2 expm1 sqrt square abs sign sin cos tan tanh arcsinh floor ceil "
     "round"
 )
+_CALENDAR = ("year", "month", "weekday", "dayofyear")
 FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     **{name: (getattr(np, name), 1) for name in _UNARY_NAMES.split()},
     **{name: (getattr(np, name), 2) for name in ("minimum", "maximum", "power")},
     "clip": (np.clip, 3),
     "where": (np.where, 3),
+    **{name: (partial(calendar_part, name), 1) for name in _CALENDAR},
 }
 SCALINGS = ("center", "scale", "standardize")
-_EXPANSIONS = ("C", "poly", "bs", "cr", "s")
+FIELDS = ("ar1", "rw", "icar")
+_EXPANSIONS = ("C", "poly", "bs", "cr", "s", *FIELDS)
 _CONTRASTS = {"Treatment": "T", "contr.treatment": "T", "Sum": "S", "contr.sum": "S"}
 _FROM_R = {
     **dict.fromkeys(("factor", "as.factor", "as.character"), "For categories, write C(x)."),
@@ -78,8 +82,21 @@ def called_name(node: ast.AST) -> str:
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def _is_pi(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and called_name(node) in ("np.pi", "numpy.pi")
+
+
+def with_pi(text: str) -> str:
+    """For a table that has no column of that name."""
+    return re.sub(
+        rf"{_QUOTED.pattern}|(?<![\w.])(pi)(?![\w.(])", lambda m: "np.pi" if m[4] else m[0], text
+    )
+
+
 def column_name(node: ast.AST) -> str | None:
     match node:
+        case _ if _is_pi(node):
+            return None
         case ast.Name(name) | ast.Call(ast.Name("Q" | "_quoted_"), [ast.Constant(str(name))], []):
             return name
         case ast.Attribute(inner, last) if not last.startswith("_"):  # as R spells names: Solar.R
@@ -97,7 +114,7 @@ def _operands(node: ast.AST, text: str) -> list[ast.expr]:
     match node:
         case ast.Constant(bool() | int() | float() | str()):
             return []
-        case _ if column_name(node) is not None:
+        case _ if column_name(node) is not None or _is_pi(node):
             return []
         case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
             type(op) in _OPERATORS
@@ -153,6 +170,13 @@ class Expression:
     expansion: str = ""
     arguments: tuple[Any, ...] = ()
     keywords: tuple[tuple[str, Any], ...] = ()
+    beside: "Expression | None" = None  # a surface's second variable
+    by: "Expression | None" = None  # which has a curve or a series for each of its levels
+    source: str = ""  # its text, where its name would read a column for pi
+
+    @property
+    def _variables(self) -> list[ast.expr]:
+        return [self.tree, *(other.tree for other in (self.beside, self.by) if other)]
 
     def _walk(self, node: ast.expr, depth: int = 0) -> Iterator[ast.expr]:
         if depth > _DEEPEST:
@@ -165,7 +189,7 @@ class Expression:
 
     @cached_property
     def columns(self) -> list[str]:
-        names = map(column_name, self._walk(self.tree))
+        names = (column_name(node) for tree in self._variables for node in self._walk(tree))
         return list(dict.fromkeys(name for name in names if name is not None))
 
     @cached_property
@@ -173,7 +197,8 @@ class Expression:
         """Each scaling's key, its function and what it scales: the innermost first."""
         return [
             (ast.unparse(node), called_name(node.func), Expression(self.name, node.args[0]))
-            for node in self._walk(self.tree)
+            for tree in self._variables
+            for node in self._walk(tree)
             if isinstance(node, ast.Call) and called_name(node.func) in SCALINGS
         ]
 
@@ -205,12 +230,28 @@ class _Evaluation:
         if (name := column_name(node)) is not None:
             return self.chunk.columns[name]
         match node:
+            case _ if _is_pi(node):
+                return np.float64(np.pi)
             case ast.Constant(str(label)):
                 return label
             case ast.Constant(int(number) | float(number)):
                 return np.float64(repr(number + 0))  # through text, a huge integer is infinity
             case ast.Compare(left, [op], [right]) if _is_text(left) or _is_text(right):
                 return _compare_labels(self.value(left), self.value(right), op, self.name)
+            case ast.Call(function, [day]) if called_name(function) in _CALENDAR and not is_dates(
+                self.value(day)
+            ):
+                raise CredoError(
+                    f"In {self.name!r}, {ast.unparse(day)!r} must hold dates, such as 2024-03-01."
+                )
+            case ast.Compare(left, [op], [ast.Constant(str(day))]) if type(op) not in (
+                ast.Eq,
+                ast.NotEq,
+            ) and DATE.fullmatch(day):
+                days = self.numbers(left)
+                return Labels.of_truths(
+                    _OPERATORS[type(op)](days, days_of((day,), self.name)[0]), np.isnan(days)
+                )
             case ast.Call(function, arguments) if (called := called_name(function)) in FUNCTIONS:
                 return FUNCTIONS[called][0](*map(self.numbers, arguments))
             case ast.Call(function, [argument]) if called_name(function) in SCALINGS:
@@ -232,6 +273,27 @@ def _compare_labels(left: Any, right: Any, op: ast.cmpop, text: str) -> Labels:
     labels, label = as_labels(column), label_of(label)
     equal = labels.codes == (labels.names.index(label) if label in labels.names else -2)
     return Labels.of_truths(equal == isinstance(op, ast.Eq), is_missing(labels))
+
+
+def _expansion(name: str, call: ast.Call) -> Expression:
+    kind, (first, *given), named = (
+        called_name(call.func),
+        call.args,
+        {str(k.arg): k.value for k in call.keywords},
+    )
+    beside = (
+        given.pop(0) if kind == "s" and given and not isinstance(given[0], ast.Constant) else None
+    )
+    by = named.pop("by", None) if kind in ("s", "ar1", "rw") else None
+    if isinstance(by, ast.Call) and called_name(by.func) == "C" and by.args:
+        by = by.args[0]
+    others = (
+        node and Expression(column_name(node) or ast.unparse(node), node) for node in (beside, by)
+    )
+    keywords = tuple((key, _setting(value, name)) for key, value in named.items())
+    return Expression(
+        name, first, kind, tuple(_setting(each, name) for each in given), keywords, *others
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -261,8 +323,8 @@ def expression(text: str, is_column: bool = False) -> Expression:
             name = name.replace(f"_quoted_({found[2]!r})", found[0])
     parsed = Expression(name, tree)
     if isinstance(tree, ast.Call) and called_name(tree.func) in _EXPANSIONS and tree.args:
-        arguments = tuple(_setting(argument, name) for argument in tree.args[1:])
-        keywords = tuple((str(k.arg), _setting(k.value, name)) for k in tree.keywords)
-        parsed = Expression(name, tree.args[0], called_name(tree.func), arguments, keywords)
+        parsed = _expansion(name, tree)
+    if any(map(_is_pi, ast.walk(tree))):
+        parsed = replace(parsed, name=re.sub(r"\b(np|numpy)\.pi\b", "pi", name), source=name)
     parsed.columns  # noqa: B018  (walks the tree, which checks it)
     return parsed

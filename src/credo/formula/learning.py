@@ -12,15 +12,15 @@ from credo.arrays import Array, floats
 from credo.errors import CredoError, DataWarning, listing, warn
 from credo.families.catalogue import FAMILIES, automatic, for_labels
 from credo.families.options import CENSORING, FamilyOptions
-from credo.formula import categories, curves
+from credo.formula import categories, curves, fields, smooths
 from credo.formula.categories import Tally
 from credo.formula.centring import Measure
 from credo.formula.encoding import Block, Encoding
-from credo.formula.expressions import Expression, column_name, expression, quoted
+from credo.formula.expressions import FIELDS, Expression, column_name, expression, quoted, with_pi
 from credo.formula.missing import usable_rows
 from credo.formula.outcome import ordered_levels, with_events
 from credo.formula.statistics import Variable
-from credo.formula.suspects import suspect
+from credo.formula.suspects import holds_dates, suspect
 from credo.formula.syntax import Parsed, Term, clauses, codings, parse, refuse_bare_names
 from credo.model.fitted import require_weight
 from credo.tables.base import Selection, Table
@@ -32,7 +32,8 @@ _STREAMED_CHUNK_ROWS = 2**18
 
 
 def _source(parsed: Expression) -> tuple[str, bool]:
-    return parsed.name, isinstance(parsed.tree, ast.Name) and parsed.tree.id == parsed.name
+    bare = isinstance(parsed.tree, ast.Name) and parsed.tree.id == parsed.name
+    return parsed.source or parsed.name, bare
 
 
 def _weights(encoding: Encoding, unit: float, chunk: Chunk) -> Array:
@@ -194,18 +195,26 @@ class _Learner:
 
 
 def _smooth_terms(parsed: Parsed) -> tuple[list[Term], list[str]]:
-    """The terms, in which a smooth stands for its straight line, and the smooths."""
-    smooths = [name for name, factor in parsed.factors.items() if factor.expansion == "s"]
+    """The terms, in which a smooth stands for its straight lines, and the smooths."""
+    special = [
+        name for name, factor in parsed.factors.items() if factor.expansion in ("s", *FIELDS)
+    ]
     elsewhere = [term for term in parsed.terms if len(term) > 1]
     elsewhere += [term for group in parsed.groups for term in (*group.effects, group.factors)]
-    if misplaced := [name for term in elsewhere for name in term if name in smooths]:
+    if misplaced := [name for term in elsewhere for name in term if name in special]:
         raise CredoError(
-            f"{misplaced[0]!r} must be a term of its own: a smooth cannot be crossed or grouped."
+            f"{misplaced[0]!r} must be a term of its own: it cannot be crossed or grouped. For one "
+            "in each level of g, give it by=g."
         )
-    present = [
-        (name,) for name in smooths if (ast.unparse(parsed.factors[name].tree),) in parsed.terms
-    ]
-    return [term for term in parsed.terms if term not in present], smooths
+
+    def has_own_line(factor: Expression) -> bool:
+        if factor.expansion != "s" or "period" in dict(factor.keywords):
+            return False
+        return smooths.is_compound(factor) or (ast.unparse(factor.tree),) not in parsed.terms
+
+    lineless = [(name,) for name in special if not has_own_line(parsed.factors[name])]
+    bent = [name for name in special if parsed.factors[name].expansion == "s"]
+    return [term for term in parsed.terms if term not in lineless], bent
 
 
 def require_room(encoding: Encoding, rows: int, in_memory: bool) -> None:
@@ -215,15 +224,6 @@ def require_room(encoding: Encoding, rows: int, in_memory: bool) -> None:
     limits.require_memory(max(min(rows, width), 200) * width, f"{what} their posterior", remedy)
     held = rows if in_memory else min(rows, _STREAMED_CHUNK_ROWS)
     limits.require_memory(held * stored, f"{what} {held:,} rows of them", remedy, _DESIGN_BYTES)
-    if len(encoding.groups) > 1:
-        sizes = [len(group["levels"]) * len(group["spreads"]) for group in encoding.groups]
-        names = listing(":".join(group["factors"]) for group in encoding.groups)
-        limits.require_memory(
-            2 * 3 ** min(len(sizes) + 1, 3) * (width + sum(sizes[:-1])) ** 2,
-            f"The grouping factors {names}, of which all but the largest need a dense covariance,",
-            "Merge rare levels of the smaller factor, or drop it.",
-            limits.MIXTURE_BYTES,
-        )
 
 
 def learn(
@@ -234,13 +234,23 @@ def learn(
     missing: str,
     weight_kind: str | None,
     options: FamilyOptions,
+    neighbours: Any = None,
 ) -> tuple[Encoding, Selection]:
     """The encoding, not yet centred, and the table's usable rows."""
-    given = {name: expression(text, text in table.names) for name, text in extras.items()}
+    spelled = (
+        str if "pi" in map(str.casefold, table.names) or not isinstance(formula, str) else with_pi
+    )
+    given = {
+        name: expression(text, True) if text in table.names else expression(spelled(text))
+        for name, text in extras.items()
+    }
     reserved = {table.find(column) for parsed in given.values() for column in parsed.columns}
     others = [name for name in table.names if name not in reserved and name not in table.index]
     try:
-        parts = {name: parse(clause, others) for name, clause in clauses(formula).items()}
+        parts = {
+            name: parse(clause and spelled(clause), others)
+            for name, clause in clauses(formula).items()
+        }
         factors = {name: factor for part in parts.values() for name, factor in part.factors.items()}
         parsed = Parsed(
             parts[""].outcome, [], [g for part in parts.values() for g in part.groups], factors
@@ -256,7 +266,7 @@ def learn(
     if family != "auto" and FAMILIES[family].step_sign and () not in shapes[""][0]:
         shapes[""][0].insert(0, ())  # the thresholds stand in for it, and so decide the coding
     terms = [term for own, _ in shapes.values() for term in own]
-    smooths = [name for _, own in shapes.values() for name in own]
+    bent = [name for _, own in shapes.values() for name in own]
     encoding = Encoding(
         formula=formula,
         family=family,
@@ -277,6 +287,8 @@ def learn(
     coded = [f for f in (parsed.outcome, *parsed.factors.values()) if f.expansion == "C"]
     coded += [parsed.factors[name] for group in parsed.groups for name in group.factors]
     labelled = [column for factor in coded if (column := column_name(factor.tree))]
+    coded = [f if f.expansion == "icar" else f.by for f in parsed.factors.values()]  # type: ignore[misc]
+    labelled += [column for factor in coded if factor and (column := column_name(factor.tree))]
     labelled += encoding.columns_of("clusters")
     all_rows = table.select(replace(encoding.wanted(training=True), categories=labelled))
     rows, count, text = usable_rows(all_rows, missing)
@@ -291,11 +303,17 @@ def learn(
     predictors = [
         n for term in (*terms, *(t for g in parsed.groups for t in g.effects)) for n in term
     ]
-    wanted = {name: parsed.factors[name] for name in (*predictors, *smooths)}
+    wanted = {name: parsed.factors[name] for name in (*predictors, *bent)}
     tallies = learner.tallies({"": parsed.outcome} | wanted)
     for name, factor in wanted.items():
         tally = tallies[name]
-        if factor.expansion not in ("", "C"):
+        if smooths.is_compound(factor):
+            encoding.states[name] = smooths.learn(
+                factor, encoding.numbers_of, encoding.scalings, learner.measure
+            )
+        elif tally is not None and not factor.expansion and holds_dates(tally):
+            continue  # they count as days
+        elif factor.expansion not in ("", "C"):
             encoding.states[name] = curves.learn(factor, learner.variable(_source(factor)))
         elif tally is not None and (tally.order != "boolean" or factor.expansion):
             learner.refuse_suspects(factor, tally)
@@ -307,8 +325,13 @@ def learn(
         for at, (name, g) in enumerate(written)
     ]
     further = {
-        name: {"intercept": () in own, "terms": learner.blocks(own), "smooths": bent, "centres": {}}
-        for name, (own, bent) in shapes.items()
+        name: {
+            "intercept": () in own,
+            "terms": learner.blocks(own),
+            "smooths": curved,
+            "centres": {},
+        }
+        for name, (own, curved) in shapes.items()
         if name
     }
     levels = tuple(classes) if FAMILIES[family].step_key else ()
@@ -323,5 +346,21 @@ def learn(
         options=replace(options, further=tuple(further), censoring=censoring, levels=levels),
         groups=sorted(groups, key=lambda group: len(group["levels"]) * len(group["spreads"])),
     )
+    found = [
+        (p, n, f)
+        for p, part in parts.items()
+        for n, f in part.factors.items()
+        if f.expansion in FIELDS
+    ]
+    if neighbours is not None and all(factor.expansion != "icar" for *_, factor in found):
+        raise CredoError(
+            "neighbours is given, but the formula has no icar(area). Add it, or leave them out."
+        )
+    for predictor, name, factor in found:
+        shown, copies = f"{predictor}:{name}".removeprefix(":"), encoding.likelihood.predictors
+        term = fields.learn(
+            shown, factor, rows, encoding.numbers_of, encoding.scalings, neighbours, copies
+        )
+        encoding.fields.append({"factor": name, "predictor": predictor, "term": term})
     require_room(encoding, count, rows.in_memory)
     return with_events(encoding, learner.variable(encoding.outcome)), rows

@@ -6,10 +6,10 @@ from typing import Any
 from credo.errors import CredoError, listing
 from credo.formula import centring
 from credo.formula.encoding import Encoding
+from credo.formula.smooths import declarations
 from credo.model.specification import Specification
 from credo.priors.coefficients import Weak
 from credo.terms.group import Group
-from credo.terms.smooth import Smooth
 
 
 def _group_terms(encoding: Encoding) -> tuple[Group, ...]:
@@ -43,12 +43,22 @@ def specification(
             terms[prefix + term] = tuple(range(len(columns), len(columns) + len(names)))
             columns += names
             owners += [owner] * len(names)
-        if not (part.terms or part.intercept):
+        if not (part.terms or part.intercept or part.smooths):
             raise CredoError("The formula has no coefficients. Keep the intercept, or add a term.")
     for owner, (prefix, part) in enumerate(encoding.parts.items()):
-        smooths += [Smooth(prefix + name, encoding.states[name]["width"]) for name in part.smooths]
+        for name in part.smooths:
+            for smooth, lines in declarations(
+                prefix + name, encoding.factor(name), encoding.states[name]
+            ).items():
+                smooths.append(smooth)
+                terms |= (
+                    {smooth.name: terms[prefix + name][lines]} if prefix + name in terms else {}
+                )
         owners += [owner] * sum(encoding.states[name]["width"] for name in part.smooths)
-    owners += [["", *encoding.further].index(group["predictor"]) for group in encoding.groups]
+    owners += [
+        ["", *encoding.further].index(group["predictor"])
+        for group in (*encoding.groups, *encoding.fields)
+    ]
     several = encoding.likelihood.predictors > 1
     return Specification(
         family_name=encoding.family,
@@ -67,6 +77,7 @@ def specification(
         as_written=centring.as_written(encoding),
         implied_intercept=centring.implied_intercept(encoding),
         options=encoding.options,
+        fields=tuple(own["term"] for own in encoding.fields),
         further_columns=tuple(owners) if encoding.further else (),
         without_intercept=tuple(n for n, own in encoding.further.items() if not own["intercept"]),
     )

@@ -5,9 +5,10 @@ import unicodedata
 from collections import Counter
 from typing import NamedTuple
 
-from credo.formula.categories import DATE, Tally
+from credo.formula.categories import Tally
 from credo.formula.expressions import quoted
 from credo.tables.cells import NUMBER
+from credo.tables.dates import DATE
 
 _MANY = 12
 # What people and programs write for a missing value: mere punctuation, or one of these.
@@ -28,11 +29,18 @@ class Suspicion(NamedTuple):
     certain: bool = True  # else it is only worth a warning
 
 
-def _dates(levels: list[str]) -> Suspicion | None:
-    if len(levels) > 2 and all(DATE.fullmatch(level) for level in levels[:50]):
-        remedy = "Turn them into a number, such as days since a start."
-        return Suspicion("holds dates, such as", levels[0], remedy)
-    return None
+def holds_dates(tally: Tally) -> bool:
+    """Two dates stay two levels, and a categorical's stay its own."""
+    levels = [label for label, count in tally.counts.items() if count][:50]
+    dates = sum(bool(DATE.fullmatch(level)) for level in levels)
+    return tally.order == "sorted" and dates > max(2, len(levels) / 2)
+
+
+def _dates(tally: Tally) -> Suspicion | None:
+    remedy = "Turn them into a number, such as days since a start."
+    return (
+        Suspicion("holds dates, such as", tally.levels[0], remedy) if holds_dates(tally) else None
+    )
 
 
 def _missing_marks(levels: list[str], counts: Counter[str], is_outcome: bool) -> Suspicion | None:
@@ -100,6 +108,6 @@ def suspect(name: str, tally: Tally, is_outcome: bool) -> Suspicion | None:
     levels, counts = tally.levels, tally.counts
     if tally.order != "sorted" or not levels:
         return None
-    found = _dates(levels) or _numbers(levels, counts, is_outcome) or _letter_case(levels, counts)
+    found = _dates(tally) or _numbers(levels, counts, is_outcome) or _letter_case(levels, counts)
     found = found or (None if is_outcome else _identifiers(name, levels, counts.total()))
     return found or _missing_marks(levels, counts, is_outcome)

@@ -14,7 +14,7 @@ from formulaic.parser.algos import tokenize
 
 from credo import limits
 from credo.errors import CredoError
-from credo.formula.expressions import Expression, expression
+from credo.formula.expressions import FIELDS, Expression, expression
 
 Term = tuple[str, ...]  # the names of its factors; empty for the intercept
 Token = str | Expression
@@ -214,7 +214,7 @@ def parse(formula: str, columns: Sequence[str]) -> Parsed:
     taken = [
         left[0],
         *(t for bar in bars for t in bar[1][1]),
-        *(t for t in fixed if getattr(t, "expansion", "") == "s"),
+        *(t for t in fixed if getattr(t, "expansion", "") in ("s", *FIELDS)),
     ]
     used = {name.casefold() for t in taken if isinstance(t, Expression) for name in t.columns}
     expander = _Expander(formula, [name for name in columns if name.strip().casefold() not in used])

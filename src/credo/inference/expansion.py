@@ -53,7 +53,12 @@ def first_mode(problem: Problem, head_start: Quadratic | None) -> tuple[Quadrati
 
 def frozen(problem: Problem, factor: Quadratic) -> Posterior:
     """Integrate over the prior's scales, as if the factor did not depend on them."""
-    return of_fixed_factor(factor, problem.prior.without_parameters(), problem.likelihood.layout)
+    return of_fixed_factor(
+        factor,
+        problem.prior.without_parameters(),
+        problem.likelihood.layout,
+        problem.moments.weight,
+    )
 
 
 def _centre(posterior: Posterior, scales: Array) -> tuple[Array, bool]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +77,7 @@ def predictors(model: Model, draws: JointDraws, rows: Rows) -> Array:
 def expected(model: Model, draws: JointDraws, rows: Rows, population: tuple[bool, ...]) -> Array:
     """The expected outcome of one trial: rows x draws, or rows x classes x draws."""
     posterior, family = model.posteriors[0], model.spec.family.at(draws.parameters)
-    pairs = list(zip(rows.groups, population, strict=True))
+    pairs = list(zip_longest(rows.groups, population))
     a = predictors(
         model, draws, replace(rows, groups=tuple(g.known() if out else g for g, out in pairs))
     )
@@ -155,7 +155,7 @@ def _linear_results(model: Model, question: Question) -> Coefficients | None:
     remedy = "Ask for fewer values or cells at a time."
     require_memory(max(question.averages, len(question.after)) * size, "The averages", remedy)
     for rows, shares in question.settings():
-        pairs = zip(rows.groups, question.population, strict=True)
+        pairs = zip_longest(rows.groups, question.population)
         if any(not averaged and (group.codes >= group.levels).any() for group, averaged in pairs):
             return None
         for start, stop in pairwise(question.starts):

@@ -102,7 +102,11 @@ def group_effects(model: Model, term: int, total: bool) -> Predictor:
             weights = dense(spec.reporting[[names.index(name)]])[0]
             common[at] = posterior.layout.from_zero(weights)
     features = sparse.csr_array(common)[np.repeat(np.arange(len(common)), len(group.levels))]
-    bare = replace(posterior, layout=Layout(False, np.zeros(width)))
+    first = np.zeros(features.shape[0], np.intp)
+    groups += [Grouping(first, np.zeros((len(first), 1)), f.size) for f in spec.fields]
+    bare = replace(
+        posterior, layout=Layout(False, np.zeros(width), is_sparse=posterior.layout.is_sparse)
+    )
     return Predictor(bare, Rows(features, groups=tuple(groups)), binned=every_draw(bare))
 
 

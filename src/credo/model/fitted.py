@@ -59,12 +59,15 @@ def no_rows(spec: Specification) -> Rows:
         Grouping(np.zeros(0, np.intp), np.zeros((0, len(term.effects))), len(term.levels))
         for term in spec.groups
     )
+    groups += tuple(
+        Grouping(np.zeros(0, np.intp), np.zeros((0, 1)), f.nodes, f.basis) for f in spec.fields
+    )
     return Rows(np.zeros((0, len(spec.feature_names))), np.zeros(0), groups=groups)
 
 
 def _digest(spec: Specification, source: Source) -> tuple[Moments, SufficientStatistics | None]:
     """The moments of the rows, and for the linear model their summary."""
-    if not spec.family.is_exact or spec.groups:
+    if not spec.family.is_exact or spec.levelled:
         return measure(source, None, needs_ties(spec)), None
     summary = sufficient_statistics(_aged(source, spec.forgetting))
     if spec.forgetting == 1 and not spec.per_row and isinstance(source, Rows):
@@ -76,7 +79,7 @@ def _digest(spec: Specification, source: Source) -> tuple[Moments, SufficientSta
 def _column_statistics(spec: Specification, source: Source) -> SufficientStatistics | None:
     """For centred columns, whose moments must follow when more rows move the centres."""
     reweighted = spec.noise_differs_by_row or spec.forgetting < 1
-    own_summary_serves = spec.family.is_exact and not (reweighted or spec.groups)
+    own_summary_serves = spec.family.is_exact and not (reweighted or spec.levelled)
     if spec.as_written is None or own_summary_serves:
         return None
     plain = partial(replace, noise_sd=None)
@@ -151,7 +154,8 @@ class Model:
         require_weight(moments.weight)
         if summary is None:
             posterior, whole = solve_linear_rows(spec, moments, _aged(source, spec.forgetting))
-            return Model(spec, moments, Stream(whole), (posterior,))
+            memory = None if posterior.layout.is_sparse else Stream(whole)
+            return Model(spec, moments, memory, (posterior,))
         posteriors = solve_linear(spec, moments, summary)
         warn_of_columns(spec, moments, posteriors[0].prior, summary)
         return Model(spec, moments, summary, posteriors)
@@ -162,8 +166,9 @@ class Model:
         require_weight(moments.weight)
         rows = _aged(source, spec.forgetting)
         posterior, whole = solve_glm(spec, moments, rows, start=start)
-        memory = None if posterior.is_sketch or spec.is_general else Stream(whole)
-        if not posterior.is_sketch and isinstance(rows, Rows) and len(rows) <= capacity(rows):
+        kept = not (posterior.is_sketch or posterior.layout.is_sparse)
+        memory = Stream(whole) if kept and not spec.is_general else None
+        if kept and isinstance(rows, Rows) and len(rows) <= capacity(rows):
             memory = Stream(None, rows.copy())
         return Model(spec, moments, memory, (posterior,), whole)
 
@@ -246,6 +251,11 @@ class Model:
     def require_memory(self) -> SufficientStatistics | Stream:
         if self.memory is None:
             self.posteriors[0].covariances.require_whole("An update or a merge")
+            if self.posteriors[0].layout.is_sparse:
+                raise CredoError(
+                    "A model with a series, a map or large crossed factors keeps no summary of its "
+                    "rows, so it cannot be updated or merged. Fit all rows at once."
+                )
             if self.spec.is_general:
                 raise self._without_summary()
             if self.spec.groups:

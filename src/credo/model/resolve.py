@@ -1,5 +1,6 @@
 """Turn the user's priors and the columns' scales into one `Prior`."""
 
+from dataclasses import replace
 from math import log
 from typing import Any, NamedTuple
 
@@ -241,7 +242,7 @@ def resolve(
         at = np.add.outer(starts, place + np.arange(smooth.size)).ravel()
         places.append((at, spec.owners[place - first]))
         place += smooth.size
-    for group, owner in zip(spec.groups, spec.owners[columns:], strict=True):
+    for group, owner in zip(spec.levelled, spec.owners[columns:], strict=True):
         places.append((size + np.arange(group.size), owner))
         size += group.size
     for declared, (at, owner) in zip(spec.latent, places, strict=True):
@@ -252,6 +253,7 @@ def resolve(
     # Under one prior for every class, a common mean is a shift that the report centres away.
     for entry in (*intercepts, *entries) if family.predictors == 1 else ():
         mean[entry.at] = entry.mean
+    layout = replace(layout, is_sparse=True) if spec.fields else layout
     return Prior(layout, mean, tuple(terms), tuple(scales), len(family.parameters), noise_sd)
 
 

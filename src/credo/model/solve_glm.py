@@ -25,6 +25,7 @@ from credo.model import explain
 from credo.model.resolve import needs_ties, resolve
 from credo.model.solve_large import solve_large
 from credo.model.specification import Specification
+from credo.model.structure import with_best_structure
 from credo.terms.heavy_tailed import Student
 from credo.terms.prior import Prior
 from credo.threads import LARGE_MATRIX
@@ -86,7 +87,7 @@ def measure_and_start(spec: Specification, source: Source) -> tuple[Moments, Hea
     """The rows' moments. On many rows, the pass that measures them takes the first gradient too."""
     shift = source.peek(choose_shift)
     plain = spec.intercept and spec.family.dimensions == 1 and spec.forgetting == 1
-    plain = plain and not (spec.family.parameters or spec.family.general)
+    plain = plain and not (spec.family.parameters or spec.family.general or spec.levelled)
     # With many columns the pass saves little, and the sample's curvature is too large to keep.
     if plain and isinstance(source, Rows) and len(shift) < LARGE_MATRIX:
         likelihood = _likelihood(spec, source, len(source), spec.layout(shift))
@@ -119,6 +120,7 @@ def solve_glm(
 ) -> tuple[Posterior, Retired | None]:
     """The posterior, and all of its rows as one factor, where that can be formed."""
     prior = resolve(spec, moments)
+    prior = prior if retired else with_best_structure(prior, source)
     if retired and spec.method == "variational":  # it needs the rows themselves
         spec = replace(spec, method="auto")
     if chosen := plan_for_size(spec.family, prior, spec.method, None if retired else source):
@@ -153,7 +155,7 @@ def solve_glm(
     # Under separation most rows have no curvature, and sound columns can look collinear.
     gram = None if len(result.separating) else precision.head
     explain.warn_of_redundancy(spec, moments, prior, gram)
-    if spec.is_general:
+    if spec.is_general or layout.is_sparse:
         return _finished(spec, posterior, likelihood, result.end_error, refine)[0], None
     curvature = total_curvature(precision, likelihood, moments)
     if retired:

@@ -16,6 +16,7 @@ from credo.inference.stream import Retired
 from credo.model import explain
 from credo.model.resolve import resolve
 from credo.model.specification import Specification
+from credo.model.structure import with_best_structure
 
 
 def _rounding(spec: Specification, moments: Moments, outcome: int) -> float:
@@ -62,6 +63,7 @@ def solve_linear_rows(
     weight, precision = totals + ([retired.weight, retired.curvature] if retired else 0.0)
     noise_sd = float(np.sqrt(weight / precision)) if by_row else None
     prior, rounding = resolve(spec, moments, 0, noise_sd), _rounding(spec, moments, 0)
+    prior = prior if retired else with_best_structure(prior, source)
     layout = prior.layout_near(
         retired.layout if retired else spec.layout(source.peek(choose_shift))
     )

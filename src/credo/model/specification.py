@@ -1,6 +1,7 @@
 """All that defines a model, apart from its rows."""
 
-from dataclasses import dataclass, field, fields
+import dataclasses
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +17,7 @@ from credo.families.general import General
 from credo.families.options import FamilyOptions
 from credo.priors.coefficients import positive_number
 from credo.terms.base import Declaration
+from credo.terms.field import Map, Series
 from credo.terms.group import Group
 from credo.terms.smooth import Smooth
 
@@ -45,6 +47,7 @@ class Specification:
     options: FamilyOptions = field(default_factory=FamilyOptions)
     further_columns: tuple[int, ...] = ()  # the predictor of each column of X, then of each group
     without_intercept: tuple[str, ...] = ()  # of the further predictors
+    fields: tuple[Series | Map, ...] = ()  # in the rows and the coefficients, after the groups
     widening: float = 1.0  # of every proper prior, to test how much they matter; never stored
 
     def __post_init__(self) -> None:
@@ -89,7 +92,7 @@ class Specification:
     @property
     def is_general(self) -> bool:
         """Whether it is fitted from the density alone, with no summary of the rows."""
-        return self.family.general or (self.family.predictors > 1 and bool(self.groups))
+        return self.family.general or (self.family.predictors > 1 and bool(self.levelled))
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -99,7 +102,7 @@ class Specification:
     @cached_property
     def owners(self) -> Indices:
         """The predictor of each column of X, then of each group term."""
-        count = len(self.feature_names) + len(self.groups)
+        count = len(self.feature_names) + len(self.levelled)
         return (
             np.array(self.further_columns, np.intp)
             if self.further_columns
@@ -174,9 +177,14 @@ class Specification:
         return 0 if self.family.most_classes else len(self.outcomes)
 
     @property
+    def levelled(self) -> tuple[Group | Series | Map, ...]:
+        """The terms for which each row has a level."""
+        return *self.groups, *self.fields
+
+    @property
     def latent(self) -> tuple[Declaration, ...]:
         """The terms after the named coefficients."""
-        return *self.smooths, *self.groups
+        return *self.smooths, *self.levelled
 
     @cached_property
     def reporting(self) -> Matrix:
@@ -217,7 +225,7 @@ class Specification:
         """A name for any coefficient, reported or not."""
         names = [*self.fitted_names[: self.intercept], *self.feature_names]
         names = [*names, *self.further_intercepts.values()] * self.family.predictors
-        for term in self.groups:
+        for term in self.levelled:
             names += [term.name] * term.size
         return names[coefficient % len(names)]
 
@@ -226,7 +234,7 @@ class Specification:
 
         Their centres and groups are for the formula to compare.
         """
-        for name in (setting.name for setting in fields(self) if self is not other):
+        for name in (setting.name for setting in dataclasses.fields(self) if self is not other):
             ours, theirs = getattr(self, name), getattr(other, name)
             setting = name.removesuffix("_name").replace("_", " ")
             if name not in ("as_written", "implied_intercept", "groups") and np.any(ours != theirs):

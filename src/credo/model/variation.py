@@ -11,7 +11,7 @@ from credo.model.averages import affordable_draws, expected, predictors
 from credo.model.fitted import Model
 from credo.quadrature import even_cube
 from credo.terms.group import Effects
-from credo.terms.smooth import Bends
+from credo.terms.smooth import Bends, Tensor
 from credo.threads import in_order
 
 _SCALE_DRAWS = 2**15
@@ -70,7 +70,9 @@ def degrees_of_freedom(model: Model) -> dict[str, float]:
     )
     used = posterior.weights @ (1 - posterior.covariances.leading_diagonals(sds.shape[1]) / sds**2)
     starts = layout.width * np.arange(layout.predictors)[:, None]
-    for smooth, bends in zip(spec.smooths, prior.terms_of(Bends), strict=True):
+    for smooth, bends in zip(
+        spec.smooths, [t for t in prior.terms if isinstance(t, Bends | Tensor)], strict=True
+    ):
         line = starts + spec.intercept + np.array(spec.terms.get(smooth.name, ()), np.intp)
         found[smooth.name] = float(used[bends.at].sum() + used[line].sum())
     return found

@@ -3,8 +3,10 @@
 from typing import Any
 
 from credo.algebra.factorisation import Cholesky, Schur
+from credo.algebra.pattern import Pattern
 from credo.algebra.precision import Bordered, Dense
 from credo.algebra.quadratic import Quadratic
+from credo.algebra.sparse import SparseSchur, Triangle
 from credo.design.groups import Grouping
 from credo.design.layout import Layout, Roles
 from credo.design.moments import Moments
@@ -21,7 +23,7 @@ from credo.model.fitted import Model
 from credo.model.specification import Specification
 from credo.model_file.schema import RECORDS
 from credo.priors import coefficients, scales
-from credo.terms import group, heavy_tailed, slopes, smooth
+from credo.terms import field, group, heavy_tailed, slopes, smooth
 from credo.terms.prior import Prior
 
 # fmt: off
@@ -42,7 +44,9 @@ _CLASSES: dict[str, type] = {
     "cauchy": coefficients.Cauchy, "gamma": scales.Gamma, "exponential": scales.Exponential,
     "draws": Draws, "ties": Ties, "sketch": covariances.Sketch, "bordered": Bordered,
     "row_levels": Grouping, "roles": Roles, "family_options": FamilyOptions,
-    "ordered": slopes.Ordered,
+    "ordered": slopes.Ordered, "series": field.Series, "map": field.Map, "tensor": smooth.Tensor,
+    "structured": field.Structured, "autoregression": field.Autoregression, "pattern": Pattern,
+    "sparse_schur": SparseSchur, "triangle": Triangle,
 }
 # fmt: on
 # Where a class has another name for a field.
@@ -67,6 +71,5 @@ def to_fields(value: Any, kind: str) -> dict[str, Any] | None:
 
 def from_fields(kind: str, fields: dict[str, Any]) -> Any:
     names = _ATTRIBUTES.get(kind, {})
-    return _CLASSES.get(kind, dict)(
-        **{names.get(name, name): part for name, part in fields.items()}
-    )
+    build: Any = Pattern.shared if kind == "pattern" else _CLASSES.get(kind, dict)
+    return build(**{names.get(name, name): part for name, part in fields.items()})

@@ -33,14 +33,16 @@ _ADDED: dict[str, Record] = {
         "options": _NO_OPTIONS,
         "further_columns": [],
         "without_intercept": [],
+        "fields": [],
     },
-    "layout": {"roles": None},
+    "layout": {"roles": None, "is_sparse": False},
+    "smooth": {"margins": [], "penalties": []},
     "scale": {"per_power": 0.0},
     "group": {"as_written": None, "classes": []},
     "posterior": {"reason": "", "draws": None},
     "moments": {"ties": None},
     "rows": {"groups": [], "censoring": None},
-    "nodes": {"sds": None},
+    "nodes": {"sds": None, "cloud": None},
     "retired": {"skew_error": 0.0},
     "shrinkage": {"standardize": True},
 }
@@ -146,7 +148,7 @@ def migrate(kind: str, content: Record) -> Record:
     added: dict[str, Any] = {"kind": "grouping", "centres": {}, "means": None, "products": None}
     encoding["groups"] = [group | added | {"predictor": ""} for group in encoding["groups"]]
     encoding |= {"weight_kind": "frequency", "weight_unit": 1.0, "unknown": "error"}
-    encoding |= {"options": _NO_OPTIONS, "further": {}}
+    encoding |= {"options": _NO_OPTIONS, "further": {}, "fields": []}
     return new | {
         "encoding": encoding,
         "stretch": None,

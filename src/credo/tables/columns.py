@@ -13,6 +13,7 @@ import pandas as pd
 from credo import limits
 from credo.arrays import Array, Indices, Mask
 from credo.errors import CredoError
+from credo.tables.dates import DATE, days_of
 
 _CLOCK = re.compile(r"(\d{4}-\d\d-\d\d|-?\d+ days)[T ](\d\d:\d\d)(:\d\d)?(\.\d+)?(Z|[-+][\d:]+)?")
 _FLOAT32_DIGITS = 9
@@ -84,6 +85,12 @@ def as_labels(column: Column, name: str = "") -> Labels:
     return Labels.of(codes, values, name, "numeric")
 
 
+def is_dates(column: Any) -> bool:
+    """By its first labels, so that a stray one among them is named when they are read."""
+    names = column.names[:9] if isinstance(column, Labels) else ()
+    return 2 * sum(bool(DATE.fullmatch(name)) for name in names) > len(names)
+
+
 def is_missing(column: Column) -> Mask:
     return column.codes < 0 if isinstance(column, Labels) else np.isnan(column)
 
@@ -102,13 +109,18 @@ class Chunk:
         if not isinstance(column, Labels):
             return column
         values = np.full(len(column.names) + 1, np.nan)
-        for at, name in enumerate(column.names):
+        if dated := is_dates(column):
+            values[:-1] = days_of(column.names, what)
+        for at in np.flatnonzero(np.isnan(values[:-1])).tolist():
+            name = column.names[at]
             try:
-                values[at] = {"true": 1.0, "false": 0.0}.get(name.lower(), name)
+                values[at] = (
+                    "a date" if dated else {"true": 1.0, "false": 0.0}.get(name.lower(), name)
+                )
             except ValueError:
                 if (column.codes == at).any():
                     raise CredoError(
-                        f"{what!r} must hold numbers, but has {name!r} in "
+                        f"{what!r} must hold {'dates' if dated else 'numbers'}, but has {name!r} in "
                         f"{self.where(int((column.codes == at).argmax()))}. Correct the cell, or "
                         "leave it empty if the value is missing."
                     ) from None

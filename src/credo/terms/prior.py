@@ -6,10 +6,13 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+from scipy import sparse
 
+from credo.algebra.pattern import Planner
 from credo.algebra.precision import Bordered, Dense, Precision
 from credo.algebra.quadratic import Normalised, Quadratic
-from credo.arrays import Array, Mask, floats
+from credo.algebra.sparse import SparseBordered
+from credo.arrays import Array, Mask, Matrix, floats
 from credo.design.layout import Layout
 from credo.priors.scales import POWER, Scale, log_density, tweedie_power
 from credo.terms.base import NOISE, Scales, Term
@@ -66,7 +69,9 @@ class Prior:
 
     @cached_property
     def dense_size(self) -> int:
-        """How many coefficients have a dense covariance: all but a last term's blocks."""
+        """How many coefficients have a dense covariance: all but the tail of effects."""
+        if self.layout.is_sparse:
+            return self.layout.width * self.layout.predictors
         return self.size - len(self.terms[-1].at) * bool(self.terms[-1].block_size)
 
     @property
@@ -76,7 +81,9 @@ class Prior:
     def layout_near(self, layout: Layout) -> Layout:
         """That layout, unless the intercept needs a site, and so must be a coefficient itself."""
         places = self.heavy_tailed.at if self.heavy_tailed else ()
-        return self.layout if any(at in places for at, *_ in self.layout.anchors) else layout
+        if any(at in places for at, *_ in self.layout.anchors):
+            return self.layout
+        return replace(layout, is_sparse=True) if self.layout.is_sparse else layout
 
     def without_parameters(self) -> "Prior":
         return replace(self, scales=self.scales[self.parameters :], parameters=0)
@@ -126,12 +133,37 @@ class Prior:
             levers += [(intercept, lever)] if lever.any() and not self.flat[intercept] else []
         return levers
 
+    @cached_property
+    def _tail_terms(self) -> list[Term]:
+        return [t for t in self.terms if self.layout.is_sparse and t.at[0] >= self.dense_size]
+
+    @cached_property
+    def _numbered_tail(self) -> Matrix:
+        """Holds one more than each entry's number, among those of all the tail's terms."""
+        places = np.hstack([term.pattern for term in self._tail_terms]) - self.dense_size
+        size = self.size - self.dense_size
+        return sparse.csr_array((1 + np.arange(places.shape[1]), tuple(places)), (size, size))
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self._numbered_tail.sign())
+
+    def _sparse_tail(self, head: Array, scales: Scales) -> Precision:
+        entries, own = (
+            np.concatenate([t.entries(scales) for t in self._tail_terms]),
+            self._numbered_tail,
+        )
+        tail = sparse.csr_array((entries[own.data - 1], own.indices, own.indptr), own.shape)
+        return SparseBordered(head, tail, np.zeros((own.shape[0], len(head))), self.planner)
+
     def at(self, scales: Array, shift: Array) -> Quadratic:
         """The log density given the scales, for the intercept taken at `shift`."""
         named, stack = self.named(scales), scales.shape[:-1]
         head = np.zeros((*stack, self.dense_size, self.dense_size))
         precision: Precision = Dense(head)
-        for term in self.terms:
+        if self.layout.is_sparse:
+            precision = self._sparse_tail(head, named)
+        for term in self.terms[: len(self.terms) - len(self._tail_terms)]:
             if term is self.terms[-1] and (size := term.block_size):
                 entries = term.entries(named)
                 precision = Bordered(head, entries.reshape(*entries.shape[:-1], -1, size, size))

@@ -49,7 +49,6 @@ class _Squares(Data):
     """The first factor is minus half the sum of squares."""
 
     prior: Prior
-    weight: float
 
     def log_likelihood(self, scales: Array) -> tuple[Array, Array]:
         """Its multiple of that factor, and its constant."""
@@ -137,7 +136,7 @@ def _by_noise(
             "Check its units, or fit the groups' means.",
         )
 
-    data = _Squares(Found(squares), prior, weight)
+    data = _Squares(Found(squares), prior, weight=weight)
     posterior = integrate(data, prior, layout, start)
     _warn_if_stopped(posterior, floor)
     if not prior.heavy_tailed:

@@ -27,6 +27,11 @@ class Laplace(Data):
 
     def __post_init__(self) -> None:
         self.best = -np.inf, self.first.factor
+        likelihood = self.likelihood
+        self.weight, size = likelihood.row_count, likelihood.layout.dimensions
+        self.row_work = size * (
+            1500 + likelihood.row_count * (1 + likelihood.layout.width**2 / 2000)
+        )
 
     def factor(self, likelihood: Likelihood, density: Quadratic, near: Found, rough: bool) -> Found:
         return Found(newton(likelihood, density, near.factor.point, self.tolerance))

@@ -146,7 +146,7 @@ def tabulated(
         bends[np.triu_indices(count)] = -table[1 + count :, 0]
         if not np.isfinite(table).all() or np.linalg.eigvalsh(bends + bends.T)[0] < _NARROW**-2:
             return None
-        data = _Table(Found(factor), centre, table)
+        data = _Table(Found(factor), centre, table, weight=problem.moments.weight)
         posterior = integrate(data, prior, likelihood.layout, np.append(centre, scales[count:]))
         mean = posterior.weights @ posterior.nodes.points
         sds = np.sqrt(posterior.weights @ (posterior.parameters - mean[:count]) ** 2)

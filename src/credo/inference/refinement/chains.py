@@ -28,8 +28,13 @@ _HOPELESS = 0.06  # an error that the whole budget would leave, and which would 
 _LONG, _ENOUGH_IF_LONG = 1e8, 0.04  # after about a second's work, a larger error will do
 
 
+def _dense_size(posterior: Posterior) -> int:
+    """Chains hold a sparse factor's root as a dense matrix."""
+    return posterior.prior.size if posterior.layout.is_sparse else posterior.prior.dense_size
+
+
 def root_elements(posterior: Posterior) -> int:
-    return max(len(posterior.weights), 256) * posterior.prior.size * posterior.prior.dense_size
+    return max(len(posterior.weights), 256) * posterior.prior.size * _dense_size(posterior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +47,8 @@ class _Roots:
 
     @staticmethod
     def of(posterior: Posterior) -> "_Roots":
-        covariances, eye = posterior.covariances, np.eye(posterior.prior.dense_size)
-        if posterior.prior.is_dense:
+        covariances, eye = posterior.covariances, np.eye(_dense_size(posterior))
+        if len(eye) == posterior.prior.size:
             return _Roots(
                 np.array([covariances.unwhiten(k, eye) for k in range(len(posterior.weights))])
             )
@@ -103,7 +108,7 @@ def _nearness(posterior: Posterior) -> Array | None:
     points, weights = posterior.nodes.points, posterior.weights
     if (
         not 2 < len(points) <= _FEW_NODES
-        or posterior.prior.size - posterior.prior.dense_size < _MANY_LEVELS
+        or posterior.prior.size - _dense_size(posterior) < _MANY_LEVELS
     ):
         return None
     units = points / (np.sqrt(weights @ (points - weights @ points) ** 2) + 1e-12)

@@ -13,6 +13,7 @@ from credo.inference.end_error import PROMISED, watched
 from credo.inference.refinement import chains, importance
 from credo.inference.refinement.sample import AIMED_ERROR, Sample
 from credo.inference.refinement.target import Target, work_of_a_point
+from credo.inference.scales.design import reweighted
 
 TRUSTED_ERROR = PROMISED / 2
 LIFTED = 8  # times the memory, when refining is asked for
@@ -67,7 +68,7 @@ def draw(target: Target, budget: float, widened: int, random: np.random.Generato
 def with_draws(posterior: Posterior, sample: Sample) -> Posterior:
     return replace(
         posterior,
-        nodes=replace(posterior.nodes, weights=sample.node_weights),
+        nodes=reweighted(posterior.nodes, sample.node_weights),
         draws=Draws(sample.coefficients, sample.nodes, posterior.method),
         log_evidence=posterior.log_evidence
         if sample.log_evidence is None or sample.error > TRUSTED_ERROR

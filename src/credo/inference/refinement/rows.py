@@ -31,6 +31,7 @@ def _joined(parts: list[Rows]) -> Rows:
             np.concatenate([g.codes for g in own]),
             np.vstack([g.values for g in own]),
             own[0].levels,
+            own[0].basis,
         )
         for own in zip(*(part.groups for part in parts), strict=True)
     )

@@ -6,7 +6,7 @@ p(θ) weighs it (Rue, Martino and Chopin, 2009).
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,20 +14,24 @@ import numpy as np
 from credo import limits
 from credo.algebra.factorisation import Factorisation, SingularError
 from credo.algebra.quadratic import Normalised, Quadratic
-from credo.arrays import Array, floats, gradient_of, slices
+from credo.arrays import Array, floats, slices
 from credo.design.layout import Layout
 from credo.distributions.covariances import Factorised
 from credo.distributions.nodes import Nodes
 from credo.distributions.posterior import Posterior
-from credo.errors import CredoWarning, collecting_warnings, issue
+from credo.errors import ApproximationWarning, CredoWarning, collecting_warnings, issue, warn
 from credo.inference.methods.relevance import Sites, settle
 from credo.inference.scales import spectral
+from credo.inference.scales.design import designed
 from credo.inference.scales.mode import find_mode
 from credo.inference.scales.rules import best_rule, warn_if_rough
 from credo.terms.prior import Prior
 
 _WARM_START_BYTES, _STACK_BYTES = 2**27, 2**22
 _SEPARATE_FITS = 1400  # the most, where each value of the scales needs a call of its own
+_DIFFERENCE = 1e-3
+_LATTICE_FITS, _PATIENCE, _LONG_WAIT = (1, 12, 65, 300, 900, 1400), 2e5, 3e7  # then microseconds
+_SOUND_DESIGN = 0.2  # the error of its log density
 _LIGHT = 3.0  # a fall in log density, beyond which a node has little say in the moments
 _FAILURES = (SingularError, np.linalg.LinAlgError)
 
@@ -44,8 +48,10 @@ class Data:
     """The data's factor as a function of the scales. This one does not change with them."""
 
     first: Found
+    weight: float = field(default=0.0, kw_only=True)  # of the rows
     follows_prior = False  # then it is sought again for each value; else a stack is taken at once
     state_bytes = 0
+    row_work = 0.0  # roughly the microseconds that it spends on the rows, for each value
 
     def find(self, scales: Array, density: Quadratic, near: Found, rough: bool) -> Found:
         """Under the prior `density`. If `rough`, only its evidence must be close."""
@@ -77,6 +83,9 @@ class _Node(NamedTuple):
 
 def _node_bytes(prior: Prior) -> int:
     """The memory that one component keeps: its factorisation, the inverse, and the blocks' rows."""
+    if prior.layout.is_sparse:
+        entries = len(pattern.rows) if (pattern := prior.planner.pattern) else 0
+        return 16 * (prior.dense_size**2 + entries) + 8 * prior.size * (prior.dense_size + 4)
     coupled = min(prior.dense_size, prior.layout.width + 64)  # further columns are stored sparse
     row = coupled + prior.terms[-1].block_size + 2
     return 16 * prior.dense_size**2 + 8 * (prior.size - prior.dense_size) * row
@@ -124,7 +133,19 @@ class _Fits:
         return fit, posterior
 
     def with_gradient(self, scales: Array) -> tuple[float, Array]:
-        """log p(y, θ), and its gradient: that of E log p(y, w, θ), by Fisher's identity."""
+        return self._slopes(scales)[:2]
+
+    def slopes(self, scales: Array) -> tuple[float, Array, Array]:
+        try:
+            return self._slopes(scales)
+        except _FAILURES:
+            return -np.inf, 0 * scales, 1 + 0 * scales
+
+    def _slopes(self, scales: Array) -> tuple[float, Array, Array]:
+        """log p(y, θ), and its gradient: that of E log p(y, w, θ), by Fisher's identity.
+
+        The last part is that expectation's curvature along each axis.
+        """
         with collecting_warnings():
             fit, posterior = self.at(scales, searching=True)
         prior, sites = self.prior, fit.sites
@@ -136,7 +157,12 @@ class _Fits:
             total = of_prior(points) + of_data(points) + prior.log_scale_density(points)
             return floats(total + (sites.expectation(prior, scales, points) if sites else 0.0))
 
-        return float(fit.log_joint), gradient_of(expected, scales)
+        steps = _DIFFERENCE * np.eye(len(scales))
+        here, above, below = np.split(
+            expected(scales + np.vstack([0 * scales, steps, -steps])), [1, 1 + len(scales)]
+        )
+        curvature = np.maximum(np.abs(2 * here - above - below) / _DIFFERENCE**2, 0.5)
+        return float(fit.log_joint), (above - below) / (2 * _DIFFERENCE), curvature
 
     def nodes(self, points: Array) -> list[tuple[float, _Node | None]]:
         """Each point's log p(y, θ) and its Gaussian. Far out, the prior may be as good as flat."""
@@ -165,9 +191,43 @@ class _Fits:
         return list(zip(fit.log_joint.tolist(), (_Node(*pair, []) for pair in each), strict=True))
 
 
+def _work(data: Data, prior: Prior, fits: _Fits) -> float:
+    """Roughly the microseconds of one fit."""
+    own = (
+        prior.dense_size**3 / 2e4
+        + prior.dense_size**2 / 100
+        + prior.size * min(prior.dense_size, 64) / 100
+    )
+    if prior.layout.is_sparse and (pattern := prior.planner.pattern):
+        own += pattern.work * (1 + 3 * data.follows_prior)
+    return own + data.row_work + 300 / fits.stack
+
+
+def _by_design(
+    fits: _Fits, start: Array, work: float, budget: int
+) -> tuple[Nodes, float, list[Any]] | None:
+    """Where a lattice would be slow. Few rows leave the scales too skewed, and need far less."""
+    prior, lattice = fits.prior, _LATTICE_FITS[min(len(start), 5)]
+    patience = _PATIENCE if fits.data.weight > 2000 else 15 * _PATIENCE
+    if len(start) < 2 or prior.heavy_tailed or (lattice * work < patience and lattice < budget):
+        return None
+    if (found := designed(fits.slopes, fits.nodes, start)) is None:
+        return None
+    if found[3] > _SOUND_DESIGN:
+        if lattice * work < _LONG_WAIT and lattice / 2 < budget:
+            return None
+        warn(
+            ApproximationWarning,
+            f"The {len(start)} unknown scales are so entangled that the interval ends of the sds "
+            f"may be off by about {found[3] / 2:.1f} sd. Fewer terms, or firmer priors on their "
+            "sds, make them finer.",
+        )
+    return found[:3]
+
+
 def integrate(data: Data, prior: Prior, layout: Layout, start: Array) -> Posterior:
     limits.require_memory(
-        3 ** min(len(start), 3) * _node_bytes(prior) / 8 * bool(len(start)),
+        (2 * len(start) + 3) * _node_bytes(prior) / 8 * bool(len(start)),
         f"A posterior of {prior.size:,} coefficients mixed over {len(start)} unknown scales",
         "Use fewer columns or levels, or one kind of prior for all coefficients.",
         limits.MIXTURE_BYTES,
@@ -175,7 +235,10 @@ def integrate(data: Data, prior: Prior, layout: Layout, start: Array) -> Posteri
     fits = _Fits(data, prior, layout)
     budget = int(np.clip(limits.MIXTURE_BYTES // 6 // _node_bytes(prior), 30, 3000))
     budget = budget if fits.stack > 1 else min(budget, _SEPARATE_FITS)
-    nodes, log_evidence, kept = best_rule(fits.nodes, *find_mode(fits.with_gradient, start), budget)
+    found = _by_design(fits, start, _work(data, prior, fits), budget)
+    nodes, log_evidence, kept = found or best_rule(
+        fits.nodes, *find_mode(fits.with_gradient, start), budget
+    )
     means, factorisations, warnings = zip(*kept, strict=True)
     warn_if_rough(nodes, prior.reported(nodes.points))
     troubled = np.array([bool(raised) for raised in warnings])
@@ -186,7 +249,9 @@ def integrate(data: Data, prior: Prior, layout: Layout, start: Array) -> Posteri
     )
 
 
-def of_fixed_factor(factor: Quadratic, prior: Prior, layout: Layout) -> Posterior:
+def of_fixed_factor(
+    factor: Quadratic, prior: Prior, layout: Layout, weight: float = 0.0
+) -> Posterior:
     """For a factor that does not change with the scales. One multiplier has a shortcut."""
     if not (prior.scales or prior.heavy_tailed):
         one = (factor + prior.at(prior.start, layout.shift)).normalised
@@ -197,4 +262,4 @@ def of_fixed_factor(factor: Quadratic, prior: Prior, layout: Layout) -> Posterio
     if spectral.applies(prior):
         data = spectral.LeastSquares.of(layout.move_factor(factor, prior.layout.shift))
         return spectral.moved(spectral.solve(data, prior, fine=False), layout)
-    return integrate(Data(Found(factor)), prior, layout, prior.start)
+    return integrate(Data(Found(factor), weight=weight), prior, layout, prior.start)

@@ -88,7 +88,7 @@ def best_rule(
     for step, drop in roomy + [_COARSE] * (size <= 3):
         if (found := _lattice(evaluate, mode, sds, step, drop, budget)) is not None:
             return found
-    return _even_points(evaluate, mode, floats(np.linalg.inv(curvature)), budget)
+    return even_points(evaluate, mode, floats(np.linalg.inv(curvature)), budget)
 
 
 def _lattice(
@@ -122,7 +122,7 @@ def _lattice(
     )
 
 
-def _even_points(
+def even_points(
     evaluate: Evaluate[Payload], centre: Array, covariance: Array, count: int
 ) -> tuple[Nodes, float, list[Payload]]:
     """Importance weights on evenly spread points with logistic tails, refitted twice."""
@@ -149,7 +149,8 @@ def _even_points(
 def warn_if_rough(nodes: Nodes, reported: Mapping[str, Array]) -> None:
     """Of even points, by the standard error of the mass beyond each end of a scale's interval."""
     weights, errors = nodes.weights, dict[str, float]()
-    for name, values in reported.items() if nodes.widths is None and len(weights) > 1 else ():
+    even = nodes.widths is None and nodes.cloud is None and len(weights) > 1
+    for name, values in reported.items() if even else ():
         order, sd = np.argsort(values), np.sqrt(weights @ (values - weights @ values) ** 2)
         for tail in (0.025, 0.975):
             low, end, high = np.interp(
