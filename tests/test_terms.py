@@ -124,7 +124,9 @@ def test_terms_combine_and_answer(formula, family, mixed, tmp_path):
     expected = fit.predictive(new, "mean")
     assert_allclose(expected.sample(4000, 0).std(axis=0), expected.std(), rtol=0.15)
     assert_allclose(
-        fit.means(mixed)["mean"], fit.predictive(mixed, "mean").mean().mean(axis=0), rtol=0.01
+        fit.means(mixed, groups="fitted")["mean"],
+        fit.predictive(mixed, "mean").mean().mean(axis=0),
+        rtol=0.01,
     )
     assert np.isfinite(fit.loo(mixed).elpd)
     fit.save(tmp_path / "model")
@@ -134,8 +136,8 @@ def test_terms_combine_and_answer(formula, family, mixed, tmp_path):
 
 
 def test_a_forecast_widens(mixed):
-    fit = credo.fit("count ~ rw(t)", mixed, family="poisson")
-    sds = fit.predict({"t": [29, 30, 35, 60]}, "link")["sd"]
+    fit = credo.fit("count ~ sin(x / 2) + area + rw(t)", mixed, family="poisson")
+    sds = fit.predict(mixed.iloc[[0] * 4].assign(t=[29, 30, 35, 60]).reset_index(), "link")["sd"]
     assert sds.is_monotonic_increasing
     assert sds[3] ** 2 - sds[2] ** 2 == pytest.approx(
         25 * fit.draws(4000, 0)["sd(rw(t))"].pow(2).mean(), rel=0.1

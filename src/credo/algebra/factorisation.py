@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.linalg import lapack
 
 from credo.arrays import BLOCK_ELEMENTS, EPSILON, Array, Indices, Matrix, dense, floats, slices
-from credo.threads import threaded_blas
+from credo.threads import in_order, threaded_blas
 
 _SMALLEST_PIVOT = 200 * EPSILON  # as a share of its diagonal entry: below it, only rounding is left
 
@@ -283,11 +283,16 @@ class Schur(Eliminated):
         """S's own blocks: B⁻¹, and what the head's uncertainty adds."""
         levels, size, _ = self.block_roots.shape
         blocks: Array = self.block_roots @ self.block_roots.mT
-        for part in slices(levels, max(BLOCK_ELEMENTS // (size * self._split + 1), 256)):
-            own = self.coupling[part.start * size : part.stop * size] @ self.complement.root
-            own = own.reshape(part.stop - part.start, size, self._split)
-            blocks[part] += np.einsum("lah,lbh->lab", own, own)
-        return blocks
+        root = self.complement.root
+
+        def added(part: slice) -> Array:
+            own = (self.coupling[part.start * size : part.stop * size] @ root).reshape(
+                part.stop - part.start, size, len(root)
+            )
+            return floats(np.einsum("lah,lbh->lab", own, own))
+
+        parts = list(slices(levels, max(BLOCK_ELEMENTS // (size * self._split + 1), 256)))
+        return blocks + np.concatenate(list(in_order(added, parts)))
 
     def _tail_entries(self, rows: Indices, columns: Indices) -> Array:
         size = self.block_roots.shape[-1]

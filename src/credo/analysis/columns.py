@@ -13,11 +13,12 @@ from credo.arrays import Array, Indices, floats
 from credo.errors import CredoError, listing, nearest
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
-from credo.formula.expressions import called_name
-from credo.tables.columns import Chunk, Column, Labels, as_labels
+from credo.formula.expressions import Expression, called_name
+from credo.tables.columns import Chunk, Column, Labels, as_labels, is_dates
+from credo.terms.field import Map
 
 _MEANINGS = ("population", "fitted", "typical")
-_STEPPED = ("floor", "ceil", "round", "sign", "where")
+_STEPPED = ("floor", "ceil", "round", "sign", "where", "year", "month", "weekday", "dayofyear")
 
 
 def columns_in(encoding: Encoding, factors: Iterable[str]) -> list[str]:
@@ -62,6 +63,12 @@ def model_levels(encoding: Encoding, name: str) -> tuple[list[str], str] | None:
             return state["levels"], state["base"] if state["contrast"] == "T" else state["levels"][
                 0
             ]
+    for own in encoding.fields:
+        if isinstance(own["term"], Map) and is_column(own["factor"]):
+            return list(own["term"].labels), own["term"].labels[0]
+    for factor, state in encoding.states.items():
+        if state.get("labels") and (by := encoding.factor(factor).by) and by.name == name:
+            return state["labels"], state["labels"][0]
     if name not in columns_in(encoding, encoding.predictor_factors):
         for group in encoding.groups:
             if len(group["factors"]) == 1 and is_column(group["factors"][0]):
@@ -76,7 +83,8 @@ def levels_of(encoding: Encoding, chunk: Chunk, name: str) -> list[str] | None:
     grouping = columns_in(encoding, (f for group in encoding.groups for f in group["factors"]))
     only_groups = name in grouping and name not in columns_in(encoding, encoding.predictor_factors)
     column = chunk.columns.get(name)
-    if column is not None and (isinstance(column, Labels) or only_groups):
+    counted = is_dates(column) and not only_groups  # a factor of dates has been found above
+    if column is not None and not counted and (isinstance(column, Labels) or only_groups):
         levels = Tally.of(as_labels(column, name)).levels
         return ["False", "True"] if getattr(column, "order", "") == "boolean" else levels
     return None
@@ -103,6 +111,25 @@ def column_of(values: list[Any], like: Column | None) -> Column:
     if getattr(like, "order", "") == "boolean" and set(values) <= {"False", "True"}:
         return Labels.of_truths(np.array(values) == "True")
     return Labels(np.arange(len(values)), tuple(values))
+
+
+def is_time_of_series(encoding: Encoding, name: str) -> bool:
+    return any(
+        name in Expression(name, encoding.factor(own["factor"]).tree).columns
+        for own in encoding.fields
+    )
+
+
+def with_days(encoding: Encoding, chunk: Chunk, kept: Collection[str] = ()) -> Chunk:
+    """With the dates that the model counts in days as those numbers, which can be averaged and set."""
+    own = set(encoding.wanted(training=False, noise=False).names) - set(kept)
+    dated = (
+        n
+        for n, c in chunk.columns.items()
+        if n in own and is_dates(c) and not levels_of(encoding, chunk, n)
+    )
+    days = {name: chunk.numbers(chunk.columns[name], name) for name in dated}
+    return replace(chunk, columns=chunk.columns | days)
 
 
 def with_values(chunk: Chunk, values: dict[str, Any]) -> Chunk:

@@ -5,8 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from credo.analysis.columns import column_of, levels_of, row_weights, with_values
+from credo.analysis.columns import (
+    column_of,
+    has_steps,
+    is_time_of_series,
+    levels_of,
+    row_weights,
+    with_days,
+    with_values,
+)
 from credo.analysis.population import Population
+from credo.analysis.unknown import with_forecasts
 from credo.arrays import Array, Mask, floats
 from credo.errors import CredoError
 from credo.formula.categories import Tally
@@ -14,10 +23,11 @@ from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
 from credo.model.fitted import Model
 from credo.model.predict import predictive
-from credo.report.plots import COLOURS, Curve, Line
-from credo.tables.columns import Chunk, as_labels, label_of
+from credo.report.plots import COLOURS, Curve, Line, Surface
+from credo.tables.columns import Chunk, as_labels, is_dates, label_of
 
 _CURVE_POINTS, _MOST_LEVELS_DRAWN, _MOST_DOTS, _BINS = 80, 25, 1500, 10
+_MOST_TIMES, _SURFACE_POINTS = 600, 40
 _MOST_LINES = 2 * len(COLOURS)
 
 
@@ -33,6 +43,8 @@ class Curves:
 
     def __init__(self, model: Model, encoding: Encoding, chunk: Chunk, level: float) -> None:
         self.model, self.encoding, self.level = model, encoding, level
+        self.dated = {name for name, column in chunk.columns.items() if is_dates(column)}
+        chunk = with_days(encoding, chunk)
         weights = row_weights(encoding, chunk)[0]
         self.chunk, self.weights = chunk[np.flatnonzero(weights)], weights[weights > 0]
         self.rows, values = Population(self.chunk, self.weights), {}
@@ -61,7 +73,7 @@ class Curves:
         ways = ["typical"] * len(encoding.groups)
         rows, usual = (
             encoding.rows(self.chunk, True, ways),
-            encoding.rows(self.typical, False, ways),
+            encoding.rows(self.typical, False, ways, forecasting=True),
         )
         y = rows.outcome / (1.0 if rows.trials is None else rows.trials)
         if rows.offset is not None and usual.offset is not None and not family.most_classes:
@@ -78,6 +90,10 @@ class Curves:
         column, levels = self.chunk.columns[name], levels_of(self.encoding, self.chunk, name)
         if not levels and len(distinct := np.unique(floats(column))) > 2:
             grid = np.linspace(distinct[0], distinct[-1], _CURVE_POINTS)
+            if is_time_of_series(self.encoding, name):
+                grid = distinct[:: len(distinct) // _MOST_TIMES + 1]
+            elif has_steps(self.encoding, name) and name in self.dated:
+                grid = distinct[:_MOST_TIMES]
             return grid, grid.tolist(), floats(column)
         shown, labels = (
             (levels or list(map(label_of, distinct)))[:_MOST_LEVELS_DRAWN],
@@ -124,6 +140,31 @@ class Curves:
             )
         return [(v, {by: v}, labels.codes == labels.names.index(v)) for v in levels]
 
+    def _bands(self, grid: Chunk, ways: list[str]) -> Array:
+        """The mean and the ends: 3 x rows x classes."""
+        rows = replace(self.encoding.rows(grid, False, ways, forecasting=True), trials=None)
+        posterior = with_forecasts(self.model.posteriors[0], self.encoding, grid)
+        expected = predictive(self.model.spec, [posterior], rows, "mean")
+        return np.reshape([expected.mean(), *expected.interval(self.level)], (3, grid.length, -1))
+
+    def surface(self, names: list[str], ways: list[str]) -> Surface:
+        """Over two columns, for the first class if there are several. It is blank far from any row."""
+        from scipy.spatial import KDTree
+
+        seen = np.column_stack([floats(self.chunk.columns[name]) for name in names])
+        axes = np.linspace(seen.min(axis=0), seen.max(axis=0), _SURFACE_POINTS).T
+        points, spans = np.reshape(np.meshgrid(*axes), (2, -1)), np.ptp(seen, axis=0)
+        grid = self.typical[np.zeros(points.shape[1], np.intp)]
+        mean, lower, upper = self._bands(
+            replace(grid, columns=grid.columns | dict(zip(names, points, strict=True))), ways
+        )[..., 0]
+        near = KDTree(seen / spans).query(points.T / spans)[0] < 0.1
+        shown = (
+            np.where(near, v, np.nan).reshape(_SURFACE_POINTS, -1)
+            for v in (mean, (upper - lower) / 2)
+        )
+        return Surface(names, axes, *shown, seen[:: len(seen) // _MOST_DOTS + 1])
+
     def along(self, name: str, by: str | None, ways: list[str]) -> Curve:
         spec, lines = self.model.spec, []
         positions, values, x = self._positions(name)
@@ -132,14 +173,10 @@ class Curves:
             grid, columns=grid.columns | {name: column_of(values, self.chunk.columns[name])}
         )
         for label, setting, chosen in self._splits(by):
-            rows = replace(self.encoding.rows(with_values(grid, setting), False, ways), trials=None)
-            expected = predictive(spec, self.model.posteriors, rows, "mean")
-            bands = np.reshape(
-                [expected.mean(), *expected.interval(self.level)], (3, len(values), -1)
-            )
+            bands = self._bands(with_values(grid, setting), ways)
             for at, outcome in enumerate(spec.classes or [""]):
                 dots = self._dots(x, chosen, at, isinstance(positions, list))
                 mean, lower, upper = bands[:, :, at]
                 title = ", ".join(filter(None, [outcome, label]))
                 lines.append(Line(title, mean, lower, upper, dots))
-        return Curve(name, positions, lines)
+        return Curve(name, positions, lines, name in self.dated and not isinstance(positions, list))

@@ -101,6 +101,10 @@ def description(
     facts["Method"] = ": ".join(
         filter(None, (model.posteriors[0].method, model.posteriors[0].reason))
     )
+    if error := model.posteriors[0].level_error:
+        facts["Single levels"] = (
+            f"their interval ends may be off by {error:.1f} sd; method='refined' mends that"
+        )
     counted = {"frequency": "weight", "sampling": "in effect"}.get(encoding.weight_kind)
     facts["Rows used"] = f"{moments.rows:,}" + f" ({counted} {moments.weight:,.6g})" * bool(
         counted and "weights" in encoding.extras

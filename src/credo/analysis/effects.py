@@ -23,7 +23,7 @@ from credo.formula.expressions import expression
 from credo.model import averages
 from credo.model.averages import RATIOS, Question, Setting
 from credo.model.fitted import Model
-from credo.tables.columns import Chunk, label_of
+from credo.tables.columns import Chunk, Labels, is_dates, label_of
 
 _SCALES = {
     "difference": "difference in",
@@ -146,6 +146,7 @@ class Averaging:
             raise CredoError(
                 "There are no complete rows to average over. Check the filter that chose them."
             )
+        chunk = columns.with_days(encoding, chunk, self.by)
         if given is None or own:
             weights, self.weighted_by = columns.row_weights(encoding, chunk)
         else:
@@ -186,6 +187,10 @@ class Averaging:
             )
         if levels := self.levels(name):
             return list(dict.fromkeys(known_level(value, levels, name) for value in values))
+        if name in self.encoding.text_columns and is_dates(
+            days := Labels.of(np.arange(len(values)), pd.Index(values), name)
+        ):
+            return list(dict.fromkeys(self.rows.chunk.numbers(days, name).tolist()))
         if name in self.encoding.text_columns:
             return list(dict.fromkeys(map(label_of, values)))
         numbers = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").astype(float)
@@ -394,13 +399,17 @@ def _compared_values(
         return ends[0] + ends[1]
     distinct = np.unique(averaging.numbers(name))
     usual = averaging.rows.variable(name).quantiles(np.array([0.25, 0.75]))
+    if columns.is_time_of_series(averaging.encoding, name):
+        usual = distinct[np.searchsorted(distinct, usual)]
     if usual[0] == usual[1] or len(distinct) <= 2:
         usual = distinct[[0, -1]]
     return (ends[0] or [float(usual[0])]) + (ends[1] or [float(usual[1])])
 
 
 def _slopes(averaging: Averaging, name: str) -> pd.DataFrame:
-    if averaging.levels(name) or columns.has_steps(averaging.encoding, name):
+    if averaging.levels(name) or any(
+        f(averaging.encoding, name) for f in (columns.has_steps, columns.is_time_of_series)
+    ):
         raise CredoError(
             f"{name!r} has levels or steps in this model, and so no slope. Use scale='difference'."
         )

@@ -13,11 +13,12 @@ from credo.analysis.survival import survival_figure
 from credo.assessment.calibration import chances_and_events, plotted_rows, quantile_residuals
 from credo.assessment.replication import Replication
 from credo.errors import CredoError, listing
-from credo.formula.expressions import expression
+from credo.formula.encoding import Encoding
+from credo.formula.expressions import Expression, expression
 from credo.formula.missing import complete_rows
 from credo.model.specification import INTERCEPT
 from credo.report import plots
-from credo.tables.columns import Chunk
+from credo.tables.columns import Chunk, as_labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,19 +44,49 @@ def group_tables(fit: Checks, level: float) -> dict[str, pd.DataFrame]:
     return tables
 
 
+def _surface_columns(encoding: Encoding) -> list[list[str]]:
+    factors = (encoding.factor(name) for name in encoding.common_factors)
+    pairs = ([Expression("", f.tree).columns, f.beside.columns] for f in factors if f.beside)
+    return [x + z for x, z in pairs if len(x) == len(z) == 1 and x != z]
+
+
+def _own_split(encoding: Encoding, chunk: Chunk, name: str) -> str | None:
+    """The column that a curve or series along this one has a line for each level of, if they are few."""
+    for factor in map(encoding.factor, encoding.common_factors):
+        if factor.by and factor.columns[0] == name and factor.by.name in chunk.columns:
+            return (
+                factor.by.name
+                if len(as_labels(chunk.columns[factor.by.name]).names) <= len(plots.COLOURS)
+                else None
+            )
+    return None
+
+
 def curves(
     fit: Checks, chunk: Chunk, level: float, column: str | None = None, by: str | None = None
 ) -> list[plots.Curve]:
     encoding = fit._encoding
     by = None if by is None else own_spelling(encoding, by, "by")
-    names = [name for name in predictor_columns(encoding) if name != by][:MOST_CURVES]
+    mapped = {name for pair in _surface_columns(encoding) for name in pair}
+    names = [n for n in predictor_columns(encoding) if n != by and (by or n not in mapped)][
+        :MOST_CURVES
+    ]
     if column is not None:
         names = [own_spelling(encoding, column, "column")]
     if by in names:
         raise CredoError(f"{by!r} is both column and by. Split the curve by another column.")
     drawn = Curves(fit._answering, encoding, chunk, level)
+    splits = [by or _own_split(encoding, chunk, name) for name in names]
     return [
-        drawn.along(name, by, meanings(encoding, "typical", [name, by or ""])) for name in names
+        drawn.along(name, split, meanings(encoding, "typical", [name, split or ""]))
+        for name, split in zip(names, splits, strict=True)
+    ]
+
+
+def surfaces(fit: Checks, chunk: Chunk, level: float) -> list[plots.Surface]:
+    pairs, ways = _surface_columns(fit._encoding), meanings(fit._encoding, "typical")
+    return [
+        Curves(fit._answering, fit._encoding, chunk, level).surface(pair, ways) for pair in pairs
     ]
 
 
@@ -104,6 +135,7 @@ def figure(
         return replicated(fit, fit._replication(chunk), level)
     if kind != "effects":
         return left_out(fit, chunk, kind)
-    if not (found := curves(fit, chunk, level, column, by)):
+    maps = surfaces(fit, chunk, level) if (column, by) == (None, None) else []
+    if not (found := curves(fit, chunk, level, column, by)) and not maps:
         raise CredoError("The formula has no columns whose effects could be drawn.")
-    return plots.effects(found, outcome_label(encoding))
+    return plots.effects(found, outcome_label(encoding), maps)

@@ -13,8 +13,9 @@ from credo.arrays import Array, Seed
 from credo.distributions.base import Distribution, check_draws, generator
 from credo.distributions.coefficients import Coefficients
 from credo.distributions.marginals import summary_rows
-from credo.errors import CredoError
+from credo.errors import ApproximationWarning, CredoError, warn
 from credo.frames import summary_frame
+from credo.inference.end_error import PROMISED
 from credo.model import derived, predict
 
 _AT_THE_MEDIAN = 1e-9  # the level of an interval whose ends are both there
@@ -111,6 +112,13 @@ class Parameters(Fitted):
         """
         self._require_groups()
         model, parts = self._answering, []
+        if (error := model.posteriors[0].level_error) > PROMISED:
+            warn(
+                ApproximationWarning,
+                f"The effects of levels with few or extreme rows are skewed, so their interval ends "
+                f"may be off by about {error:.1f} sd. summary() is not affected. For exact ones, "
+                "fit with method='refined'.",
+            )
         for at in self._groups_as_written():
             names, effects = (
                 derived.effect_names(model.spec.groups[at]),

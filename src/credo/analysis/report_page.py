@@ -57,6 +57,16 @@ def _sections(fit: Checks, chunk: Chunk, described: Description) -> Iterator[Sec
             * (columns > len(curves)),
             {f"Effect of {c.column}": plots.effects([c], outcome_label(encoding)) for c in curves},
         )
+    if maps := figures.surfaces(fit, chunk, level):
+        yield Section(
+            "Surfaces",
+            f"The expected outcome over two columns, and half the width of its {100 * level:g}% "
+            "interval. The dots are the rows.",
+            {
+                " and ".join(s.columns): plots.effects([], outcome_label(encoding), [s])
+                for s in maps
+            },
+        )
     if "event" in encoding.extras:
         yield Section(
             "Survival",

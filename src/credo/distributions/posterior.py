@@ -37,6 +37,7 @@ class Posterior:
     degrees_of_freedom: float = np.inf
     reason: str = ""  # for the method
     draws: Draws | None = None
+    level_error: float = 0.0  # of the interval ends of single levels, where that was let stand
 
     @cached_property
     def gaussian(self) -> "Posterior":

@@ -12,7 +12,7 @@ import numpy as np
 
 from credo import limits
 from credo.errors import CredoError, listing, nearest
-from credo.tables.columns import Chunk, Column, Labels, as_labels, is_dates, is_missing, label_of
+from credo.tables.columns import Chunk, Column, Labels, as_labels, is_missing, label_of
 from credo.tables.dates import DATE, calendar_part, days_of
 
 _UNARY_NAMES = (
@@ -202,6 +202,16 @@ class Expression:
             if isinstance(node, ast.Call) and called_name(node.func) in SCALINGS
         ]
 
+    @cached_property
+    def dates(self) -> list[str]:
+        """The columns that a calendar function reads."""
+        calls = (n for tree in self._variables for n in self._walk(tree) if isinstance(n, ast.Call))
+        return [
+            name
+            for n in calls
+            if called_name(n.func) in _CALENDAR and (name := column_name(n.args[0]))
+        ]
+
     def evaluate(self, chunk: Chunk, scalings: Mapping[str, Any]) -> Column:
         with np.errstate(all="ignore"):
             result = _Evaluation(self.name, chunk, scalings).value(self.tree)
@@ -238,12 +248,6 @@ class _Evaluation:
                 return np.float64(repr(number + 0))  # through text, a huge integer is infinity
             case ast.Compare(left, [op], [right]) if _is_text(left) or _is_text(right):
                 return _compare_labels(self.value(left), self.value(right), op, self.name)
-            case ast.Call(function, [day]) if called_name(function) in _CALENDAR and not is_dates(
-                self.value(day)
-            ):
-                raise CredoError(
-                    f"In {self.name!r}, {ast.unparse(day)!r} must hold dates, such as 2024-03-01."
-                )
             case ast.Compare(left, [op], [ast.Constant(str(day))]) if type(op) not in (
                 ast.Eq,
                 ast.NotEq,

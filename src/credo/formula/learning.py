@@ -294,6 +294,9 @@ def learn(
     rows, count, text = usable_rows(all_rows, missing)
     if not count:
         raise CredoError("The table has no rows. It needs a header, then a line for each row.")
+    for each in parsed.factors.values():
+        if odd := [name for name in each.dates if name not in text]:
+            raise CredoError(f"In {each.name!r}, {odd[0]!r} must hold dates, such as 2024-03-01.")
     learner = _Learner(encoding, rows, all_rows)
     for each in given.values():
         learner.scalings(each)

@@ -9,7 +9,7 @@ from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array, Indices
 from credo.design.layout import WithoutGroups
 from credo.distributions.posterior import Posterior
-from credo.inference.end_error import ACCEPTED
+from credo.inference.end_error import ACCEPTED, Errors
 from credo.inference.expansion import find_expansion, first_mode, frozen
 from credo.inference.methods.correction import Skew
 from credo.inference.methods.ep import propagate
@@ -28,7 +28,7 @@ class Result(NamedTuple):
     posterior: Posterior
     factor: Quadratic  # of the data, with its constant, at the most probable scales
     separating: Indices
-    end_error: float | None = None  # if finding the posterior has already measured it
+    end_error: Errors | None = None  # if finding the posterior has already measured it
 
 
 def _one_factor_serves(
@@ -89,10 +89,16 @@ def _without_covariance(problem: Problem, asked: str) -> Result:
     )
 
 
+def _many_rows(problem: Problem) -> bool:
+    likelihood = problem.likelihood
+    enough = likelihood.large or likelihood.row_count > 2000 + 50 * problem.prior.size
+    return enough and likelihood.retired is None
+
+
 def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Result:
     if not problem.prior.is_dense:
         return _without_covariance(problem, asked)
-    if problem.prior.parameters and problem.likelihood.large and not problem.likelihood.retired:
+    if problem.prior.parameters and _many_rows(problem):
         problem = started_from_sample(problem)[0]
     scales, tolerance, factor, posterior, skew, covariance = find_expansion(problem, head_start)
     likelihood, sites = problem.likelihood.at(scales), None
@@ -101,20 +107,19 @@ def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Re
     serves = _one_factor_serves(problem, skew, factor, posterior)
     # The skew was measured at a first guess of the family's parameters, which may be far off.
     guessed = problem.prior.parameters and skew.end_error > ACCEPTED / 5
-    error = (
-        None if chosen.method == "ep" or problem.prior.heavy_tailed or guessed else skew.end_error
-    )
+    unknown = chosen.method == "ep" or problem.prior.heavy_tailed or guessed
+    error = None if unknown else Errors(skew.end_error)
     if chosen.method == "ep" and serves:
         del covariance, posterior  # with thousands of columns, these are most of the memory
         factor, sites = propagate(likelihood, problem.density(scales), factor)
         posterior = frozen(problem, factor)
         serves = _one_factor_serves(problem, skew, factor, posterior)
-    many = likelihood.large and not len(likelihood.parabolas) and not problem.prior.heavy_tailed
+    many = _many_rows(problem) and not problem.prior.heavy_tailed
     if problem.prior.parameters and many and serves and chosen.method != "ep":
         tilt = skew.drift_gradient + skew.gradient * (chosen.method == "corrected_laplace")
         if table := tabulated(problem, factor, scales, tilt):
             posterior = replace(table[0], method=chosen.method, reason=chosen.reason)
-            return Result(posterior, table[1], found, skew.end_error)
+            return Result(posterior, table[1], found, Errors(skew.end_error))
     if problem.prior.parameters or not serves:
         shared = serves and skew.correctable
         return Result(

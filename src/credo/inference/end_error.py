@@ -6,6 +6,7 @@ Winther, 2013). Cornish and Fisher's (1937) expansion turns them into the move o
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import eval_hermitenorm
@@ -22,6 +23,29 @@ PROMISED = 0.1  # in posterior sds
 ACCEPTED = 0.088  # an estimate needs some room
 _WATCHED_OF_A_TERM, _WATCHED_NAMED = 24, 256
 _WATCHED_ROWS, _SEARCHED_ROWS = 8, 2000
+
+
+class Errors(NamedTuple):
+    """Of the summary's rows, and of the single levels of groups, series and maps."""
+
+    common: float
+    levels: float = 0.0
+
+    @staticmethod
+    def of(posterior: Posterior, watched: Array, scales: float) -> "Errors":
+        """From the error of each of the `watched` quantities, of which the levels' come last."""
+        terms = (
+            t
+            for t in posterior.prior.terms
+            if t.at[0] >= posterior.layout.width * posterior.layout.predictors
+        )
+        split = len(watched) - sum(min(len(term.at), _WATCHED_OF_A_TERM) for term in terms)
+        found = np.nan_to_num(
+            [np.max([*watched[:split], scales]), watched[split:].max(initial=0)],
+            nan=np.inf,
+            posinf=np.inf,
+        )
+        return Errors(*found.tolist())
 
 
 def end_move(third: Array, fourth: Array | float = 0.0) -> Array:
@@ -77,7 +101,7 @@ def _widest_rows(layout: Layout, covariance: Covariances, rows: Rows) -> Array:
     return layout.design(widest).transposed_times(np.eye(len(widest)))
 
 
-def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matrix) -> float:
+def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matrix) -> Errors:
     """For EP's posterior, whose means and variances are right. A Gaussian likelihood is None."""
     node, prior, layout = wide_node(posterior), posterior.prior, posterior.layout
     directions, mean = watched(posterior, reported), posterior.means[node]
@@ -117,8 +141,7 @@ def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matr
         cumulants += summed(
             _own_cumulants(term.log_ratios(gaps, prior.named(scales))), moves[term.at], sds
         )
-    errors = np.nan_to_num(end_move(*cumulants), nan=np.inf)
-    return float(max(errors.max(initial=0), of_scales(posterior, cumulants[0] ** 2 / 12)))
+    return Errors.of(posterior, end_move(*cumulants), of_scales(posterior, cumulants[0] ** 2 / 12))
 
 
 def of_scales(posterior: Posterior, each: Array) -> float:

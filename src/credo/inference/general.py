@@ -15,7 +15,7 @@ from credo.design.rows import Rows
 from credo.distributions.posterior import Posterior
 from credo.errors import ApproximationWarning, warn
 from credo.inference.approximate import Result, separating_columns
-from credo.inference.end_error import ACCEPTED, end_move, of_scales, watched, wide_node
+from credo.inference.end_error import ACCEPTED, Errors, end_move, of_scales, watched, wide_node
 from credo.inference.expansion import frozen
 from credo.inference.likelihood import Likelihood
 from credo.inference.methods.climbing import climb, other_modes
@@ -79,7 +79,7 @@ class _Climbed(Laplace):
 
 def _measured(
     problem: Problem, posterior: Posterior, factor: Quadratic, scales: Array
-) -> tuple[Bending, Normalised, float]:
+) -> tuple[Bending, Normalised, Errors]:
     """At these scales, with the estimated error of an interval's end."""
     one, directions = (
         (factor + problem.density(scales)).normalised,
@@ -92,13 +92,12 @@ def _measured(
         ends = end_move(found.third, found.fourth) + _WIDENING * np.abs(found.widening)
         # Laplace's evidence misses this for each latent coefficient (Shun and McCullagh, 1995).
         missed = np.abs(found.fourth / 8 + 5 * found.third**2 / 24) / 2
-    error = np.max([ends.max(initial=0), of_scales(posterior, missed)])
-    return found, one, float(np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+    return found, one, Errors.of(posterior, ends, of_scales(posterior, missed))
 
 
 def _with_one_factor(
     problem: Problem, factor: Quadratic, corrected: bool
-) -> tuple[Posterior, Quadratic, float] | None:
+) -> tuple[Posterior, Quadratic, Errors] | None:
     """For many rows. None if the factor turns out to depend on the prior's scales."""
     prior, scales = problem.prior, problem.prior.start
     for _ in range(3):
@@ -112,7 +111,7 @@ def _with_one_factor(
         factor = climb(likelihood, problem.density(scales), factor.point, 1e-3)
     else:
         return None
-    if len(posterior.weights) > 1 and error > ACCEPTED / 2:
+    if len(posterior.weights) > 1 and max(error) > ACCEPTED / 2:
         return None
     tilt = _within_reason(found, one) if corrected else found.drift
     if not prior.parameters:
@@ -133,15 +132,15 @@ def _outer_nodes(posterior: Posterior) -> Iterator[int]:
 
 def _with_each_factor(
     problem: Problem, factor: Quadratic, corrected: bool
-) -> tuple[Posterior, Quadratic, float]:
+) -> tuple[Posterior, Quadratic, Errors]:
     likelihood, prior = problem.likelihood, problem.prior
     tolerance = 1e-4 if likelihood.large else _TOLERANCE if prior.scales else problem.tolerance
     data = _Climbed(Found(factor), likelihood, tolerance, corrected=corrected)
     posterior = integrate(data, prior, likelihood.layout, prior.start)
     if prior.heavy_tailed:  # its sites are not part of the factor
-        return posterior, data.best[1], np.inf
+        return posterior, data.best[1], Errors(np.inf)
 
-    def measured(node: int) -> tuple[Bending, Normalised, float]:
+    def measured(node: int) -> tuple[Bending, Normalised, Errors]:
         scales = posterior.nodes.points[node]
         own = climb(likelihood.at(scales), problem.density(scales), data.best[1].point, tolerance)
         return _measured(problem, posterior, own, scales)
@@ -149,10 +148,11 @@ def _with_each_factor(
     found = [measured(node) for node in {wide_node(posterior), *_outer_nodes(posterior)}]
     # An error in the evidence that changes with the family's parameters tilts their posterior.
     tilt = np.nan_to_num(np.ptp([each.missed for each, *_ in found]), nan=np.inf, posinf=np.inf)
-    return posterior, data.best[1], max(float(tilt), *(error for *_, error in found))
+    worst = np.max([(tilt, 0.0), *(errors for *_, errors in found)], axis=0)
+    return posterior, data.best[1], Errors(*worst.tolist())
 
 
-def _solved(problem: Problem, start: Array, corrected: bool) -> tuple[Posterior, Quadratic, float]:
+def _solved(problem: Problem, start: Array, corrected: bool) -> tuple[Posterior, Quadratic, Errors]:
     prior, scales = problem.prior, problem.prior.start
     likelihood, density = problem.likelihood.at(scales), problem.density(scales)
     if prior.flat.any() and likelihood.family.concave:
@@ -190,9 +190,11 @@ def fit(problem: Problem, asked: str) -> Result:
             "the column that tells them apart, or use firmer priors.",
         )
     scales = posterior.nodes.points[posterior.weights.argmax()]
-    suspected = error > 2 * ACCEPTED and problem.likelihood.family.can_separate
+    suspected = error.common > 2 * ACCEPTED and problem.likelihood.family.can_separate
     separating = separating_columns(problem, scales, factor.point[: problem.prior.size], suspected)
-    why = "the posterior is nearly Gaussian" if error <= ACCEPTED else "the posterior is skewed"
+    why = (
+        "the posterior is nearly Gaussian" if max(error) <= ACCEPTED else "the posterior is skewed"
+    )
     method = "corrected_laplace" if corrected else asked
     posterior = replace(
         posterior, method=method, reason=why if asked in ("auto", "refined") else "as asked"

@@ -31,6 +31,8 @@ from credo.terms.prior import Prior
 from credo.threads import LARGE_MATRIX
 
 _STREAM_ERROR = 0.2
+# With more rows than this, a mild skew in single levels is reported, and not worth the wait.
+_SLOW_CHAINS, _TOLERABLE_LEVELS = 5000, 0.4
 
 
 class HeadStart(NamedTuple):
@@ -42,14 +44,16 @@ def _finished(
     spec: Specification,
     posterior: Posterior,
     likelihood: Likelihood,
-    error: float | None,
+    errors: end_error.Errors | None,
     refine: bool,
 ) -> tuple[Posterior, float]:
     """Refined if need be, with the estimated error of the Gaussians' interval ends."""
     if spec.method not in ("auto", "refined"):
         return posterior, 0.0
-    if error is None:
-        error = end_error.estimate(posterior, likelihood, spec.reporting)
+    errors = errors or end_error.estimate(posterior, likelihood, spec.reporting)
+    error, slow = max(errors), likelihood.row_count > _SLOW_CHAINS and spec.method == "auto"
+    if slow and errors.common <= end_error.ACCEPTED < errors.levels <= _TOLERABLE_LEVELS:
+        return replace(posterior, level_error=errors.levels), error
     if refine and needs_refining(posterior.prior, spec.method, error):
         target = partial(exact_target, posterior, likelihood)
         posterior = finish(posterior, target, spec.method == "refined", error)

@@ -39,7 +39,7 @@ _ADDED: dict[str, Record] = {
     "smooth": {"margins": [], "penalties": []},
     "scale": {"per_power": 0.0},
     "group": {"as_written": None, "classes": []},
-    "posterior": {"reason": "", "draws": None},
+    "posterior": {"reason": "", "draws": None, "level_error": 0.0},
     "moments": {"ties": None},
     "rows": {"groups": [], "censoring": None},
     "nodes": {"sds": None, "cloud": None},

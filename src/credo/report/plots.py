@@ -33,6 +33,17 @@ class Curve(NamedTuple):
     column: str
     positions: Array | list[str]
     lines: list[Line]
+    dated: bool = False  # whether the positions are days since 1970
+
+
+class Surface(NamedTuple):
+    """The expected outcome over two columns, and half the width of its interval."""
+
+    columns: list[str]
+    axes: Array
+    mean: Array
+    doubt: Array
+    dots: Array
 
 
 def plain(text: object, width: int = 36) -> str:
@@ -144,13 +155,34 @@ def survival(times: Array, lines: Sequence[Line], outcome: str) -> "Figure":
     return figure
 
 
-def effects(curves: Sequence[Curve], outcome: str) -> "Figure":
-    columns = min(len(curves), 3)
-    rows = -(-len(curves) // columns)
-    figure, panels = new_figure(3.6 * columns, 2.9 * rows, rows, columns)
-    for axes in panels[len(curves) :]:
+def _draw_surface(figure: "Figure", pair: Any, surface: Surface, outcome: str) -> None:
+    maps = ((surface.mean, "viridis", plain(outcome)), (surface.doubt, "Oranges", "± its interval"))
+    for axes, (values, colours, title) in zip(pair, maps, strict=True):
+        figure.colorbar(
+            axes.pcolormesh(*surface.axes, values, cmap=colours, rasterized=True), ax=axes
+        )
+        axes.scatter(
+            *surface.dots.T, s=1.5, color="black", alpha=0.4, linewidths=0, rasterized=True
+        )
+        axes.set(xlabel=plain(surface.columns[0]), ylabel=plain(surface.columns[1]))
+        axes.set_title(title, fontsize=10)
+
+
+def effects(curves: Sequence[Curve], outcome: str, surfaces: Sequence[Surface] = ()) -> "Figure":
+    count = len(curves) + 2 * len(surfaces)
+    columns = 2 if surfaces else min(count, 3)
+    rows = -(-count // columns)
+    figure, panels = new_figure((4.0 if surfaces else 3.6) * columns, 2.9 * rows, rows, columns)
+    for axes in panels[count:]:
         axes.remove()
-    for axes, curve in zip(panels, curves, strict=False):
+    for at, surface in enumerate(surfaces):
+        _draw_surface(figure, panels[2 * at : 2 * at + 2], surface, outcome)
+    for axes, curve in zip(panels[2 * len(surfaces) :], curves, strict=False):
+        if curve.dated:
+            from matplotlib import dates
+
+            axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(maxticks=7))
+            axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
         handles = [_draw_line(axes, curve, at) for at in range(len(curve.lines))]
         if isinstance(curve.positions, list):
             labels = [plain(position, 14) for position in curve.positions]

@@ -143,7 +143,7 @@ def _by_noise(
         return posterior
     method, reason = plan(Gaussian(), prior)
     posterior = replace(posterior, method=method, reason=reason)
-    if not needs_refining(prior, "auto", error := estimate(posterior, None, reported)):
+    if not needs_refining(prior, "auto", error := max(estimate(posterior, None, reported))):
         return posterior
     target = Target(
         posterior, Gaussian(), None, squares, *data.log_likelihood(posterior.nodes.points)

@@ -20,6 +20,7 @@ from credo.inference.scales.rules import Evaluate, Payload, even_points
 Slopes = Callable[[Array], tuple[float, Array, Array]]
 
 _REACH, _CLOUD, _CORRELATED = 2.0, 4096, 0.6
+_INTERACTING = 0.25  # the pull on one axis, in its sds, from the end of another
 _LEAST_FALL, _MOST_FALL = 1.3, 5.0  # at an axis's outermost point, and at its innermost
 
 
@@ -58,26 +59,39 @@ class _Axis(NamedTuple):
     values: Array
     gradients: Array  # points x axes
 
-    def along(self, x: Array, own: int) -> tuple[Array, Array]:
-        """The log density, and the gradient across. Beyond the last point it goes on as a parabola."""
-        from scipy.interpolate import CubicHermiteSpline, make_interp_spline
+    def density(self, x: Array, own: int) -> Array:
+        """Beyond the last point its bend goes on changing by the same factor, as a log sd's does."""
+        from scipy.interpolate import CubicHermiteSpline
 
         places, slopes = self.places, self.gradients[:, own]
-        inside = np.clip(x, places[0], places[-1])
-        spline, beyond = CubicHermiteSpline(places, self.values, slopes), x - inside
-        bends = np.minimum(spline(places[[0, -1]], 2), -0.02 * slopes[[0, -1]] ** 2 - 1e-3)
-        value = spline(inside) + beyond * (
-            spline(inside, 1) + np.where(beyond < 0, *bends) * beyond / 2
+        spline, inside = (
+            CubicHermiteSpline(places, self.values, slopes),
+            np.clip(x, *places[[0, -1]]),
         )
-        return value, floats(make_interp_spline(places, self.gradients, 1)(x))
+        halves = np.array([places[0] - places[1], places[-1] - places[-2]]) / 2
+        middles = places[[0, -1]] - halves
+        bends = np.minimum(spline(middles, 2), -1e-3)
+        rates = np.clip(spline(middles, 3) / bends * halves, -1, 0.5) / halves
+        rate, bend = (
+            np.where(x < inside, *pair) for pair in (rates, bends * np.exp(rates * halves))
+        )
+        grown = np.clip(rate * (beyond := x - inside), None, 30)
+        curve = np.where(
+            np.abs(grown) < 1e-4, beyond**2 / 2, (np.expm1(grown) - grown) / (rate**2 + 1e-300)
+        )
+        slope = np.where(x < inside, max(slopes[0], 0.05), min(slopes[-1], -0.05))
+        return floats(spline(inside) + beyond * slope + bend * curve)
+
+    def across(self, inside: Array) -> Array:
+        return np.column_stack([np.interp(inside, self.places, own) for own in self.gradients.T])
 
 
 def _walk(slopes: Slopes, centre: Array, top: tuple[float, Array], axes: Array, own: int) -> _Axis:
     found = {0.0: (0.0, np.zeros(len(centre)))}
     for side in (-1.0, 1.0):
-        near, far, place = 0.0, np.inf, _REACH
+        near, far, place = 0.0, np.inf, _REACH + 0.4 * (len(centre) == 4)
         for _ in range(8):
-            value, gradient, _ = slopes(centre + side * place * axes[:, own])
+            value, gradient, _ = slopes(centre + (side * place) * axes[:, own])
             fall = top[0] + side * place * top[1][own] - value
             if fall < 4 * _MOST_FALL:
                 found[side * place] = -fall, gradient @ axes - top[1]
@@ -119,15 +133,18 @@ class _StandIn:
             )
         return floats(np.array(rows) + np.array(rows).T) / 2
 
+    def point(self, axis: int, place: float) -> Array:
+        return floats(self.centre + place * self.axes[:, axis])
+
     def __call__(self, points: Array) -> Array:
         """Each pair of axes adds what is right along both."""
         x, curvature = np.linalg.solve(self.axes, (points - self.centre).T).T, self.curvature
         total = self.value + x @ self.gradient
         for own, walk in enumerate(self.walks):
-            value = walk.along(x[:, own], own)[0]
+            value = walk.density(x[:, own], own)
             # Past an axis's last point, nothing supports a pull that is not linear in it.
             inside = np.clip(x[:, own], walk.places[0], walk.places[-1])
-            extra = (walk.along(inside, own)[1] + inside[:, None] * curvature[own]) * np.clip(
+            extra = (walk.across(inside) + inside[:, None] * curvature[own]) * np.clip(
                 x, *self._limits
             )
             pairs = extra - x[:, own, None] * curvature[own] * x / 2
@@ -165,7 +182,15 @@ def _stand_in(slopes: Slopes, start: Array) -> tuple[_StandIn, Array] | None:
 
 
 def resampled(points: Array, weights: Array, count: int) -> Array:
-    return points[np.searchsorted(np.cumsum(weights)[:-1], (np.arange(count) + 0.5) / count)]
+    """Of equal weight. Along each axis they are moved to the weighted points' own quantiles."""
+    shares = (np.arange(count) + 0.5) / count
+    found = points[np.searchsorted(np.cumsum(weights)[:-1], shares)]
+    for own, values in zip(found.T, points.T, strict=True):
+        order = values.argsort()
+        own[own.argsort()] = np.interp(
+            shares, np.cumsum(weights[order]) - weights[order] / 2, values[order]
+        )
+    return found
 
 
 def _spread_like(cloud: Array, count: int) -> Array:
@@ -186,10 +211,30 @@ def _spread_like(cloud: Array, count: int) -> Array:
     return floats(points)
 
 
+def _star(stand_in: _StandIn, cloud: Array) -> tuple[Array, Array] | None:
+    """The centre and the axes' ends, weighted for the cloud's moments, if the axes hardly interact."""
+    x, curvature = np.linalg.solve(stand_in.axes, (cloud - stand_in.centre).T), stand_in.curvature
+    points, weights, sds = [stand_in.centre], [], x.std(axis=1)
+    for own, walk in enumerate(stand_in.walks):
+        ends = walk.places[[0, -1]]
+        unexplained = (walk.gradients[[0, -1]] + np.outer(ends, curvature[own])) * sds
+        if np.abs(np.delete(unexplained, own, axis=1)).max(initial=0) > _INTERACTING:
+            return None
+        points += [stand_in.point(own, end) for end in ends]
+        weights += list(np.linalg.solve([ends, ends**2], [x[own].mean(), (x[own] ** 2).mean()]))
+    if min(weights) <= 0 or sum(weights) > 1.1:
+        return None
+    shares = np.array([max(1 - sum(weights), 0.01), *weights])
+    return np.array(points), shares / shares.sum()
+
+
 def designed(
-    slopes: Slopes, evaluate: Evaluate[Payload], start: Array
+    slopes: Slopes, evaluate: Evaluate[Payload], start: Array, costly: bool
 ) -> tuple[Nodes, float, list[Payload], float] | None:
-    """The nodes, the log integral, each node's fit, and the stand-in's error in the log density."""
+    """The nodes, the log integral, each node's fit, and the stand-in's error in the log density.
+
+    If fits are `costly`, those along the axes may serve as the nodes.
+    """
     if (found := _stand_in(slopes, start)) is None:
         return None
     stand_in, covariance = found
@@ -199,7 +244,13 @@ def designed(
         covariance,
         4 * _CLOUD,
     )
-    points = _spread_like(resampled(fine.points, fine.weights, _CLOUD), 2 * len(start) + 3)
+    cloud = resampled(fine.points, fine.weights, _CLOUD)
+    if costly and (star := _star(stand_in, cloud)):
+        points, weights = star
+        values, payloads = zip(*evaluate(points), strict=True)
+        nodes = Nodes(points, weights, np.log(weights) + total - np.array(values), cloud=cloud)
+        return nodes, total, list(payloads), 0.0
+    points = _spread_like(cloud, 2 * len(start) + 3)
     values, payloads = zip(*evaluate(points), strict=True)
     if not np.isfinite(errors := np.array(values) - stand_in(points)).all():
         return None
@@ -209,7 +260,7 @@ def designed(
         points,
         np.full(len(points), 1 / len(points)),
         log_weights + total - np.array(values),
-        cloud=resampled(fine.points, fine.weights, _CLOUD),
+        cloud=cloud,
     )
     return reweighted(plain, np.exp(log_weights)), total, list(payloads), float(errors.std())
 

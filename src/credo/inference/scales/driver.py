@@ -30,7 +30,8 @@ from credo.terms.prior import Prior
 _WARM_START_BYTES, _STACK_BYTES = 2**27, 2**22
 _SEPARATE_FITS = 1400  # the most, where each value of the scales needs a call of its own
 _DIFFERENCE = 1e-3
-_LATTICE_FITS, _PATIENCE, _LONG_WAIT = (1, 12, 65, 300, 900, 1400), 2e5, 3e7  # then microseconds
+_LATTICE_FITS, _PATIENCE, _LONG_WAIT = (1, 12, 65, 300, 900, 4750), 2e5, 3e7  # then microseconds
+_COSTLY = 3e4
 _SOUND_DESIGN = 0.2  # the error of its log density
 _LIGHT = 3.0  # a fall in log density, beyond which a node has little say in the moments
 _FAILURES = (SingularError, np.linalg.LinAlgError)
@@ -100,11 +101,14 @@ class _Fits:
         kept = np.clip(_WARM_START_BYTES // (data.state_bytes + _node_bytes(prior)), 1, 200)
         self.recent = deque([_Fit(prior.start + 1e9, data.first, None, np.inf)], int(kept))
         self.best = -np.inf
+        self.searched = deque[tuple[_Fit, Normalised]](maxlen=0)  # which may become nodes
         stacks = not self.warm and data.first.factor.precision.stacks and prior.dense_size < 100
         self.stack = _STACK_BYTES // _node_bytes(prior) if stacks else 1
 
     def at(self, scales: Array, searching: bool) -> tuple[_Fit, Normalised]:
         """At one value of the scales, or at a stack of them if no warm start is needed."""
+        if known := [pair for pair in self.searched if np.array_equal(pair[0].scales, scales)]:
+            return known[0]
         near, light = self.recent[0], self.best - _LIGHT
         if self.warm:
             gaps = np.array([fit.scales for fit in self.recent]) - scales
@@ -148,6 +152,7 @@ class _Fits:
         """
         with collecting_warnings():
             fit, posterior = self.at(scales, searching=True)
+        self.searched.append((fit, posterior))
         prior, sites = self.prior, fit.sites
         of_prior, trace = prior.expectation(posterior, self.shift)
         used = prior.size - trace(scales) - (sites.trace if sites else 0.0)
@@ -195,7 +200,7 @@ def _work(data: Data, prior: Prior, fits: _Fits) -> float:
     """Roughly the microseconds of one fit."""
     own = (
         prior.dense_size**3 / 2e4
-        + prior.dense_size**2 / 100
+        + prior.dense_size**2 / 20
         + prior.size * min(prior.dense_size, 64) / 100
     )
     if prior.layout.is_sparse and (pattern := prior.planner.pattern):
@@ -209,12 +214,14 @@ def _by_design(
     """Where a lattice would be slow. Few rows leave the scales too skewed, and need far less."""
     prior, lattice = fits.prior, _LATTICE_FITS[min(len(start), 5)]
     patience = _PATIENCE if fits.data.weight > 2000 else 15 * _PATIENCE
-    if len(start) < 2 or prior.heavy_tailed or (lattice * work < patience and lattice < budget):
+    roomy, costly = min(lattice, _SEPARATE_FITS) <= budget, work > _COSTLY
+    if len(start) < 2 - costly or prior.heavy_tailed or (lattice * work < patience and roomy):
         return None
-    if (found := designed(fits.slopes, fits.nodes, start)) is None:
+    fits.searched = deque(maxlen=3 * len(start) + 1) if costly and not fits.warm else fits.searched
+    if (found := designed(fits.slopes, fits.nodes, start, costly)) is None:
         return None
     if found[3] > _SOUND_DESIGN:
-        if lattice * work < _LONG_WAIT and lattice / 2 < budget:
+        if min(lattice, budget) * work < _LONG_WAIT and min(lattice, _SEPARATE_FITS) < 2 * budget:
             return None
         warn(
             ApproximationWarning,
