@@ -82,7 +82,8 @@ def _in_r(data, formula, call):
         data.to_csv(path := Path(folder) / "table.csv", index=False)
         name, text = ("g", smooths) if call.startswith("gam") else ("f", formula)
         package = {"gam": "mgcv", "glmmTMB": "glmmTMB"}.get(call.partition("(")[0], "lme4")
-        script = f"library({package}); d <- read.csv('{path}'); {name} <- {text}; cat(system.time({call})[[3]])"
+        script = f"library({package}); d <- read.csv('{path}'); {name} <- {text}; "
+        script += f"cat(system.time({call})[[3]])"
         command = [os.environ.get("RSCRIPT", "Rscript"), "-e", script]
         return float(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
 

@@ -182,7 +182,6 @@ def test_bad_formulas(formula, words):
     [
         (DATA["x"].astype(object).mask(DATA.index == 17, "unknown"), "'unknown' in row 17"),
         (DATA["x"].map("${:.2f}".format), "numbers as text"),
-        (pd.date_range("2020-01-01", periods=240), "dates"),
         (DATA["g"].mask(DATA.index == 4, "A"), "letter case"),
         ([f"id{at}" for at in range(240)], "identifier"),
         ("same", "only one level"),

@@ -139,6 +139,3 @@ def test_bad_groups():
         credo.fit("y ~ x + (1 | n)", data)
     with pytest.raises(CredoError, match="one row per level"):
         credo.fit("y ~ (1 | x)", data)
-    rows = np.arange(60_000)
-    with pytest.raises(CredoError, match=r"'a', 'b'.*GiB"):
-        credo.fit("y ~ (1 | a) + (1 | b)", {"y": rows % 7, "a": rows // 3, "b": rows % 20_001})

@@ -1,6 +1,7 @@
 """The compiled kernel at each vector width, and the route without it, against plain NumPy."""
 
 import os
+import platform
 
 import mpmath
 import numpy as np
@@ -15,7 +16,7 @@ from credo.families.binomial import Binomial
 from credo.families.counts import NegativeBinomial, Poisson
 from credo.inference.blocks import AnyBlock, FusedBlock, block_at
 
-WIDTHS = [lanes for lanes in (4, 8) if lanes <= products.LANES]
+WIDTHS = {0: [], 2: [2], 4: [4], 8: [4, 8]}[products.LANES]
 LAYOUTS = {
     "rows": lambda X: X,
     "columns": np.asfortranarray,
@@ -31,7 +32,9 @@ SHAPES = [(1, 1), (64, 100), (200, 128), *((60 + 3 * width, width) for width in 
 @pytest.mark.skipif("CREDO_EXPECT_KERNEL" not in os.environ, reason="the kernel is optional")
 def test_the_kernel_was_built():
     """The variable names the folder from which it must have been loaded."""
-    assert products._kernel.widest_lanes() in (0, 4, 8)
+    assert products._kernel.widest_lanes() in (
+        (2,) if platform.machine() == "aarch64" else (0, 4, 8)
+    )
     assert os.environ["CREDO_EXPECT_KERNEL"] in products._kernel.__file__
 
 
@@ -114,7 +117,7 @@ def test_a_rate_that_overflows_has_no_likelihood(lanes, monkeypatch):
 @pytest.mark.skipif(not WIDTHS, reason="no kernel here")
 def test_the_kernel_refuses_arrays_that_do_not_fit():
     X, sums = np.ones((5, 9)), np.ones((3, 10))
-    fitting = [4, X, np.ones(9), np.ones((1, 5)), np.ones(5), sums, None, np.ones((9, 9))]
+    fitting = [WIDTHS[0], X, np.ones(9), np.ones((1, 5)), np.ones(5), sums, None, np.ones((9, 9))]
     products._kernel.products(*fitting)
     for place, wrong in (
         (0, 5),

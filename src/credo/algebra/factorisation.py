@@ -292,7 +292,7 @@ class Schur(Eliminated):
             return floats(np.einsum("lah,lbh->lab", own, own))
 
         parts = list(slices(levels, max(BLOCK_ELEMENTS // (size * self._split + 1), 256)))
-        return blocks + np.concatenate(list(in_order(added, parts)))
+        return floats(blocks + np.concatenate(list(in_order(added, parts))))
 
     def _tail_entries(self, rows: Indices, columns: Indices) -> Array:
         size = self.block_roots.shape[-1]

@@ -24,7 +24,8 @@ _KNOWN: WeakValueDictionary[int, "Pattern"] = WeakValueDictionary()
 
 def runs(starts: Indices, counts: Indices) -> Indices:
     """Each start, and the numbers that follow it, laid end to end."""
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+    firsts: Indices = np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    return firsts + np.arange(len(firsts))
 
 
 def _least_degree_order(structure: Matrix) -> Indices:

@@ -121,7 +121,7 @@ def is_time_of_series(encoding: Encoding, name: str) -> bool:
 
 
 def with_days(encoding: Encoding, chunk: Chunk, kept: Collection[str] = ()) -> Chunk:
-    """With the dates that the model counts in days as those numbers, which can be averaged and set."""
+    """With the dates that the model counts in days as numbers, which can be averaged and set."""
     own = set(encoding.wanted(training=False, noise=False).names) - set(kept)
     dated = (
         n

@@ -148,7 +148,7 @@ class Curves:
         return np.reshape([expected.mean(), *expected.interval(self.level)], (3, grid.length, -1))
 
     def surface(self, names: list[str], ways: list[str]) -> Surface:
-        """Over two columns, for the first class if there are several. It is blank far from any row."""
+        """Over two columns, for the first class of several. It is blank far from any row."""
         from scipy.spatial import KDTree
 
         seen = np.column_stack([floats(self.chunk.columns[name]) for name in names])
@@ -159,11 +159,11 @@ class Curves:
             replace(grid, columns=grid.columns | dict(zip(names, points, strict=True))), ways
         )[..., 0]
         near = KDTree(seen / spans).query(points.T / spans)[0] < 0.1
-        shown = (
+        centre, doubt = (
             np.where(near, v, np.nan).reshape(_SURFACE_POINTS, -1)
             for v in (mean, (upper - lower) / 2)
         )
-        return Surface(names, axes, *shown, seen[:: len(seen) // _MOST_DOTS + 1])
+        return Surface(names, axes, centre, doubt, seen[:: len(seen) // _MOST_DOTS + 1])
 
     def along(self, name: str, by: str | None, ways: list[str]) -> Curve:
         spec, lines = self.model.spec, []

@@ -51,7 +51,7 @@ def _surface_columns(encoding: Encoding) -> list[list[str]]:
 
 
 def _own_split(encoding: Encoding, chunk: Chunk, name: str) -> str | None:
-    """The column that a curve or series along this one has a line for each level of, if they are few."""
+    """The column whose few levels each have their own curve or series along this one."""
     for factor in map(encoding.factor, encoding.common_factors):
         if factor.by and factor.columns[0] == name and factor.by.name in chunk.columns:
             return (

@@ -115,7 +115,7 @@ class Parameters(Fitted):
         if (error := model.posteriors[0].level_error) > PROMISED:
             warn(
                 ApproximationWarning,
-                f"The effects of levels with few or extreme rows are skewed, so their interval ends "
+                "The effects of levels with few or extreme rows are skewed, so their interval ends "
                 f"may be off by about {error:.1f} sd. summary() is not affected. For exact ones, "
                 "fit with method='refined'.",
             )

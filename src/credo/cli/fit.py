@@ -74,8 +74,7 @@ def fit(
     from credo.tables.readers import Options
 
     priors, level = read_priors(prior), check_level(level)
-    for given in filter(None, (data, neighbours)):
-        refuse_overwriting(output, given)
+    refuse_overwriting(output, data, *([neighbours] if neighbours else []))
     with ExitStack() as stack:
         table = stack.enter_context(
             opened(data, Options(encoding, sheet, decimal), on_cluster=bool(scheduler))

@@ -1,7 +1,10 @@
 """The `credo` command."""
 
+from typing import Annotated
+
 import typer
 
+import credo
 from credo.cli import averages, compare, demo, fit, merge, predict, report, summary, update
 from credo.cli.terminal import reporting
 
@@ -14,6 +17,23 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"credo {credo.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Options that come before a command."""
+
+
 for command in (
     fit.fit,
     summary.summary,

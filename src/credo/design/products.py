@@ -20,7 +20,7 @@ try:
 except ImportError:
     LANES = 0
 
-_KERNEL_COLUMNS_A_LANE = 32  # BLAS catches up on wider blocks
+_KERNEL_COLUMNS = {0: 0, 2: 128, 4: 128, 8: 256}  # by lanes: BLAS catches up on wider blocks
 _KERNEL_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 _KERNEL_VECTORS = 3
 _SPARSE_PANEL = 512
@@ -46,7 +46,7 @@ class Read(NamedTuple):
 
 def suits_kernel(matrix: Matrix) -> bool:
     plain = type(matrix) is np.ndarray and matrix.dtype in _KERNEL_TYPES and matrix.flags.aligned
-    return plain and matrix.size > 0 and matrix.shape[1] <= _KERNEL_COLUMNS_A_LANE * LANES
+    return plain and matrix.size > 0 and matrix.shape[1] <= _KERNEL_COLUMNS[LANES]
 
 
 def shifted(matrix: Matrix, shift: Array | None) -> Matrix:

@@ -181,7 +181,7 @@ class Rows(Source):
         return int(max(2 * BLOCK_ELEMENTS // (columns + 6), min(2 * columns, 2048)))
 
     def _block(self, at: slice) -> "Rows":
-        """One with groups is kept, as its design is costly to build and has many passes to serve."""
+        """One with groups is kept, as its design is costly to build and serves many passes."""
         if not self.groups:
             return self[at]
         if (key := (at.start, at.stop)) not in self.cache:

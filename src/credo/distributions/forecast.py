@@ -62,7 +62,7 @@ class _Step:
 def _bridge(
     field: Series, scales: Scales, before: Array, after: Array
 ) -> tuple[Array, Array, Array]:
-    """A value's weights on those so many steps before and after it, and the variance that is left."""
+    """A value's weights on those so many steps before and after it, and the variance left."""
     variance = np.exp(2 * scales[field.sd_names[0]])
     with np.errstate(all="ignore"):
         if not field.stationary:
@@ -185,7 +185,7 @@ class _Covariances(Covariances):
 
     def times(self, weights: Array, matrix: Array) -> Array:
         (own, added), total = np.split(matrix, [-self._count]), np.zeros(matrix.shape)
-        for at in np.flatnonzero(weights):
+        for at in np.flatnonzero(weights).tolist():
             step = self.steps[at]
             top = self.fitted.only(at).times(np.ones(1), own + step.lever.T @ added)
             total += weights[at] * np.vstack(

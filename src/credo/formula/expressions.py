@@ -291,12 +291,13 @@ def _expansion(name: str, call: ast.Call) -> Expression:
     by = named.pop("by", None) if kind in ("s", "ar1", "rw") else None
     if isinstance(by, ast.Call) and called_name(by.func) == "C" and by.args:
         by = by.args[0]
-    others = (
-        node and Expression(column_name(node) or ast.unparse(node), node) for node in (beside, by)
+    second, split = (
+        None if node is None else Expression(column_name(node) or ast.unparse(node), node)
+        for node in (beside, by)
     )
     keywords = tuple((key, _setting(value, name)) for key, value in named.items())
     return Expression(
-        name, first, kind, tuple(_setting(each, name) for each in given), keywords, *others
+        name, first, kind, tuple(_setting(each, name) for each in given), keywords, second, split
     )
 
 

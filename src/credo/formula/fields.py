@@ -46,8 +46,8 @@ def _step(times: Array, name: str) -> float:
     at = int(np.abs(places - places.round()).argmax())
     raise CredoError(
         f"{name!r} needs equally spaced times, with any gaps. The closest two are {gaps.min():.6g} "
-        f"apart, and {times[at]:.10g} is no whole number of such steps after {times[0]:.10g}. Round "
-        "the times to a unit, as in ar1(round(24 * day)), or use a smooth, s(time)."
+        f"apart, and {times[at]:.10g} is no whole number of such steps after {times[0]:.10g}. "
+        "Round the times to a unit, as in ar1(round(24 * day)), or use a smooth, s(time)."
     )
 
 
@@ -96,7 +96,7 @@ def _neighbours(given: Any) -> list[Labels]:
     table = open_table(given, Options(), [])
     if len(names := [name for name in table.names if name not in table.index]) != 2:
         raise CredoError(
-            f"neighbours must have two columns, one for each area of a pair; it has {listing(names)}."
+            f"neighbours must have two columns, one for each area of a pair, not {listing(names)}."
         )
     chunk = table.select(Wanted(names, [], names)).whole()
     return [as_labels(chunk.columns[name], name) for name in names]
@@ -144,8 +144,9 @@ def _areas(field: Map, factor: Expression, chunk: Chunk, scalings: Any) -> Indic
     labels = as_labels(factor.evaluate(chunk, scalings), factor.name)
     codes = categories.codes(labels, known, chunk, factor.name, allow_new=True)
     if (new := codes >= field.nodes).any():
+        row = int(new.argmax())
         raise CredoError(
-            f"The area {labels.names[labels.codes[new.argmax()]]!r} in {chunk.where(int(new.argmax()))} "
+            f"The area {labels.names[labels.codes[row]]!r} in {chunk.where(row)} "
             f"is not among the neighbours of {field.name!r}. Add its pairs; for an island, add a "
             "row that pairs it with itself."
         )

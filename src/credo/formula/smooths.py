@@ -133,9 +133,10 @@ def _shape(
     distinct = [curves.require_distinct(x, 4 if period or factor.beside else 5) for x in variables]
     ranges = [values[[0, -1]].tolist() for values in distinct]
     if period is not None:
-        if factor.beside or not isinstance(period, Real) or not 0 < period < np.inf:
+        if factor.beside or not isinstance(period, Real) or not 0 < float(period) < np.inf:
             raise CredoError("period must be a number above zero, for a curve of one column.")
-        ranges, distinct = [[0.0, float(period)]], [np.unique((distinct[0] / period).round(9) % 1)]
+        phases = (distinct[0] / float(period)).round(9) % 1
+        ranges, distinct = [[0.0, float(period)]], [np.unique(phases)]
     usual, most = (_MARGIN, _LARGEST_MARGIN) if factor.beside else (_CYCLE, limits.BASIS_COLUMNS)
     sizes = [
         min(usual, max(len(v), 4)) if k is None else curves.whole(k, "k", 4, most) for v in distinct

@@ -50,7 +50,9 @@ def solve_large(
     explain.warn_of_redundancy(spec, moments, prior, None)
     if spec.method == "auto":
         measurable = factor is not None and spec.family.predictors == 1
-        error += end_error.estimate(posterior, likelihood, spec.reporting) if measurable else np.inf
+        error += (
+            max(end_error.estimate(posterior, likelihood, spec.reporting)) if measurable else np.inf
+        )
         if error > end_error.PROMISED:
             _warn_of_method(chosen.method, prior.size, error)
     if factor is None:

@@ -21,7 +21,7 @@ def _meetings(prior: Prior, rows: Rows) -> Matrix:
 
 
 def with_best_structure(prior: Prior, source: Source) -> Prior:
-    """Schur's eliminates the largest factor and holds the others dense. A sparse one may cost less."""
+    """Schur's holds all factors but the largest dense. A sparse structure may cost less."""
     head = prior.dense_size
     if (
         prior.layout.is_sparse

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -179,8 +180,7 @@ def effects(curves: Sequence[Curve], outcome: str, surfaces: Sequence[Surface] =
         _draw_surface(figure, panels[2 * at : 2 * at + 2], surface, outcome)
     for axes, curve in zip(panels[2 * len(surfaces) :], curves, strict=False):
         if curve.dated:
-            from matplotlib import dates
-
+            dates: Any = import_module("matplotlib.dates")
             axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(maxticks=7))
             axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
         handles = [_draw_line(axes, curve, at) for at in range(len(curve.lines))]

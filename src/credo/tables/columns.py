@@ -120,8 +120,8 @@ class Chunk:
             except ValueError:
                 if (column.codes == at).any():
                     raise CredoError(
-                        f"{what!r} must hold {'dates' if dated else 'numbers'}, but has {name!r} in "
-                        f"{self.where(int((column.codes == at).argmax()))}. Correct the cell, or "
-                        "leave it empty if the value is missing."
+                        f"{what!r} must hold {'dates' if dated else 'numbers'}, but has {name!r} "
+                        f"in {self.where(int((column.codes == at).argmax()))}. Correct the cell, "
+                        "or leave it empty if the value is missing."
                     ) from None
         return values[column.codes]

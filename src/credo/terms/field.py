@@ -148,7 +148,7 @@ class Series:
 
     @cached_property
     def gaps(self) -> Indices:
-        return np.diff(self.times, prepend=0) * (np.diff(self.series, prepend=-1) == 0)
+        return np.where(np.diff(self.series, prepend=-1), 0, np.diff(self.times, prepend=0))
 
     @cached_property
     def basis(self) -> Matrix:

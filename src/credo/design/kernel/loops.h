@@ -1,14 +1,14 @@
 /* The loops of module.c, which includes them once for each vector width.
 
-   It defines LANES, the doubles in a vector; TARGET, the instructions that they need; and NAMED,
-   which gives each copy its own names.
+   It defines LANES, the doubles in a vector; SPAN, the panels whose products with another fit in
+   the registers; TARGET, the instructions needed; and NAMED, which gives each copy its own names.
 
    Columns go in panels of LANES. The last panel ends at the last column, and so may repeat some
    columns of the panel before it: that costs less than a ragged edge would. */
 
 #define Vector NAMED(Vector)
 #define Singles NAMED(Singles)
-#define LOOP static inline __attribute__((always_inline, target(TARGET)))
+#define LOOP static inline __attribute__((always_inline, TARGET))
 
 typedef double Vector __attribute__((vector_size(8 * LANES), aligned(8), may_alias));
 typedef float Singles __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -119,7 +119,7 @@ LOOP void NAMED(read_panel)(Tile x, Size panel, const Factors *factors, Vector *
    matrix. Both are constants wherever this is called, so that the sums stay in registers. */
 LOOP void NAMED(multiply)(const Vector *left, int from, const Vector *right, int count, Size rows,
                           Vector *gram, Size panels, Cursor *next) {
-    Vector sums[LANES][3] = {0};
+    Vector sums[LANES][SPAN] = {0};
     for (const Vector *end = left + rows; left < end; left += 2, right += 2) {
         advance(next);
         UNROLLED for (int row = 0; row < 2; row++)
@@ -133,21 +133,28 @@ LOOP void NAMED(multiply)(const Vector *left, int from, const Vector *right, int
 
 LOOP void NAMED(lower_triangle)(Tile tile, const Vector *packed, Vector *gram, Size panels,
                                 Cursor next) {
-    for (Size right = 0; right < panels; right += 3)
+    for (Size right = 0; right < panels; right += SPAN)
         for (Size left = right; left < panels; left++) {
             const Vector *a = packed + left * PANEL, *b = packed + right * PANEL;
             Vector *out = gram + left * LANES * panels + right;
             int half_repeated = left * LANES + LANES / 2 >= tile.columns;
-            if (left == right) NAMED(multiply)(a, 0, b, 1, tile.rows, out, panels, &next);
-            else if (left == right + 1) NAMED(multiply)(a, 0, b, 2, tile.rows, out, panels, &next);
-            else if (!half_repeated) NAMED(multiply)(a, 0, b, 3, tile.rows, out, panels, &next);
-            else NAMED(multiply)(a, LANES / 2, b, 3, tile.rows, out, panels, &next);
+#define MULTIPLY(from, count) NAMED(multiply)(a, from, b, count, tile.rows, out, panels, &next)
+            if (left == right) MULTIPLY(0, 1);
+            else if (left == right + 1) MULTIPLY(0, 2);
+#if SPAN == 6
+            else if (left == right + 2) MULTIPLY(0, 3);
+            else if (left == right + 3) MULTIPLY(0, 4);
+            else if (left == right + 4) MULTIPLY(0, 5);
+#endif
+            else if (!half_repeated) MULTIPLY(0, SPAN);
+            else MULTIPLY(LANES / 2, SPAN);
+#undef MULTIPLY
         }
 }
 
 /* A model brings its own vectors, and its curvatures weigh the Gram matrix. Returns whether there
    was memory to work in. */
-__attribute__((target(TARGET)))
+__attribute__((TARGET))
 static int NAMED(products)(Matrix x, Vectors against, const double *weights, Model *model,
                            Results out) {
     Size panels = NAMED(count_panels)(x.columns);
@@ -167,7 +174,8 @@ static int NAMED(products)(Matrix x, Vectors against, const double *weights, Mod
         for (Size at = 0; at < against.count; at++)
             factors.against[at] = against.cells + at * x.rows + first;
         /* The next tile is fetched evenly, over the longest work on this one. */
-        Size steps = gram ? panels * (panels + 3) / 12 + 1 : model ? panels + panels / 2 : panels;
+        Size steps = gram ? panels * (panels + SPAN) / (4 * SPAN) + 1
+                          : panels + (model ? panels / 2 : 0);
         Cursor next = next_tile(x, first, steps);
         take(factors.roots, weights, 1, first, tile.rows);
         if (model) {
@@ -207,5 +215,6 @@ static int NAMED(products)(Matrix x, Vectors against, const double *weights, Mod
 #undef Singles
 #undef LOOP
 #undef LANES
+#undef SPAN
 #undef TARGET
 #undef NAMED

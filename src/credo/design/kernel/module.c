@@ -8,27 +8,46 @@
 #include <stdlib.h>
 #include <string.h>
 
-#if !defined(__x86_64__) || !defined(__GNUC__)
-#error "The kernel needs x86-64, and GCC or Clang. credo installs and runs without it."
+#if !(defined(__x86_64__) || defined(__AARCH64EL__)) || !defined(__GNUC__)
+#error "The kernel needs x86-64 or 64-bit ARM, and GCC or Clang. credo runs without it."
 #endif
 
 #include "tiles.h"
 #include "families.h"
 
+typedef int Products(Matrix, Vectors, const double *, Model *, Results);
+
+#ifdef __x86_64__
+
 #define LANES 8
-#define TARGET "avx512f,fma"
+#define SPAN 3
+#define TARGET target("avx512f,fma")
 #define NAMED(name) name##_8
 #include "loops.h"
 
 #define LANES 4
-#define TARGET "avx2,fma"
+#define SPAN 3
+#define TARGET target("avx2,fma")
 #define NAMED(name) name##_4
 #include "loops.h"
 
-static int widest(void) {
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
-    return __builtin_cpu_supports("avx512f") ? 8 : 4;
+static Products *with_lanes(int lanes) {
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return NULL;
+    if (lanes == 8 && __builtin_cpu_supports("avx512f")) return products_8;
+    return lanes == 4 ? products_4 : NULL;
 }
+
+#else  /* every 64-bit ARM processor has NEON */
+
+#define LANES 2
+#define SPAN 6
+#define TARGET
+#define NAMED(name) name##_2
+#include "loops.h"
+
+static Products *with_lanes(int lanes) { return lanes == 2 ? products_2 : NULL; }
+
+#endif
 
 /* The arguments' memory. Every shape is checked, so that no call can reach outside it. */
 typedef struct { Py_buffer views[11]; int count, failed; } Arguments;
@@ -101,13 +120,12 @@ static PyObject *products(PyObject *module, PyObject *arguments) {
         model.offset = optional(&held, terms[2], x.rows, 0);
         model.trials = optional(&held, terms[3], x.rows, 0);
     }
-    require(&held, (lanes == 4 || lanes == 8) && lanes <= widest() && x.columns > 0);
+    require(&held, with_lanes(lanes) && x.columns > 0);
     require(&held, against.columns == x.rows && against.rows <= AGAINST);
     if (!held.failed) {
         Vectors given = {(const double *)against.cells, against.rows};
         Py_BEGIN_ALLOW_THREADS
-        done = (lanes == 8 ? products_8 : products_4)(x, given, model.weights,
-                                                      terms[0] ? &model : NULL, out);
+        done = with_lanes(lanes)(x, given, model.weights, terms[0] ? &model : NULL, out);
         Py_END_ALLOW_THREADS
         if ((held.failed = !done)) PyErr_NoMemory();
     }
@@ -116,7 +134,9 @@ static PyObject *products(PyObject *module, PyObject *arguments) {
 }
 
 static PyObject *widest_lanes(PyObject *module, PyObject *unused) {
-    return PyLong_FromLong(widest());
+    int lanes = 8;
+    while (lanes && !with_lanes(lanes)) lanes /= 2;
+    return PyLong_FromLong(lanes);
 }
 
 static PyMethodDef functions[] = {

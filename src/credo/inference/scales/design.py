@@ -53,14 +53,14 @@ def _near_mode(slopes: Slopes, point: Array) -> tuple[Array, tuple[float, Array,
 
 
 class _Axis(NamedTuple):
-    """Its points in order, with the centre among them. Values and gradients are less the centre's."""
+    """Its points in order, the centre among them. Values and gradients are less the centre's."""
 
     places: Array
     values: Array
     gradients: Array  # points x axes
 
     def density(self, x: Array, own: int) -> Array:
-        """Beyond the last point its bend goes on changing by the same factor, as a log sd's does."""
+        """Past the last point its bend keeps changing by the same factor, as a log sd's does."""
         from scipy.interpolate import CubicHermiteSpline
 
         places, slopes = self.places, self.gradients[:, own]
@@ -141,7 +141,7 @@ class _StandIn:
         x, curvature = np.linalg.solve(self.axes, (points - self.centre).T).T, self.curvature
         total = self.value + x @ self.gradient
         for own, walk in enumerate(self.walks):
-            value = walk.density(x[:, own], own)
+            value = walk.density(floats(x[:, own]), own)
             # Past an axis's last point, nothing supports a pull that is not linear in it.
             inside = np.clip(x[:, own], walk.places[0], walk.places[-1])
             extra = (walk.across(inside) + inside[:, None] * curvature[own]) * np.clip(
@@ -212,7 +212,7 @@ def _spread_like(cloud: Array, count: int) -> Array:
 
 
 def _star(stand_in: _StandIn, cloud: Array) -> tuple[Array, Array] | None:
-    """The centre and the axes' ends, weighted for the cloud's moments, if the axes hardly interact."""
+    """The centre and the axes' ends, weighted for the cloud's moments, if axes hardly interact."""
     x, curvature = np.linalg.solve(stand_in.axes, (cloud - stand_in.centre).T), stand_in.curvature
     points, weights, sds = [stand_in.centre], [], x.std(axis=1)
     for own, walk in enumerate(stand_in.walks):

@@ -29,7 +29,7 @@ from credo.terms.prior import Prior
 
 _WARM_START_BYTES, _STACK_BYTES = 2**27, 2**22
 _SEPARATE_FITS = 1400  # the most, where each value of the scales needs a call of its own
-_DIFFERENCE = 1e-3
+_DIFFERENCE = 2e-4
 _LATTICE_FITS, _PATIENCE, _LONG_WAIT = (1, 12, 65, 300, 900, 4750), 2e5, 3e7  # then microseconds
 _COSTLY = 3e4
 _SOUND_DESIGN = 0.2  # the error of its log density
