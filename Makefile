@@ -3,7 +3,7 @@ PYTHON ?= python3
 CASES ?=
 BUILD = pyproject.toml setup.py $(wildcard src/credo/design/kernel/*)
 
-.PHONY: demo test test-lowest test-sanitised lint test-browser bench accuracy clean
+.PHONY: demo test test-slow test-lowest test-sanitised test-arm lint docs test-browser bench accuracy clean
 .PRECIOUS: .venv-%/ready
 
 demo: .venv/ready
@@ -12,9 +12,12 @@ demo: .venv/ready
 test: .venv-test/ready
 	.venv-test/bin/pytest -n auto
 
+test-slow: .venv-test/ready
+	.venv-test/bin/pytest -n auto -m slow
+
 # The same tests, with the lowest version of each dependency that pyproject.toml allows.
 test-lowest: .venv-lowest/ready
-	.venv-lowest/bin/pytest -n auto
+	.venv-lowest/bin/pytest -n auto -m "not browser"
 
 # The kernel's tests, on a copy built with GCC's address and undefined-behaviour sanitisers.
 test-sanitised: .venv-test/ready
@@ -26,6 +29,12 @@ test-sanitised: .venv-test/ready
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=build/sanitised \
 		CREDO_EXPECT_KERNEL=build/sanitised .venv-test/bin/pytest -n auto tests/test_kernel.py
 
+test-arm: .venv-test/ready
+	.ci/test-arm
+
+docs: .venv-docs/ready
+	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build
+
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
 	.venv-lint/bin/ruff format --check .
@@ -36,20 +45,30 @@ lint: .venv-lint/ready
 test-browser: .venv-browser/ready
 	.venv-browser/bin/pytest -m browser tests/test_browser.py
 
-# The cases against Bambi need Python 3.12 or later. CASES picks cases by name.
-bench: .venv-bench/ready
+# The cases against Bambi need Python 3.12 or later, and those against R micromamba. CASES picks by name.
+bench: export RSCRIPT = $(CURDIR)/.venv-r/bin/Rscript
+bench: .venv-bench/ready .venv-r/ready
 	.venv-bench/bin/python -m benchmarks.speed $(CASES)
+ifeq ($(CASES),)
 	.venv-bench/bin/python -m benchmarks.families speed
+	.venv-bench/bin/python -m benchmarks.latent r
+	.venv-bench/bin/python -m benchmarks.latent scale
+endif
 
-accuracy: .venv-bench/ready
+accuracy: test-slow .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.accuracy $(CASES)
 	.venv-bench/bin/python -m benchmarks.interval_ends $(CASES)
 	.venv-bench/bin/python -m benchmarks.coverage $(CASES)
 	.venv-bench/bin/python -m benchmarks.families coverage
+	.venv-bench/bin/python -m benchmarks.latent coverage
 
 .venv/ready: $(BUILD)
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable .
+	touch $@
+
+.venv-r/ready:
+	micromamba create -y -q -p $(CURDIR)/.venv-r -c conda-forge r-base r-glmmtmb r-lme4 r-mgcv
 	touch $@
 
 .venv-lowest/ready: $(BUILD)

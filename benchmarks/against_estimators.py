@@ -43,7 +43,7 @@ def linear():
     linear_case(MILLION, 100, {"BayesianRidge": 35, "Ridge": 2, "X.T @ X": 1 / 1.4})
     linear_case(MILLION, 20, {"BayesianRidge": 12})
     linear_case(50_000, 1000, {"BayesianRidge": 6})
-    linear_case(500, 8, {"BayesianRidge": 1 / 1.5})
+    linear_case(500, 8, {"BayesianRidge": 1})
 
 
 def wide():
@@ -100,7 +100,8 @@ def logistic():
             (", 1% events", {"level": -5.1}),
         ):
             X, y = simulate("logistic", MILLION, columns, **options)
-            against_the_fastest(f"logistic 1,000,000 x {columns}{label}", "logistic", X, y, 3)
+            case = f"logistic 1,000,000 x {columns}{label}"
+            against_the_fastest(case, "logistic", X, y, 4 if (columns, label) == (100, "") else 3)
 
 
 def poisson():

@@ -1,7 +1,6 @@
 """Formulas and the command line against statsmodels and Bambi. These need the public data."""
 
 import logging
-import subprocess
 import sys
 import tempfile
 from functools import partial
@@ -13,27 +12,9 @@ import numpy as np
 import credo
 from benchmarks import reference
 from benchmarks.tables import duration, ratio_row
-from benchmarks.timing import once, race
+from benchmarks.timing import CREDO, Process, once, race
 
 DIAMONDS = "np.log(price) ~ np.log(carat) + cut + color + clarity"
-
-
-_PRINT_PEAK = (
-    "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read()"
-    ".split('VmHWM:')[1].split()[0], file=sys.stderr))"
-)
-_CREDO = "from credo.cli.main import main; main()"
-
-
-class _Process:
-    """A call that runs Python code in a new process, and keeps its whole peak memory."""
-
-    def __init__(self, code, *arguments):
-        self.command = [sys.executable, "-c", f"{_PRINT_PEAK}; {code}", *arguments]
-
-    def __call__(self):
-        finished = subprocess.run(self.command, check=True, capture_output=True)
-        self.megabytes = int(finished.stderr.split()[-1]) / 1024
 
 
 def command_line():
@@ -49,16 +30,16 @@ def command_line():
     for case, ours, name, theirs, target in (
         (
             "`credo fit` on diamonds",
-            _Process(_CREDO, "fit", DIAMONDS, path),
+            Process(CREDO, "fit", DIAMONDS, path),
             "statsmodels",
-            _Process(script),
+            Process(script),
             1,
         ),
         (
             "`credo --help`",
-            _Process(_CREDO, "--help"),
+            Process(CREDO, "--help"),
             "`import sklearn.linear_model`",
-            _Process("import sklearn.linear_model"),
+            Process("import sklearn.linear_model"),
             2,
         ),
         (
@@ -70,21 +51,9 @@ def command_line():
         ),
     ):
         runs = race({"": ours, "peer": theirs}, budget=1)
-        if isinstance(ours, _Process):
+        if isinstance(ours, Process):
             runs[""].megabytes, runs["peer"].megabytes = ours.megabytes, theirs.megabytes
         ratio_row(case, name, runs[""], runs["peer"], target)
-    data = reference.table("sleepstudy")
-    mixed = partial(smf.mixedlm, "Reaction ~ Days", data, groups="Subject", re_formula="~Days")
-    assert np.allclose(
-        mixed().fit().fe_params, reference.nuts_fit("sleepstudy")[0].posterior.mean(), rtol=0.01
-    )
-    runs = race(
-        {
-            "": lambda: reference.nuts_fit("sleepstudy", data)[0].summary(),
-            "peer": lambda: mixed().fit(),
-        }
-    )
-    ratio_row("sleepstudy", "statsmodels MixedLM", runs[""], runs["peer"], 0.5)
 
 
 def _bambi_cases():

@@ -1,12 +1,8 @@
 """Crossed factors, series, maps and smooths: against R's packages, at scale, and their coverage."""
 
-import os
-import subprocess
 import sys
-import tempfile
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,7 +10,7 @@ from scipy.special import expit
 
 import credo
 from benchmarks import reference
-from benchmarks.timing import once, race
+from benchmarks.timing import in_r, once, race
 
 SMOOTHS = "s(hr) + s(temp) + s(hum) + s(day)"
 CROSSED = "Anger + Gender + btype + situ + (1 | id) + (1 | item)"
@@ -24,37 +20,37 @@ AGAINST_R = {
         "insteval",
         "y ~ service + (1 | s) + (1 | d) + (1 | dept)",
         "gaussian",
-        ["lmer(f, d)", "glmmTMB(f, d)"],
+        ["lmer({}, d)", "glmmTMB({}, d)"],
     ),
     "verbagg": (
         "verbagg",
         f"I(r2 == 'Y') ~ {CROSSED}",
         "logistic",
-        ["glmer(f, d, binomial)", "glmmTMB(f, d, binomial)"],
+        ["glmer({}, d, binomial)", "glmmTMB({}, d, binomial)"],
     ),
     "groups, logistic": (
         None,
         "yes ~ x + z + (1 | g)",
         "logistic",
-        ["glmer(f, d, binomial)", "glmmTMB(f, d, binomial)"],
+        ["glmer({}, d, binomial)", "glmmTMB({}, d, binomial)"],
     ),
     "groups, negative binomial": (
         None,
         "count ~ x + z + (1 | g)",
         "negative_binomial",
-        ["glmmTMB(f, d, nbinom2)"],
+        ["glmmTMB({}, d, nbinom2)"],
     ),
     "smooths, gaussian": (
         "bikeshare",
         f"log(bikers) ~ {SMOOTHS}",
         "gaussian",
-        ["gam(g, data=d, method='REML')"],
+        ["gam({}, data=d, method='REML')"],
     ),
     "smooths, negative binomial": (
         "bikeshare",
         f"bikers ~ {SMOOTHS}",
         "negative_binomial",
-        ["gam(g, nb(), d, method='REML')"],
+        ["gam({}, nb(), d, method='REML')"],
     ),
 }
 
@@ -78,14 +74,9 @@ def many_groups():
 def _in_r(data, formula, call):
     """The seconds of the fitting call alone. Its smooths get credo's basis."""
     smooths = formula.replace(") +", ", bs='ps', k=20) +").removesuffix(")") + ", bs='ps', k=20)"
-    with tempfile.TemporaryDirectory() as folder:
-        data.to_csv(path := Path(folder) / "table.csv", index=False)
-        name, text = ("g", smooths) if call.startswith("gam") else ("f", formula)
-        package = {"gam": "mgcv", "glmmTMB": "glmmTMB"}.get(call.partition("(")[0], "lme4")
-        script = f"library({package}); d <- read.csv('{path}'); {name} <- {text}; "
-        script += f"cat(system.time({call})[[3]])"
-        command = [os.environ.get("RSCRIPT", "Rscript"), "-e", script]
-        return float(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    name = call.partition("(")[0]
+    package = {"gam": "mgcv", "glmmTMB": "glmmTMB"}.get(name, "lme4")
+    return in_r(data, package, call.format(smooths if name == "gam" else formula))
 
 
 def _summary(formula, data, **keywords):

@@ -70,26 +70,28 @@ def arrays():
             growth_row(f"mean and sd, 100,000 x {columns}", *runs.values())
 
 
-def parquet_files():
+def write_parquet(path, millions):
     import pyarrow as pa
     from pyarrow import parquet
 
     random = np.random.default_rng(0)
     X = random.standard_normal((20, 500_000))
     a = random.normal(0, 0.2, 20) @ X
+    tables = (
+        pa.table({f"x{at}": x for at, x in enumerate(X)} | _outcomes(random, a))
+        for _ in range(2 * millions)
+    )
+    first = next(tables)
+    with parquet.ParquetWriter(path, first.schema, use_dictionary=False) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
+
+
+def parquet_files():
     with tempfile.TemporaryDirectory() as folder:
         for millions in (2, 20):
-            tables = (
-                pa.table({f"x{at}": x for at, x in enumerate(X)} | _outcomes(random, a))
-                for _ in range(2 * millions)
-            )
-            first = next(tables)
-            with parquet.ParquetWriter(
-                Path(folder) / f"{millions}.parquet", first.schema, use_dictionary=False
-            ) as writer:
-                writer.write_table(first)
-                for table in tables:
-                    writer.write_table(table)
+            write_parquet(Path(folder) / f"{millions}.parquet", millions)
         for family in ("gaussian", "logistic"):
             small, large = (
                 _measure(_parquet_fit, family, Path(folder) / f"{n}.parquet") for n in (2, 20)

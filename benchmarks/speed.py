@@ -7,6 +7,7 @@ from benchmarks import (
     against_estimators,
     against_formulas,
     against_itself,
+    corners,
     production,
     scaling,
     tables,
@@ -15,6 +16,7 @@ from benchmarks import (
 SECTIONS = [
     (tables.RATIOS, against_estimators.CASES),
     (tables.RATIOS, against_formulas.CASES),
+    (tables.RATIOS, corners.CASES),
     (tables.RATIOS, against_itself.CASES),
     (tables.RATIOS, production.CASES),
     (tables.GROWTH, scaling.CASES),

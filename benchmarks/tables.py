@@ -1,5 +1,7 @@
 """The tables of docs/speed.md."""
 
+from math import isnan
+
 RATIOS = ("case", "credo", "against", "its cost", "times faster", "target")
 GROWTH = ("case", "cost", "with ten times the rows", "time grows by", "memory grows by")
 
@@ -24,6 +26,8 @@ def figure(value):
 
 
 def shown(run):
+    if isnan(run.megabytes):
+        return duration(run.seconds)
     memory = "under 1" if run.megabytes < 1 else f"{run.megabytes:,.0f}"
     return f"{duration(run.seconds)}, {memory} MB"
 

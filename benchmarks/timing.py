@@ -2,12 +2,21 @@
 
 import ctypes
 import gc
+import os
 import re
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+CREDO = "from credo.cli.main import main; main()"
+_PRINT_PEAK = (
+    "import atexit, sys; atexit.register(lambda: print(open('/proc/self/status').read()"
+    ".split('VmHWM:')[1].split()[0], file=sys.stderr))"
+)
 SLOW = 30
 PAUSE = 0.25  # BLAS threads spin for a while after a call, and would slow the next one
 
@@ -52,3 +61,24 @@ def race(calls, check=None, budget=4.0):
             time.sleep(PAUSE * (first[name].seconds > 0.05))
             times[name].append(once(calls[name], memory=False).seconds)
     return {name: Measured(statistics.median(times[name]), first[name].megabytes) for name in calls}
+
+
+class Process:
+    """A call that runs Python code in a new process, and keeps its whole peak memory."""
+
+    def __init__(self, code, *arguments):
+        self.command = [sys.executable, "-c", f"{_PRINT_PEAK}; {code}", *arguments]
+
+    def __call__(self):
+        finished = subprocess.run(self.command, check=True, capture_output=True)
+        self.megabytes = int(finished.stderr.split()[-1]) / 1024
+
+
+def in_r(data, package, call, repeats=1):
+    """The median seconds of R's fitting call alone, on the table as `d`."""
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_csv(path := Path(folder) / "table.csv", index=False)
+        script = f"library({package}); d <- read.csv('{path}'); "
+        script += f"cat(median(replicate({repeats}, system.time({call})[[3]])))"
+        command = [os.environ.get("RSCRIPT", "Rscript"), "-e", script]
+        return float(subprocess.run(command, capture_output=True, text=True, check=True).stdout)

@@ -95,6 +95,7 @@ def test_nor_where_the_fit_may_be_refined(terms, outcome, seed, change):
     st.integers(0, 99),
     changes,
 )
+@pytest.mark.slow
 def test_nor_with_group_slopes_or_smooths(terms, outcome, seed, change):
     assert worst_change(f"{outcome[0]} ~ {terms}", outcome[1], seed, change) < 0.02
 

@@ -74,6 +74,7 @@ def gap(table, batch):
         ("y ~ year * g + g:C(rater)", {"prior": credo.Shrinkage()}),
     ],
 )
+@pytest.mark.slow
 def test_gaussian_updates_through_a_file_give_the_batch_fit(formula, keywords, tmp_path):
     first, *later = parts(DATA, 10)
     with warnings.catch_warnings():

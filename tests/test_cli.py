@@ -160,6 +160,10 @@ def test_help_loads_nothing_heavy():
     assert "numpy" not in result.stderr
 
 
+def test_the_version():
+    assert CliRunner().invoke(app, ["--version"]).stdout == f"credo {credo.__version__}\n"
+
+
 def test_demo():
     printed = run("demo", "--out", "shown").stdout
     assert "Held-out coverage" in printed

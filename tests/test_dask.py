@@ -27,6 +27,7 @@ def client():
         yield running
 
 
+@pytest.mark.slow
 def test_arrays_equal_one_process(client):
     for family, rows, tolerance in (
         ("gaussian", 5000, 1e-8),

@@ -33,8 +33,8 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
 
 
 def test_the_reference_names_all_that_is_exported():
-    text = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    assert [name for name in credo.__all__ if name not in text or not getattr(credo, name)] == []
+    text = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs" / "api").iterdir())
+    assert sorted(re.findall(r"::: credo\.(\w+)", text)) == sorted(credo.__all__)
 
 
 def test_the_bandit_follows_the_best_arm():

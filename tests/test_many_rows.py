@@ -1,6 +1,7 @@
 """From 40,000 rows on, a sample starts the fit. It must not show in the result."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 from simulate import distance, estimator, problem
@@ -85,3 +86,47 @@ def test_other_families_match_and_can_be_saved(family, method, tmp_path, monkeyp
     assert quick.log_evidence_ == pytest.approx(plain.log_evidence_, abs=0.01)
     quick.save(tmp_path / "model.credo")
     assert max(distance(credo.load(tmp_path / "model.credo"), quick)) < 1e-12
+
+
+@pytest.mark.filterwarnings("ignore::credo.SeparationWarning")
+@pytest.mark.parametrize("family", ["poisson", "logistic"])
+@pytest.mark.parametrize(("rows", "method"), [(6, "ep"), (8, "auto"), (300, "auto")])
+def test_a_rare_level_has_its_own_rows_treated_exactly(family, rows, method, monkeypatch):
+    X, y, _ = problem(family, 60_000, 4)
+    X[:, 0] = np.arange(60_000) % (60_000 // rows) == 7
+
+    def fit():
+        return estimator(family, prior=credo.Weak(), method=method).fit(X, y)
+
+    quick, plain = fit(), without_a_sample(monkeypatch, fit)
+    assert quick.method_ == plain.method_
+    assert max(distance(quick, plain)) < 0.02
+    assert quick.log_evidence_ == pytest.approx(plain.log_evidence_, abs=0.02)
+
+
+@pytest.mark.parametrize("family", ["logistic", "negative_binomial"])
+def test_a_sorted_file_is_sampled_as_it_is_read(family, tmp_path, monkeypatch):
+    X, y, _ = problem(family, 60_000, 3)
+    table = pd.DataFrame(X, columns=list("abc")).assign(y=y).sort_values("y")
+    table.to_parquet(tmp_path / "rows.parquet")
+    whole = credo.fit("y ~ .", table, family=family)
+    monkeypatch.setattr("credo.tables.files.IN_MEMORY_CELLS", 0)
+    monkeypatch.setattr("credo.tables.parquet_reader._CHUNK_CELLS", 2**16)
+    monkeypatch.setattr("credo.inference.sampling._SAMPLE_ELEMENTS", 50_000)
+    streamed = credo.fit("y ~ .", tmp_path / "rows.parquet", family=family)
+    gaps = (streamed.summary() - whole.summary()).iloc[:, :4].div(whole.summary()["sd"], axis=0)
+    assert gaps.abs().max(axis=None) < 0.02
+    assert streamed.log_evidence == pytest.approx(whole.log_evidence, abs=0.02)
+
+
+def test_the_tweedie_takes_its_skew_from_a_sample(monkeypatch, random):
+    X = random.normal(size=(50_000, 3))
+    mean = np.exp(X @ [0.3, -0.2, 0])
+    y = random.gamma(random.poisson(mean**0.7), mean**0.3)
+
+    def fit():
+        return credo.BayesianGLM("tweedie", power=1.3).fit(X, y)
+
+    quick, plain = fit(), without_a_sample(monkeypatch, fit)
+    assert max(distance(quick, plain)) < 5e-3
+    assert quick.log_evidence_ == pytest.approx(plain.log_evidence_, abs=0.03)

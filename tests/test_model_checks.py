@@ -13,6 +13,7 @@ from credo import Flat, Normal
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_a_right_model_passes_its_checks_and_draws_its_report(family, tmp_path):
     X, y, extras = problem(family, rows=500)
     data = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": X[:, 2], "y": y, **extras})

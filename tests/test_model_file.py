@@ -229,6 +229,7 @@ def places_in(node, place=()):
     "name",
     ["y ~ x * g + bs(k, df=1, degree=1)", "won ~ x", "y ~ (1 | g)", "estimator", "version 1"],
 )
+@pytest.mark.slow
 def test_a_null_anywhere_is_refused_or_harmless(name, path):
     X, rows = TABLE[["x", "k"]], TABLE[:20]
     if name == "estimator":

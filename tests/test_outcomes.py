@@ -29,6 +29,7 @@ def data():
 
 
 @pytest.mark.parametrize("case", MODELS)
+@pytest.mark.slow
 def test_it_answers_every_question(case, data, tmp_path):
     fit, few = fitted(case, data), data[:4]
     summary, predicted = fit.summary(), fit.predict(few)
@@ -52,6 +53,7 @@ def test_it_answers_every_question(case, data, tmp_path):
 
 
 @pytest.mark.parametrize("case", MODELS)
+@pytest.mark.slow
 def test_groups_and_smooths_in_every_predictor(case, data, tmp_path):
     with warnings.catch_warnings(action="ignore", category=credo.ApproximationWarning):
         fit = fitted(case, data, "s(x, k=5) + (1 | site)", **QUICK)

@@ -140,6 +140,7 @@ def test_mcycle_against_mgcv(shared):
 @pytest.mark.parametrize(
     "name", [*LOGISTIC, "insurance", "quine", *GROUPED, "leuk", "iris", "toenail"]
 )
+@pytest.mark.slow
 def test_interval_ends_against_nuts(shared, name):
     if name in LOGISTIC:
         model, *_, truth = shared.logistic_case(name)

@@ -143,6 +143,7 @@ def test_check_judges_the_ends():
     assert_close(gaussian.summary().loc["arm"], interval_ends.exact_trial(7, 1)[1, :4])
 
 
+@pytest.mark.slow
 def test_check_reaches_a_verdict_on_hundreds_of_effects(random):
     g = np.arange(400) % 200
     data = {"g": g, "y": random.poisson(np.exp(3 + 0.5 * random.normal(size=200)[g]))}
@@ -197,6 +198,7 @@ def test_priors_for_positives_against_a_grid(prior, twin, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::credo.ApproximationWarning")
+@pytest.mark.slow
 def test_a_cauchy_tail_that_separation_leaves_open():
     prior = {"Intercept": Normal(0, 2), "arm": credo.Cauchy(0, 2.5)}
     fit = credo.fit(

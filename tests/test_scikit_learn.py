@@ -29,12 +29,14 @@ def test_conventions(estimator, check):
 @pytest.mark.parametrize(
     "name", ["fit_idempotent", "methods_subset_invariance", "methods_sample_order_invariance"]
 )
+@pytest.mark.slow
 def test_conventions_of_a_refined_fit(name):
     getattr(estimator_checks, f"check_{name}")(
         "refined", credo.BayesianLogisticRegression(method="refined")
     )
 
 
+@pytest.mark.slow
 def test_grid_search_over_a_pipeline_of_data_frames():
     X, y, _ = problem("logistic")
     pipeline = make_pipeline(

@@ -58,6 +58,7 @@ def crossed(rows, random, levels=(40, 25)):
 @pytest.mark.parametrize(
     ("outcome", "family"), [("y", "gaussian"), ("count", "poisson"), ("y", "student_t")]
 )
+@pytest.mark.slow
 def test_it_agrees_with_the_schur_complement(outcome, family, monkeypatch, random, tmp_path):
     data, formula = crossed(900, random), f"{outcome} ~ x + (1 | g0) + (1 | g1)"
     method = {"gaussian": "auto", "poisson": "ep"}.get(family, "corrected_laplace")

@@ -116,6 +116,7 @@ def mixed():
         ("y ~ x + (1 | area); sigma ~ rw(t)", "gaussian"),
     ],
 )
+@pytest.mark.slow
 def test_terms_combine_and_answer(formula, family, mixed, tmp_path):
     method = "ep" if family == "poisson" else "corrected_laplace"
     pairs = grid_pairs(4) if "icar" in formula else None

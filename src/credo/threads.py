@@ -134,3 +134,12 @@ def in_order(
             yield from _beside_helpers(cores.pool(workers - 1), calls)
         else:
             yield from _few_at_once(cores.pool(workers), calls, workers)
+
+
+def reading_ahead(items: Iterator[Result]) -> Iterator[Result]:
+    """Each next item is made on another thread, while the caller works on the last."""
+    with ThreadPoolExecutor(1) as pool:
+        ahead = pool.submit(next, items, None)
+        while (item := ahead.result()) is not None:
+            ahead = pool.submit(next, items, None)
+            yield item

@@ -209,12 +209,13 @@ class Fit(Questions, Checks):
         Parameters
         ----------
         kind
-            "coefficients", "groups" (a forest plot), "effects", "calibration", "residuals" or
-            "predictive" (the outcomes over some that the model draws).
+            "coefficients", "groups" (a forest plot), "effects", "calibration", "residuals",
+            "predictive" (the outcomes over some that the model draws) or "survival".
         data
             The table, which all but the first two kinds need.
         column, by
             For "effects": draw this column alone, and a curve for each level of that one.
+            "survival" takes `by` too.
         level
             The probability that each interval holds.
 

@@ -322,7 +322,7 @@ class Questions(Fitted):
         Returns
         -------
         A data frame of `mean`, `sd`, `lower` and `upper`. For labels it has each class's
-        probability, with that probability's interval.
+        probability, with that probability's interval. Of two, the first four are the event's.
 
         Examples
         --------

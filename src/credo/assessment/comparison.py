@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import minimize
+import scipy  # it loads optimize, which is slow to import, on first use
 
 from credo.arrays import Array, floats, log_sum_exp
 from credo.assessment.comparable import comparable
@@ -31,7 +31,9 @@ def _stacking(pointwise: Array, weights: Array) -> Array:
     count = pointwise.shape[1]
     options = {"ftol": 1e-15, "gtol": 1e-10}
     start, bounds = np.full(count, 1 / count), [(1e-12, 1)] * count
-    best = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options=options).x
+    best = scipy.optimize.minimize(
+        loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options=options
+    ).x
     best[best < 1e-9] = 0
     return floats(best / best.sum())
 

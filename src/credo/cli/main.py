@@ -1,5 +1,7 @@
 """The `credo` command."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -50,5 +52,8 @@ for command in (
 
 
 def main() -> None:
+    # Importing makes many objects and little garbage: collect seldom, and not at all on leaving.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # On Windows, Typer would expand the * of a glob, and of a formula.
     app(prog_name="credo", windows_expand_args=False)

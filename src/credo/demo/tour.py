@@ -1,6 +1,5 @@
 """Fits to scikit-learn's bundled data, beside scikit-learn's own."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -46,16 +45,15 @@ def _linear() -> None:
 
 def _logistic() -> None:
     X, y = load_breast_cancer(return_X_y=True, as_frame=True)
+    X = X.filter(like="mean")  # all thirty columns would separate these few rows
     X, X_new, y, y_new = train_test_split(X, y, train_size=0.5, random_state=0, stratify=y)
-    with warnings.catch_warnings(record=True) as raised:
-        warnings.simplefilter("always", credo.CredoWarning)
-        model = credo.BayesianLogisticRegression().fit(X, y)
+    model = credo.BayesianLogisticRegression().fit(X, y)
     print(f"\nBreast cancer (Street et al., 1993): BayesianLogisticRegression on {len(y)} rows")
     print(
         f"Method: {model.method_}. Nearly separated classes skew a posterior, and credo then draws "
         f"from it."
     )
-    print("\n".join([*table_lines(model.summary()), *(f"Warning: {w.message}" for w in raised)]))
+    print("\n".join(table_lines(model.summary())))
     peer = make_pipeline(StandardScaler(), LogisticRegression()).fit(X, y)
     ours, theirs = (log_loss(y_new, each.predict_proba(X_new)) for each in (model, peer))
     print(f"Held-out log loss: credo {ours:.3f}, scikit-learn {theirs:.3f}")

@@ -1,5 +1,6 @@
 """Features with group effects after them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -34,9 +35,10 @@ class Grouping:
     def __getitem__(self, rows: slice | Indices) -> "Grouping":
         return Grouping(self.codes[rows], self.values[rows], self.levels, self.basis)
 
-    def followed_by(self, other: "Grouping") -> "Grouping":
-        codes = np.concatenate([self.codes, other.codes])
-        return Grouping(codes, np.concatenate([self.values, other.values]), self.levels)
+    @staticmethod
+    def joined(parts: Sequence["Grouping"]) -> "Grouping":
+        codes = np.concatenate([part.codes for part in parts])
+        return replace(parts[0], codes=codes, values=np.vstack([part.values for part in parts]))
 
     def known(self) -> "Grouping":
         """The same, with new levels contributing nothing."""

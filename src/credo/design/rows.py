@@ -52,7 +52,8 @@ def accumulate(results: Iterable[tuple[Any, Any]]) -> tuple[Any, list[Any]]:
     """The sum of the totals and the list of the states, from (total, state) pairs."""
     total, states = None, []
     for part, state in results:
-        total = add(total, part)
+        with np.errstate(over="ignore", invalid="ignore"):  # callers look at the sum
+            total = add(total, part)
         states.append(state)
         del part  # else it stays alive while the next one is computed
     return total, states
@@ -157,19 +158,24 @@ class Rows(Source):
         return replace(self, weights=self.repeats * factors)
 
     def followed_by(self, other: "Rows") -> "Rows":
-        pair = [self.reweighted(1.0), other.reweighted(1.0)]
-        if any(rows.offset is not None for rows in pair):
-            pair = [replace(r, offset=np.zeros(len(r))) if r.offset is None else r for r in pair]
+        return Rows.joined([self, other])
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        """End to end, with their weights written out."""
+        parts = [rows.reweighted(1.0) for rows in parts]
+        if any(rows.offset is not None for rows in parts):
+            parts = [replace(r, offset=np.zeros(len(r))) if r.offset is None else r for r in parts]
         joined: dict[str, Any] = {
-            name: np.concatenate([getattr(rows, name) for rows in pair])
+            name: np.concatenate([getattr(rows, name) for rows in parts])
             for name in _PER_ROW
-            if getattr(pair[0], name) is not None
+            if getattr(parts[0], name) is not None
         }
-        joined["groups"] = tuple(map(Grouping.followed_by, self.groups, other.groups))
-        if sparse.issparse(self.X) or sparse.issparse(other.X):
-            stacked = sparse.vstack([sparse.csr_array(rows.X) for rows in pair], format="csr")
+        joined["groups"] = tuple(map(Grouping.joined, zip(*(r.groups for r in parts), strict=True)))
+        if any(sparse.issparse(rows.X) for rows in parts):
+            stacked = sparse.vstack([sparse.csr_array(rows.X) for rows in parts], format="csr")
             return Rows(stacked, **joined)
-        return Rows(np.concatenate([self.X, other.X]), **joined)
+        return Rows(np.concatenate([rows.X for rows in parts]), **joined)
 
     def _block_rows(self) -> int:
         columns = self.X.shape[1]

@@ -64,7 +64,8 @@ class Coefficients(PosteriorMixture):
     ) -> None:
         """`mixing` covers the first coefficients; the others have no weight."""
         super().__init__(posterior, (len(names),), every_draw(posterior))
-        self.names, self._mixing = names, mixing
+        small = mixing.shape[0] * mixing.shape[1] < 2500  # SciPy's sparse calls are slow to start
+        self.names, self._mixing = names, dense(mixing) if small else mixing
         self._constant = np.broadcast_to(constant, self._shape)[:, None]
 
     def _report(self, coefficients: Array) -> Array:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -131,7 +132,17 @@ class Factorised(Covariances):
 
     factorisations: tuple[Factorisation, ...]
 
+    @cached_property
+    def _small_roots(self) -> Array | None:
+        """Of all the heads, in one call, where a call for each would cost more than its algebra."""
+        if len(self.factorisations) < 8 or not 0 < len(self.factorisations[0].head.upper) < 30:
+            return None
+        return floats(np.linalg.inv([each.head.upper for each in self.factorisations]))
+
     def of_rows(self, design: Design) -> Array:
+        roots = self._small_roots
+        if roots is not None and isinstance(design, Features) and design.matrix.shape[0] < 100:
+            return floats(((dense(design.explicit()) @ roots) ** 2).sum(axis=2).T)
         return np.stack([design.variances(each) for each in self.factorisations], axis=-1)
 
     def stretched(self, head: Array) -> "Factorised":
@@ -152,6 +163,8 @@ class Factorised(Covariances):
         return floats(sum((panel**2).sum(axis=1, keepdims=True) for panel in panels))
 
     def leading_diagonals(self, count: int) -> Array:
+        if (roots := self._small_roots) is not None and count <= roots.shape[1]:
+            return floats((roots[:, :count] ** 2).sum(axis=2))
         return np.array([each.leading_variances(count) for each in self.factorisations])
 
     def times(self, weights: Array, matrix: Array) -> Array:

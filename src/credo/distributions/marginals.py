@@ -8,11 +8,11 @@ from scipy.special import gammaincc, gammainccinv, ndtri, poch
 from credo.arrays import Array, floats
 from credo.distributions.base import check_level
 from credo.distributions.derived import Quantities
-from credo.distributions.nodes import FINE_POINTS
 from credo.distributions.posterior import Posterior
 from credo.priors.scales import PartialCorrelation
-from credo.quadrature import even_cube
 from credo.terms.base import NOISE
+
+_FINE_SAMPLE = 8192
 
 
 def summary_rows(quantities: Quantities, level: float, neutral: float = 0.0) -> Array:
@@ -57,7 +57,7 @@ def _log_normal_row(centre: float, sd: float, level: float) -> Array:
 
 def scale_summaries(posterior: Posterior, level: float) -> dict[str, Array]:
     """Summary rows for sigma, shape, and the sds and correlations."""
-    nodes, rows = posterior.nodes, {}
+    nodes, rows, fine = posterior.nodes, {}, dict[str, Array]()
     if nodes.cloud is not None:
         even, found = (
             np.full(len(nodes.cloud), 1 / len(nodes.cloud)),
@@ -85,8 +85,6 @@ def scale_summaries(posterior: Posterior, level: float) -> dict[str, Array]:
             row[2:4] = transform(np.interp(_tails(level), cdf, grid))
             row[4] = 1 - np.interp(0.0, transform(grid), cdf, left=0.0)
         elif nodes.widths is not None:  # a function of several scales
-            cells = np.repeat(np.arange(len(points)), FINE_POINTS)
-            inside = nodes.spread(cells, even_cube(len(cells), nodes.points.shape[1]))
-            fine = posterior.prior.reported(inside)[name]
-            row[2:] = weighted_row(fine, nodes.weights[cells] / FINE_POINTS, level)[2:]
+            fine = fine or posterior.prior.reported(nodes.even_sample(_FINE_SAMPLE))
+            row[2:] = weighted_row(fine[name], np.full(_FINE_SAMPLE, 1 / _FINE_SAMPLE), level)[2:]
     return rows

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from credo.arrays import Array, Indices, floats
+from credo.quadrature import even_cube
 
 FINE_POINTS = 64  # in a cell
 
@@ -86,3 +87,8 @@ class Nodes:
             return self.points[components]
         centre = self.weights @ self.points
         return floats(centre + (self._inside(components, uniform) - centre) @ self._sharpening)
+
+    def even_sample(self, count: int) -> Array:
+        """Points of equal weight, evenly spread within the cells."""
+        cells = np.searchsorted(np.cumsum(self.weights)[:-1], (np.arange(count) + 0.5) / count)
+        return self.spread(cells, even_cube(count, self.points.shape[1]))

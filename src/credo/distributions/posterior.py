@@ -94,23 +94,28 @@ class Posterior:
         """A component's variance over its squared scale."""
         return 1 / (1 - 2 / self.degrees_of_freedom) if self.degrees_of_freedom > 2 else np.inf
 
+    @cached_property
+    def _far_tail(self) -> Mask:
+        points = self.nodes.points
+        if self.degrees_of_freedom < np.inf:  # the noise comes first, and is integrated out
+            points = points[:, 1:] - points[:, :1]
+        return np.asarray((self.weights < 1e-8) & (points > self.weights @ points).any(axis=1))
+
     def diverges(self, per_component: Array) -> Mask:
         """Whether each mean over the scales rests on their far upper tail, and so is infinite.
 
         The components run along the last axis.
         """
-        points = self.nodes.points
-        if self.degrees_of_freedom < np.inf:  # the noise comes first, and is integrated out
-            points = points[:, 1:] - points[:, :1]
-        tail = (self.weights < 1e-8) & (points > self.weights @ points).any(axis=1)
+        tail = self._far_tail
         in_tail = per_component[..., tail] @ self.weights[tail]
         return np.asarray(in_tail > 0.02 * (per_component @ self.weights))
 
     @cached_property
     def has_variance(self) -> bool:
         """Whether every coefficient has."""
-        single = len(self.weights) == 1
-        return self.degrees_of_freedom > 2 and (single or not self.diverges(self.diagonals.T).any())
+        if not (self.degrees_of_freedom > 2 and self._far_tail.any()):
+            return self.degrees_of_freedom > 2
+        return not self.diverges(self.diagonals.T).any()
 
     @cached_property
     def pooled(self) -> "Posterior | None":

@@ -11,7 +11,7 @@ from credo.design.rows import Rows
 from credo.errors import CredoError
 from credo.estimators.base import Estimator
 from credo.estimators.inputs import present
-from credo.families.catalogue import family_named
+from credo.families.catalogue import FAMILIES, family_named
 from credo.families.gaussian import Gaussian
 from credo.families.options import FamilyOptions
 from credo.model import predict
@@ -296,7 +296,9 @@ class BayesianGLM(Regressor):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = True
+        tags.target_tags.positive_only = (
+            getattr(FAMILIES.get(self.family), "support", True) is not None
+        )
         return tags
 
     def _settings(self, y: Any) -> dict[str, Any]:

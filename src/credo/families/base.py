@@ -101,6 +101,11 @@ class Family(ABC):
         return self.is_exact
 
     @property
+    def knows_skew(self) -> bool:
+        """Whether it has `skew`."""
+        return not self.general
+
+    @property
     def labels(self) -> Array:
         """A row for each set of reported coefficients, which weighs the predictors' own."""
         return np.ones((1, 1))

@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.optimize import elementwise
 
 from credo.arrays import Array, Indices, Mask, floats, log_sum_exp
 from credo.design.outcomes import Outcomes
@@ -204,6 +203,8 @@ def _amount(family: "General", a: Array, outcomes: Outcomes, _: Table) -> Array:
             return excess(centre + width * t, row)
 
         given = (at, centre, width)
+        from scipy.optimize import elementwise
+
         ends = elementwise.bracket_root(scaled, -1.0, 1.0, args=given).bracket
         root = elementwise.find_root(scaled, ends, args=given, tolerances={"xatol": 1e-8}).x
         found[at] = centre + width * root

@@ -5,7 +5,6 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.optimize import elementwise
 from scipy.special import gammaincinv, ndtri
 
 from credo.arrays import Array, Indices, Mask, floats, log_sum_exp, slices
@@ -205,6 +204,8 @@ class Amounts(_Outcome):
             return floats(cdf - q[rows]).reshape(a.shape)
 
         centre, a = table[0][at] @ self._weights, np.where(q > 0, np.inf, -np.inf)
+        from scipy.optimize import elementwise
+
         ends = elementwise.bracket_root(excess, centre - 1, centre + 1, args=(at,)).bracket
         a[at] = elementwise.find_root(excess, ends, args=(at,), tolerances={"xatol": 1e-9}).x
         return self._link.inverse(a)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import log
 from numbers import Real
 from typing import Any, Self
@@ -27,14 +28,31 @@ def _stride(peak: Array, shape: Array | float) -> Array:
     return floats(np.maximum(np.floor(0.6 * np.sqrt(peak / (1 + shape))), 1))
 
 
-def _log_series(t: Array, shape: float) -> Array:
-    """log Σ exp(jt) / (j! Γ(j shape)), over the j around the peak (Dunn and Smyth, 2005)."""
-    count = int(np.ptp(t) / _KNOT_SPACING) + 8 if len(t) else 0
-    if 4 * count < len(t):  # it is smooth, and a table is far cheaper
-        from scipy.interpolate import CubicSpline
+@lru_cache(maxsize=16)
+def _cubics(shape: float, low: int, high: int) -> Array:
+    """Through the series from `low` to `high`: the coefficients of each step between knots."""
+    from scipy.interpolate import CubicSpline
 
-        knots = t.min() + _KNOT_SPACING * (np.arange(count) - 3)
-        return floats(CubicSpline(knots, _log_series(knots, shape))(t))
+    steps = np.arange(-4, round((high - low) / _KNOT_SPACING) + 5)
+    return floats(CubicSpline(steps, _summed_series(low + _KNOT_SPACING * steps, shape)).c[:, 4:])
+
+
+def _log_series(t: Array, shape: float) -> Array:
+    """The series is smooth, so for many rows a table is far cheaper."""
+    if len(t) < 1000 or 4 * np.ptp(t) > _KNOT_SPACING * len(t):
+        return _summed_series(t, shape)
+    low, high = 4 * int(t.min() // 4), 4 * int(t.max() // 4 + 1)  # so that blocks share tables
+    at = (place := (t - low) / _KNOT_SPACING).astype(np.intp)
+    place -= at
+    total, *others = (row.take(at) for row in _cubics(shape, low, high))
+    for coefficients in others:
+        total *= place
+        total += coefficients
+    return floats(total)
+
+
+def _summed_series(t: Array, shape: float) -> Array:
+    """log Σ exp(jt) / (j! Γ(j shape)), over the j around the peak (Dunn and Smyth, 2005)."""
     peak = np.exp((t - shape * log(shape)) / (1 + shape))[:, None]
     stride = _stride(peak, shape)
     j = np.maximum(np.round(peak) - _TERMS // 2 * stride, 1) + stride * np.arange(_TERMS)
@@ -107,9 +125,21 @@ class Tweedie(General):
         yield [(p - 1) * scaled - (2 - p) * rate]
         yield {(0, 0): (p - 1) ** 2 * scaled + (2 - p) ** 2 * rate}
 
+    @property
+    def knows_skew(self) -> bool:
+        return not (self.relinks or self.options.censoring)
+
+    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+        p = self.power
+        return ((2 * p - 3) * curvature + (p - 1) * (2 - p) * gradient) * variance
+
     def base(self, outcomes: Outcomes) -> Array:
         pairs = np.column_stack(np.broadcast_arrays(self.dispersion, self.power))
-        distinct, which = np.unique(pairs, axis=0, return_inverse=True)
+        distinct, which = (
+            np.unique(pairs, axis=0, return_inverse=True)
+            if len(pairs) > 1
+            else (pairs, np.zeros(1, int))
+        )
         y = outcomes.values.ravel()
         logs, found = (
             np.log(y[positive := np.flatnonzero(y > 0)]),

@@ -346,9 +346,15 @@ class Encoding:
     def outcomes(self, chunk: Chunk, trials: Array | None = None) -> Array:
         name = expression(*self.outcome).name
         if self.classes:
-            labels, known = as_labels(self._values(self.outcome, chunk)), self._places[None]
             # True and 1 are one outcome, whichever the model was fitted with.
-            if self.classes in (["0", "1"], ["False", "True"]) and labels.order != "sorted":
+            binary, y = (
+                self.classes in (["0", "1"], ["False", "True"]),
+                self._values(self.outcome, chunk),
+            )
+            if binary and not isinstance(y, Labels) and ((y == 0) | (y == 1)).all():
+                return np.array(y)
+            labels, known = as_labels(y), self._places[None]
+            if binary and labels.order != "sorted":
                 labels, known = as_labels(chunk.numbers(labels, name)), {"0": 0, "1": 1}
             return floats(categories.codes(labels, known, chunk, name))
         y = self.numbers(self.outcome, chunk)

@@ -45,11 +45,12 @@ def assemble(parts: list[Entries], length: int, as_sparse: bool) -> Matrix:
         matrix = sparse.csr_array((values.ravel(), places.ravel(), pointers), (length, width))
         matrix.eliminate_zeros()
         return matrix
-    matrix = np.zeros((length, width), order="F")
+    matrix = np.empty((length, width), order="F")
     for part, start in placed:
         own = matrix[:, start : start + part.width]
         if part.places is None:
             own[:] = part.values
         else:
+            own[:] = 0
             np.put_along_axis(own, part.places, part.values, axis=1)
     return matrix

@@ -94,7 +94,7 @@ class _Learner:
                 spread = np.sqrt(squares / max(count - (function == "scale"), 1))
                 known[key] = mean, 1.0 if function == "center" else float(spread)
 
-    def tallies(self, wanted: dict[str, Expression]) -> dict[str, Tally | None]:
+    def tallies(self, wanted: dict[str, Expression], labelled: bool) -> dict[str, Tally | None]:
         """The labels of each expression that gives text or is wrapped in C()."""
         scalings = self.encoding.scalings
 
@@ -107,6 +107,9 @@ class _Learner:
                 for e, column in columns
             )
 
+        # In a table without text, the first chunk shows whether there is anything to count.
+        if not (labelled or self.rows.in_memory or any(count(next(self.rows.chunks())))):
+            return dict.fromkeys(wanted)
         return dict(zip(wanted, self.rows.reduce(count), strict=True))
 
     def refuse_suspects(self, parsed: Expression, tally: Tally, is_outcome: bool = False) -> None:
@@ -307,7 +310,7 @@ def learn(
         n for term in (*terms, *(t for g in parsed.groups for t in g.effects)) for n in term
     ]
     wanted = {name: parsed.factors[name] for name in (*predictors, *bent)}
-    tallies = learner.tallies({"": parsed.outcome} | wanted)
+    tallies = learner.tallies({"": parsed.outcome} | wanted, bool(text) or rows.delayed is not None)
     for name, factor in wanted.items():
         tally = tallies[name]
         if smooths.is_compound(factor):

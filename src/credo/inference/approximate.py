@@ -8,10 +8,12 @@ import numpy as np
 from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array, Indices
 from credo.design.layout import WithoutGroups
+from credo.design.rows import Rows
 from credo.distributions.posterior import Posterior
 from credo.inference.end_error import ACCEPTED, Errors
-from credo.inference.expansion import find_expansion, first_mode, frozen
-from credo.inference.methods.correction import Skew
+from credo.inference.expansion import ExpansionPoint, find_expansion, first_mode, frozen
+from credo.inference.likelihood import Likelihood
+from credo.inference.methods.correction import Skew, measure_skew
 from credo.inference.methods.ep import propagate
 from credo.inference.methods.refitted import METHODS
 from credo.inference.methods.tabulated import started_from_sample, tabulated
@@ -29,6 +31,7 @@ class Result(NamedTuple):
     factor: Quadratic  # of the data, with its constant, at the most probable scales
     separating: Indices
     end_error: Errors | None = None  # if finding the posterior has already measured it
+    condensed: Likelihood | None = None  # the same likelihood, with most rows as one factor
 
 
 def _one_factor_serves(
@@ -95,15 +98,34 @@ def _many_rows(problem: Problem) -> bool:
     return enough and likelihood.retired is None
 
 
+def _condensed(problem: Problem, at: ExpansionPoint, unusual: Rows) -> Likelihood:
+    """Only the unusual rows stay rows. The others are as good as Gaussian, once corrected."""
+    whole, mean, point = problem.likelihood, at.posterior.mean, at.factor.point
+    few = Likelihood(unusual, whole.layout, whole.family, len(unusual))
+    own = few.expand(point)
+    theirs = measure_skew(few, own, mean, at.covariance)
+    gradient = at.skew.gradient - theirs.gradient
+    drift = at.skew.drift_gradient - theirs.drift_gradient
+    constant = whole.constant - few.constant - 2 / 3 * float(drift @ (mean - point))
+    return replace(few, retired=(at.factor + own * -1.0).tilted(gradient + drift).plus(constant))
+
+
 def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Result:
     if not problem.prior.is_dense:
         return _without_covariance(problem, asked)
     if problem.prior.parameters and _many_rows(problem):
         problem = started_from_sample(problem)[0]
-    scales, tolerance, factor, posterior, skew, covariance = find_expansion(problem, head_start)
+    expanded = find_expansion(problem, head_start)
+    scales, tolerance, factor, posterior, skew, covariance = expanded
     likelihood, sites = problem.likelihood.at(scales), None
     chosen = plan(likelihood.family, problem.prior, asked, skew)
     found = separating_columns(problem, scales, factor.point, skew.variance > 0.2)
+    simple = not problem.prior.parameters and likelihood.retired is None and asked != "laplace"
+    if skew.unusual is not None and simple and (chosen.method == "ep" or skew.end_error > ACCEPTED):
+        condensed = _condensed(problem, expanded, skew.unusual)
+        result = fit(replace(problem, likelihood=condensed), asked)
+        return result._replace(separating=found, condensed=condensed)
+    del expanded
     serves = _one_factor_serves(problem, skew, factor, posterior)
     # The skew was measured at a first guess of the family's parameters, which may be far off.
     guessed = problem.prior.parameters and skew.end_error > ACCEPTED / 5
@@ -116,8 +138,8 @@ def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Re
         serves = _one_factor_serves(problem, skew, factor, posterior)
     many = _many_rows(problem) and not problem.prior.heavy_tailed
     if problem.prior.parameters and many and serves and chosen.method != "ep":
-        tilt = skew.drift_gradient + skew.gradient * (chosen.method == "corrected_laplace")
-        if table := tabulated(problem, factor, scales, tilt):
+        tilt = skew.gradient * (chosen.method == "corrected_laplace")
+        if table := tabulated(problem, factor, scales, tilt, skew.drift_gradient):
             posterior = replace(table[0], method=chosen.method, reason=chosen.reason)
             return Result(posterior, table[1], found, Errors(skew.end_error))
     if problem.prior.parameters or not serves:
@@ -129,10 +151,7 @@ def fit(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Re
         )
     evidence = posterior.log_evidence + likelihood.constant
     if chosen.method != "ep":
-        # The next terms of the likelihood and of the log determinant, on the way to the mode.
-        evidence += float(
-            (skew.drift_gradient / 3 + skew.gradient) @ (posterior.mean - factor.point)
-        )
+        evidence += skew.missed_evidence(posterior.mean - factor.point)
         gradient = skew.drift_gradient + skew.gradient * (chosen.method == "corrected_laplace")
         factor = factor.tilted(gradient)
         if len(posterior.weights) > 1 and skew.size > _FROZEN_ERROR:

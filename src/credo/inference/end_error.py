@@ -21,6 +21,7 @@ from credo.quadrature import hermite
 
 PROMISED = 0.1  # in posterior sds
 ACCEPTED = 0.088  # an estimate needs some room
+SLOW_CHAINS = 5000  # rows, from which refining takes seconds
 _WATCHED_OF_A_TERM, _WATCHED_NAMED = 24, 256
 _WATCHED_ROWS, _SEARCHED_ROWS = 8, 2000
 
@@ -104,12 +105,41 @@ def _widest_rows(layout: Layout, covariance: Covariances, rows: Rows) -> Array:
 def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matrix) -> Errors:
     """For EP's posterior, whose means and variances are right. A Gaussian likelihood is None."""
     node, prior, layout = wide_node(posterior), posterior.prior, posterior.layout
-    directions, mean = watched(posterior, reported), posterior.means[node]
-    covariances = posterior.covariances
+    directions, alone = watched(posterior, reported), posterior.covariances.only(node)
     # With few rows a coefficient, the fitted rows are unlike any that will be predicted.
     if likelihood is not None and prior.is_dense and likelihood.row_count > 2 * prior.size:
-        widest = likelihood.source.peek(partial(_widest_rows, layout, covariances.only(node)))
+        widest = likelihood.source.peek(partial(_widest_rows, layout, alone))
         directions = np.hstack([widest, directions])
+    cumulants = _cumulants(posterior, likelihood, directions, node)
+    scales = of_scales(posterior, cumulants[0] ** 2 / 12)
+    if likelihood is not None and likelihood.row_count > SLOW_CHAINS and 1 < scales / ACCEPTED < 4:
+        scales = _measured_tilt(posterior, likelihood)
+    return Errors.of(posterior, end_move(*cumulants), scales)
+
+
+def _measured_tilt(posterior: Posterior, likelihood: Likelihood) -> float:
+    """What `of_scales` guesses, from the nodes at which each term is narrow and wide."""
+    weights, worst = posterior.weights, 0.0
+    for term in (term for term in posterior.prior.terms if term.latent):
+        widths = np.log(posterior.diagonals[:, term.at]).mean(axis=1)
+        widths = (widths - weights @ widths) / np.sqrt(np.cov(widths, aweights=weights, ddof=0))
+        nodes = [int(np.abs(widths - side).argmin()) for side in (-1.5, 1.5)]
+        if not np.ptp(widths[nodes]) > 1:
+            return np.inf
+        chosen = term.at[_evenly_by_rank(posterior.variance[term.at], _WATCHED_OF_A_TERM)]
+        directions = floats(np.arange(posterior.prior.size)[:, None] == chosen)
+        thirds = np.array([_cumulants(posterior, likelihood, directions, at)[0] for at in nodes])
+        missed = len(term.at) * (thirds**2).mean(axis=1) / 12
+        worst = max(worst, float(np.ptp(missed) / np.ptp(widths[nodes])))
+    return worst
+
+
+def _cumulants(
+    posterior: Posterior, likelihood: Likelihood | None, directions: Array, node: int
+) -> Array:
+    """The third and fourth, along each direction, at one node."""
+    prior, layout, mean = posterior.prior, posterior.layout, posterior.means[node]
+    covariances = posterior.covariances
     moves = covariances.times(floats(np.arange(len(posterior.weights)) == node), directions)
     moves /= np.sqrt((directions * moves).sum(axis=0) + np.finfo(float).tiny)
     scales, cumulants = posterior.nodes.points[node], np.zeros((2, moves.shape[1]))
@@ -141,7 +171,7 @@ def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matr
         cumulants += summed(
             _own_cumulants(term.log_ratios(gaps, prior.named(scales))), moves[term.at], sds
         )
-    return Errors.of(posterior, end_move(*cumulants), of_scales(posterior, cumulants[0] ** 2 / 12))
+    return cumulants
 
 
 def of_scales(posterior: Posterior, each: Array) -> float:

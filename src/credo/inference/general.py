@@ -19,6 +19,7 @@ from credo.inference.end_error import ACCEPTED, Errors, end_move, of_scales, wat
 from credo.inference.expansion import frozen
 from credo.inference.likelihood import Likelihood
 from credo.inference.methods.climbing import climb, other_modes
+from credo.inference.methods.correction import measure_skew
 from credo.inference.methods.differences import Bending, bending, row_variances
 from credo.inference.methods.refitted import Laplace
 from credo.inference.methods.tabulated import started_from_sample, tabulated
@@ -95,6 +96,19 @@ def _measured(
     return found, one, Errors.of(posterior, ends, of_scales(posterior, missed))
 
 
+def _by_sample(
+    problem: Problem, factor: Quadratic, scales: Array
+) -> tuple[Bending, Normalised, Errors] | None:
+    """As `_measured`, without a pass, if the family has its third derivative and that is slight."""
+    likelihood, one = problem.likelihood.at(scales), (factor + problem.density(scales)).normalised
+    if not (likelihood.family.knows_skew and likelihood.samples):
+        return None
+    root = one.factorisation.head.root
+    skew = measure_skew(likelihood, factor, one.mean, root @ root.T, problem.reported)
+    found = Bending(skew.gradient + skew.drift_gradient, skew.drift_gradient, *np.zeros((4, 1)))
+    return (found, one, Errors(skew.end_error)) if skew.end_error < ACCEPTED / 2 else None
+
+
 def _with_one_factor(
     problem: Problem, factor: Quadratic, corrected: bool
 ) -> tuple[Posterior, Quadratic, Errors] | None:
@@ -103,7 +117,9 @@ def _with_one_factor(
     for _ in range(3):
         posterior = frozen(problem, factor)
         scales = np.append(scales[: prior.parameters], posterior.weights @ posterior.nodes.points)
-        found, one, error = _measured(problem, posterior, factor, scales)
+        found, one, error = _by_sample(problem, factor, scales) or _measured(
+            problem, posterior, factor, scales
+        )
         drift = one.factorisation.solve(found.drift) ** 2 / one.factorisation.variances
         if drift.max() < _FROZEN_ERROR**2:
             break
@@ -115,9 +131,10 @@ def _with_one_factor(
         return None
     tilt = _within_reason(found, one) if corrected else found.drift
     if not prior.parameters:
-        factor = factor.tilted(tilt).plus(problem.likelihood.constant)
+        excess = 2 / 3 * float(found.drift @ (one.mean - factor.point))  # as in `tabulated`
+        factor = factor.tilted(tilt).plus(problem.likelihood.constant - excess)
         return frozen(problem, factor), factor, error
-    table = tabulated(problem, factor, scales, tilt)
+    table = tabulated(problem, factor, scales, tilt - found.drift, found.drift)
     return table and (*table, error)
 
 

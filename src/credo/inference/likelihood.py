@@ -61,11 +61,13 @@ class Likelihood:
         """With the family's parameters taken from the start of these scales."""
         return replace(self, family=self.family.at(scales)) if self.family.parameters else self
 
-    def with_samples(self) -> "Likelihood":
-        """With cheaper stand-ins for the rows, if they are many and in memory."""
-        rows, width = self.source, self.layout.width
+    def with_samples(self, thinned: Rows | None = None) -> "Likelihood":
+        """With cheaper stand-ins for many rows. Those in files need a `thinned` copy for it."""
+        rows, width = thinned or self.source, self.layout.width
         if not isinstance(rows, Rows) or not self.large or rows.groups:
             return self
+        if thinned:
+            return replace(self, samples=(*draw_samples(rows, width)[:1], thinned))
         return replace(self, samples=draw_samples(rows, width))
 
     def on_sample(self, sample: Rows) -> "Likelihood":
@@ -85,10 +87,15 @@ class Likelihood:
         logs = np.log([getattr(self.family, name) for name in self.family.parameters])
         return self.row_constant + float(sum(map(np.polyval, self.parabolas, logs)))
 
+    @property
+    def _in_place(self) -> bool:
+        """Whether a block's design needs no copy of it."""
+        doubles = isinstance(self.source, Rows) and self.source.X.dtype == np.float64
+        return self.layout.dimensions == 1 and doubles and not self.layout.shift.any()
+
     def _pass(self, point: Array, sums: Callable[[Block], Total]) -> Total:
         layout, family = self.layout, self.family  # a cluster must be sent these, not the rows
-        doubles = isinstance(self.source, Rows) and self.source.X.dtype == np.float64
-        in_place = fuses(family) or (layout.dimensions == 1 and doubles and not layout.shift.any())
+        in_place = fuses(family) or self._in_place
 
         def visit(rows: Rows) -> Total:
             with np.errstate(over="ignore", invalid="ignore"):
@@ -104,6 +111,26 @@ class Likelihood:
         old = self.retired.at(point)
         return value + old.value, gradient + old.gradient
 
+    def by_parameters(self, point: Array, logs: Array) -> Array:
+        """For each row of logs of the family's parameters: the whole value, then the gradient."""
+        layout, families = self.layout, list(map(self.family.at, logs))
+
+        def sums(rows: Rows) -> Array:
+            a = layout.predictor(rows, point)
+            with np.errstate(over="ignore", invalid="ignore"):
+                terms = [family.slopes(a, rows.outcomes) for family in families]
+                values = [rows.weigh(value).sum() for value, _ in terms]
+                slopes, design = [rows.weigh(slope) for _, slope in terms], layout.design(rows)
+                if a.ndim == 1:
+                    gradients = design.transposed_times(np.array(slopes).T).T
+                else:
+                    gradients = np.array(list(map(design.transposed_times, slopes)))
+            constants = [_constant(family, rows) for family in families]
+            return np.column_stack([np.add(values, constants), gradients])
+
+        assert self.retired is None
+        return self.source.reduce(sums, self._in_place)
+
     def gradient_and_moments(self, point: Array, shift: Array) -> tuple[float, Array, Moments]:
         """For plain features, with `shift` as the layout's: the moments share the pass."""
         value, gradient, raw = self._pass(point, lambda block: block.gradient_and_moments(shift))
@@ -111,7 +138,7 @@ class Likelihood:
 
     def expand(self, point: Array) -> Quadratic:
         """With a sample, an `Expansion` where that can be: its skew spares the mean a pass."""
-        with_skew = bool(self.samples) and self.layout.dimensions == 1 and not self.family.general
+        with_skew = bool(self.samples) and self.layout.dimensions == 1 and self.family.knows_skew
         # The constant shares the first pass, unless it depends on parameters that may yet change.
         family, wanted = self.family, self.row_count and not self._known_constant
         with_constant = wanted and not family.parameters

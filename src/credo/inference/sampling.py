@@ -1,17 +1,23 @@
 """A fixed random sample of many rows, weighted up to stand for all of them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import BLOCK_ELEMENTS, Indices, slices
-from credo.design.rows import Rows
+from credo.algebra.roots import gram_root
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, slices
+from credo.design.features import Features
+from credo.design.layout import Layout
+from credo.design.rows import Rows, Source
 from credo.threads import in_order
 
 _SAMPLE_ELEMENTS = 4_000_000
 _RARE_SHARE = 4  # a rare outcome fills up to one part in this many
 _LEAST_ROWS, _ROWS_A_COEFFICIENT = 3000, 48
+BENDING = 0.005  # a predictor's variance. Rows with less move no end by over 0.03 sd
+_UNUSUAL, _PROBES, _SCREEN = 10, 8, 5
 
 
 def _gathered(rows: Rows, at: Indices) -> Rows:
@@ -58,3 +64,55 @@ def draw_samples(rows: Rows, width: int) -> tuple[Rows, ...]:
     if parts == 1:
         return (sample,)
     return sample[: -(-len(at) // parts)].reweighted(parts), sample
+
+
+class Thinner:
+    """A random sample that grows while a pass reads chunks, however many they turn out to be."""
+
+    def __init__(self) -> None:
+        self.random, self.share = np.random.default_rng(0), 1.0
+        self.kept: list[Rows] = []
+
+    def _part(self, rows: Rows, share: float) -> Rows:
+        return rows[np.flatnonzero(self.random.random(len(rows)) < share)]
+
+    def taking_from(self, chunks: Iterator[Rows]) -> Iterator[Rows]:
+        for chunk in chunks:
+            self.kept.append(self._part(chunk, self.share))
+            while sum(map(len, self.kept)) * (chunk.X.shape[1] + 4) > _SAMPLE_ELEMENTS:
+                self.kept, self.share = [self._part(r, 0.5) for r in self.kept], self.share / 2
+            yield chunk
+
+    def sample(self) -> Rows:
+        return Rows.joined(self.kept).reweighted(1 / self.share)
+
+
+def with_unusual_rows(
+    source: Source, sample: Rows, layout: Layout, covariance: Array
+) -> tuple[Rows, Rows] | None:
+    """A sample with every row whose predictor is far less certain than most, and those rows.
+
+    They are such as a rare level's. A few random projections screen for them, at a small part of
+    the cost of all rows' variances. None if there are none, or too many to be worth keeping apart.
+    """
+
+    def variances(rows: Rows) -> Array:
+        design = layout.design(rows)
+        assert isinstance(design, Features)
+        return design.row_products(design.times(covariance))
+
+    own = variances(sample)
+    least = min(_UNUSUAL * float(np.median(own)), BENDING)
+    if (own > least).mean() > 0.02:
+        return None
+    root = gram_root(covariance)[0]
+    probes = root.T @ np.random.default_rng(0).normal(size=(len(root), _PROBES))
+    probes = probes * (_SCREEN / _PROBES / least) ** 0.5
+
+    def unusual(rows: Rows) -> list[Rows]:
+        projected = layout.design(rows).times(probes)
+        likely = rows[np.flatnonzero(np.einsum("np,np->n", projected, projected) > 1)]
+        return [likely[np.flatnonzero((variances(likely) > least) & (likely.repeats > 0))]]
+
+    found = Rows.joined(source.reduce(unusual))
+    return (sample[np.flatnonzero(own <= least)].followed_by(found), found) if len(found) else None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from credo.algebra.quadratic import Quadratic
 from credo.arrays import dense
+from credo.design.chunked import Chunked
 from credo.design.layout import Layout
 from credo.design.moments import Moments, measure
 from credo.design.rows import Rows, Source
@@ -18,6 +19,7 @@ from credo.inference.plan import needs_refining, plan_for_size
 from credo.inference.problem import Problem
 from credo.inference.refinement.finish import finish
 from credo.inference.refinement.rows import exact_target
+from credo.inference.sampling import Thinner
 from credo.inference.stream import Retired, parabolas_of, total_curvature
 from credo.inference.warm_start import head_start
 from credo.limits import require_memory
@@ -31,13 +33,12 @@ from credo.terms.prior import Prior
 from credo.threads import LARGE_MATRIX
 
 _STREAM_ERROR = 0.2
-# With more rows than this, a mild skew in single levels is reported, and not worth the wait.
-_SLOW_CHAINS, _TOLERABLE_LEVELS = 5000, 0.4
+_TOLERABLE_LEVELS = 0.4  # where chains are slow, such a skew in single levels is only reported
 
 
 class HeadStart(NamedTuple):
     likelihood: Likelihood
-    factor: Quadratic  # its precision is a sample's
+    factor: Quadratic | None = None  # its precision is a sample's
 
 
 def _finished(
@@ -51,7 +52,10 @@ def _finished(
     if spec.method not in ("auto", "refined"):
         return posterior, 0.0
     errors = errors or end_error.estimate(posterior, likelihood, spec.reporting)
-    error, slow = max(errors), likelihood.row_count > _SLOW_CHAINS and spec.method == "auto"
+    error, slow = (
+        max(errors),
+        likelihood.row_count > end_error.SLOW_CHAINS and spec.method == "auto",
+    )
     if slow and errors.common <= end_error.ACCEPTED < errors.levels <= _TOLERABLE_LEVELS:
         return replace(posterior, level_error=errors.levels), error
     if refine and needs_refining(posterior.prior, spec.method, error):
@@ -102,6 +106,13 @@ def measure_and_start(spec: Specification, source: Source) -> tuple[Moments, Hea
             if same and (found := head_start(problem, shift)):
                 ties = ties_of(source) if needs_ties(spec) else None
                 return replace(found[1], ties=ties), HeadStart(likelihood, found[0])
+    if isinstance(source, Chunked) and spec.forgetting == 1 and not spec.levelled:
+        thinner = Thinner()
+        moments = measure(
+            Chunked(lambda: thinner.taking_from(source.read())), shift, needs_ties(spec)
+        )
+        likelihood = Likelihood(source, spec.layout(shift), spec.family, moments.rows)
+        return moments, HeadStart(likelihood.with_samples(thinner.sample()))
     return measure(source, shift, needs_ties(spec)), None
 
 
@@ -142,7 +153,7 @@ def solve_glm(
     count, weight = moments.rows, moments.weight
     if isinstance(source, Rows):
         count, weight = len(source), source.weight + (retired.weight if retired else 0.0)
-    if start:
+    if start and prior.layout_near(start.likelihood.layout) is start.likelihood.layout:
         likelihood, layout = start.likelihood, start.likelihood.layout
     else:
         layout = retired.layout if retired else spec.layout(source.peek(choose_shift))
@@ -169,7 +180,8 @@ def solve_glm(
             refine = False  # no draws could mend that
         if (lost := retired.lost_skew(weight)) > end_error.PROMISED and error <= _STREAM_ERROR:
             explain.warn_of_lost_skew(lost)
-    finished, error = _finished(spec, posterior, likelihood, result.end_error, refine)
+    exact = result.condensed or likelihood
+    finished, error = _finished(spec, posterior, exact, result.end_error, refine)
     whole = Retired(
         layout, result.factor, weight, curvature, parabolas_of(posterior), None, min(error, 1.0)
     )

@@ -11,6 +11,7 @@ import pyarrow as pa
 from credo.errors import CredoError
 from credo.tables.conversion import pandas_roles
 from credo.tables.readers import Batch, Reader
+from credo.threads import reading_ahead
 
 _CHUNK_CELLS = 2**21
 
@@ -45,7 +46,8 @@ class ParquetReader(Reader):
         row, size = span.start, max(_CHUNK_CELLS // max(len(names), 8), 1)
         with self._open() as file:
             try:
-                for batch in file.iter_batches(size, groups, list(names)) if groups else ():
+                batches = file.iter_batches(size, groups, list(names)) if groups else iter(())
+                for batch in reading_ahead(batches):
                     table = pa.Table.from_batches([batch])
                     yield Batch(table, np.arange(row, row + len(batch)), table)
                     row += len(batch)

@@ -4,7 +4,7 @@ The move is about S Φᵀ(third derivative × variance of a) / 2 (Tierney and Ka
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from credo.design.rows import Rows, add
 from credo.families.base import Family
 from credo.inference.end_error import end_move
 from credo.inference.likelihood import Expansion, Likelihood
+from credo.inference.sampling import with_unusual_rows
 from credo.threads import threaded_blas
 
 _SAMPLING_ERROR = 0.03  # in posterior sds
@@ -40,6 +41,11 @@ class Skew:
     variance: float  # of the linear predictor
     drift: float  # its squared change between the point of expansion and the mean
     asymmetry: float  # what the third cumulant moves an interval's end by, in posterior sds
+    unusual: Rows | None = None  # of many rows, the few whose predictors are far less certain
+
+    def missed_evidence(self, step: Array) -> float:
+        """The next terms of the likelihood and of the log determinant, on the way to the mode."""
+        return float((self.drift_gradient / 3 + self.gradient) @ step)
 
     @property
     def end_error(self) -> float:
@@ -180,14 +186,21 @@ def measure_skew(
 ) -> Skew:
     """`reported` has a row of weights for each coefficient that users see."""
     variances, further = covariance.diagonal(), _further(likelihood.layout, reported, len(mean))
-    sums = (
-        _sampled_sums(likelihood, factor, mean, covariance, further) if likelihood.samples else None
-    )
+    sums, unusual = None, None
+    if likelihood.samples:
+        sums = _sampled_sums(likelihood, factor, mean, covariance, further)
+    if sums is None and likelihood.samples and likelihood.layout.predictors == 1:
+        given = likelihood.source, likelihood.samples[-1], likelihood.layout, covariance
+        if found := with_unusual_rows(*given):
+            stratified = replace(likelihood, samples=found[:1])
+            sums = _sampled_sums(stratified, factor, mean, covariance, further)
+            unusual = None if sums is None else found[1]
     if sums is None:
         sums = _sums(likelihood, factor.point, mean, covariance, further)
     size = np.abs(covariance @ sums.gradient) / np.sqrt(variances)
     thirds = (
         sums.cubes / np.append(variances, (further * (covariance @ further)).sum(axis=0)) ** 1.5
     )
-    worst = (size, sums.variance / variances, sums.drift / variances, end_move(thirds))
-    return Skew(sums.gradient, sums.drift_gradient, *(float(of.max()) for of in worst))
+    sizes = (size, sums.variance / variances, sums.drift / variances, end_move(thirds))
+    move, variance, drift, asymmetry = (float(of.max()) for of in sizes)
+    return Skew(sums.gradient, sums.drift_gradient, move, variance, drift, asymmetry, unusual)

@@ -1,6 +1,6 @@
 """With many rows, the data's factor changes little and smoothly with the family's parameters.
 
-A few passes give it as a quadratic in their logs, and the integral over them reads no rows.
+One pass gives it as a polynomial in their logs, and the integral over them reads no rows.
 """
 
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # it loads optimize, which is slow to import, on first use
 
 from credo.algebra.quadratic import Normalised, Quadratic
 from credo.arrays import Array, floats
@@ -25,17 +25,17 @@ _PEEKED, _TURNS = 20_000, 6
 
 
 def _monomials(moves: Array) -> Array:
-    """Up to the second degree, along the last axis."""
+    """Up to the second degree, along the last axis, and then the cubes."""
     padded = np.concatenate([np.ones((*moves.shape[:-1], 1)), moves], axis=-1)
     pairs = np.array(list(combinations_with_replacement(range(padded.shape[-1]), 2))).T
-    return padded[..., pairs[0]] * padded[..., pairs[1]]
+    return np.concatenate([padded[..., pairs[0]] * padded[..., pairs[1]], moves**3], axis=-1)
 
 
 def _stencil(size: int) -> Array:
     """As many points as `_monomials`, from the centre on."""
     axes = np.eye(size)
     mixed = [axes[a] + axes[b] for a in range(size) for b in range(a)]
-    return _STEP * np.array([np.zeros(size), *axes, *-axes, *mixed])
+    return _STEP * np.array([np.zeros(size), *axes, *-axes, *mixed, *(2 * axes)])
 
 
 def some_rows(likelihood: Likelihood) -> Rows:
@@ -79,7 +79,7 @@ def started_from_sample(problem: Problem) -> tuple[Problem, Array]:
             break
         a, before = sample.layout.predictor(few, point), scales[:count].copy()
         reach = [(value - 4, value + 4) for value in before]
-        scales[:count] = minimize(
+        scales[:count] = scipy.optimize.minimize(
             loss, before, method="L-BFGS-B", bounds=reach, options={"gtol": 3e-4}
         ).x
         if np.abs(scales[:count] - before).max() < 0.3:
@@ -120,11 +120,11 @@ class _Table(Data):
 
 
 def tabulated(
-    problem: Problem, factor: Quadratic, scales: Array, tilt: Array
+    problem: Problem, factor: Quadratic, scales: Array, skew: Array, drift: Array
 ) -> tuple[Posterior, Quadratic] | None:
-    """From the factor at these scales, less its constant. `tilt` is added to its gradient.
+    """From the factor at these scales, less its constant. `skew` and `drift` add to its gradient.
 
-    None if the parameters are too uncertain for a quadratic.
+    None if the parameters are too uncertain for a polynomial.
     """
     likelihood, prior, count = problem.likelihood, problem.prior, problem.prior.parameters
     rows, stencil = some_rows(likelihood)[:5000], _stencil(count)
@@ -134,16 +134,13 @@ def tabulated(
         curvature = likelihood.family.at(logs).derivatives(a, rows.outcomes)[2]
         return float(np.log(np.abs(rows.repeats @ curvature.reshape(len(rows), -1)[:, 0])))
 
-    def row(logs: Array) -> Array:
-        there = likelihood.at(logs)
-        known = np.array_equal(logs, own)
-        value, gradient = (factor.value, factor.gradient) if known else there.gradient(factor.point)
-        return np.concatenate([[value + there.constant, size(logs) - size(own)], gradient + tilt])
-
     for _ in range(_MOVES):
-        table = floats(np.linalg.solve(_monomials(stencil), [row(centre + s) for s in stencil]))
+        found = likelihood.by_parameters(factor.point, centre + stencil)
+        sizes = np.array([size(centre + move) for move in stencil]) - size(own)
+        rows_of_table = np.column_stack([found[:, 0], sizes, found[:, 1:] + skew + drift])
+        table = floats(np.linalg.solve(_monomials(stencil), rows_of_table))
         bends = np.zeros((count, count))
-        bends[np.triu_indices(count)] = -table[1 + count :, 0]
+        bends[np.triu_indices(count)] = -table[1 + count : -count, 0]
         if not np.isfinite(table).all() or np.linalg.eigvalsh(bends + bends.T)[0] < _NARROW**-2:
             return None
         data = _Table(Found(factor), centre, table, weight=problem.moments.weight)
@@ -155,8 +152,10 @@ def tabulated(
             own = mean[:count]
             there, tolerance = likelihood.at(mean), min(problem.tolerance, 0.1)
             factor = climb(there, problem.density(mean), factor.point, tolerance)
-            a = likelihood.layout.predictor(rows, factor.point)
-        elif ((mean[:count] - centre) ** 2 < 0.1 * sds).all():
-            return posterior, best
+            a, drift = likelihood.layout.predictor(rows, factor.point), 0 * drift
+        elif ((mean[:count] - centre) ** 2 < (0.5 if count == 1 else 0.02) * sds).all():
+            # The drift is a cubic's gradient, and so adds a third of what a straight line would.
+            excess = 2 / 3 * float(drift @ (posterior.mean - factor.point))
+            return replace(posterior, log_evidence=posterior.log_evidence - excess), best
         centre = mean[:count]
     return None

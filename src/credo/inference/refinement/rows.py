@@ -8,37 +8,16 @@ import numpy as np
 from scipy import sparse
 
 from credo.arrays import Array, Mask, dense
-from credo.design.groups import Grouping
 from credo.design.rows import Rows, add
 from credo.distributions.posterior import Posterior
 from credo.families.base import Family
 from credo.inference.likelihood import Likelihood
 from credo.inference.refinement.target import Target
+from credo.inference.sampling import BENDING
 from credo.inference.stream import retire
 
 _FEW_ROWS, _GATHERED_ELEMENTS = 3000, 2**24
-_BENDING = 0.005  # a predictor's variance. Rows with less move no end by over 0.03 sd
 _CARRIED = ("y", "offset", "trials", "noise_sd", "censoring")
-
-
-def _joined(parts: list[Rows]) -> Rows:
-    def stacked(name: str) -> Any:
-        own = [getattr(part, name) for part in parts]
-        return None if own[0] is None else np.concatenate(own)
-
-    groups = tuple(
-        Grouping(
-            np.concatenate([g.codes for g in own]),
-            np.vstack([g.values for g in own]),
-            own[0].levels,
-            own[0].basis,
-        )
-        for own in zip(*(part.groups for part in parts), strict=True)
-    )
-    matrix = np.vstack([dense(part.X) for part in parts])
-    return Rows(
-        matrix, weights=stacked("repeats"), groups=groups, **{n: stacked(n) for n in _CARRIED}
-    )
 
 
 def _distinct(rows: Rows) -> Rows:
@@ -61,7 +40,7 @@ def _bending(posterior: Posterior, every: bool, rows: Rows) -> Mask:
         posterior.layout.design(rows)
     )
     largest = variances.reshape(len(rows), posterior.layout.predictors**2).max(axis=1)
-    return np.asarray((largest > _BENDING) & (rows.repeats > 0))
+    return np.asarray((largest > BENDING) & (rows.repeats > 0))
 
 
 def _split(posterior: Posterior, family: Family, every: bool, rows: Rows) -> tuple[list[Rows], Any]:
@@ -83,7 +62,10 @@ def exact_target(posterior: Posterior, likelihood: Likelihood, widened: int = 1)
     if count * (posterior.layout.width + 8) > widened * _GATHERED_ELEMENTS:
         return None
     parts, rest = source.reduce(partial(_split, posterior, family, every))
-    rows, factor = _joined(parts), add(likelihood.retired, rest and rest.factor)
+    rows, factor = (
+        Rows.joined([replace(part, X=dense(part.X)) for part in parts]),
+        add(likelihood.retired, rest and rest.factor),
+    )
     constants = np.zeros(len(posterior.weights))
     for parabolas in (likelihood.parabolas, *([rest.parabolas] if rest else [])):
         constants += sum(map(np.polyval, parabolas, posterior.parameters.T))

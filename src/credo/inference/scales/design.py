@@ -242,7 +242,7 @@ def designed(
         lambda at: [(v, None) for v in stand_in(at).tolist()],
         stand_in.centre,
         covariance,
-        4 * _CLOUD,
+        _CLOUD * min(len(start), 4),
     )
     cloud = resampled(fine.points, fine.weights, _CLOUD)
     if costly and (star := _star(stand_in, cloud)):

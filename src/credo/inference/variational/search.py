@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy  # it loads optimize, which is slow to import, on first use
 
 from credo.algebra.curvature import RowCurvature
 from credo.arrays import Array, Mask, floats
@@ -150,7 +150,9 @@ class Search:
             return -float(gain)
 
         start = np.zeros(len(self.scales))
-        return floats(minimize(loss, start, method="Powell", bounds=[(-1, 1)] * len(start)).x)
+        return floats(
+            scipy.optimize.minimize(loss, start, method="Powell", bounds=[(-1, 1)] * len(start)).x
+        )
 
     def settle(self) -> None:
         """Take turns at the mean, the draws and the scales."""
