@@ -5,11 +5,13 @@ import re
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import arviz
 import bambi
 import numpy as np
 import nutpie
+import pandas as pd
 
 import credo
 from benchmarks import reference
@@ -23,6 +25,14 @@ FAMILIES = {
     "student_t": "t",
     "ordinal": "cumulative",
 }
+# Where Bambi writes a formula in its own way. Its psi is the chance of no extra zero.
+FORMULAS = {
+    "lung": ["censored(time, side) ~ age + C(sex)"],
+    "cars": ["dist ~ speed", "sigma ~ speed"],
+    "salamanders": ["count ~ mined + (1 | site)", "psi ~ mined"],
+}
+OWN_NAMES = {"slopes": "common", "*": "common", "shape": "alpha", "precision": "kappa"}
+CASES = ["leuk", "iris", "toenail", "stackloss", "gasoline", "wine", "lung", "cars", "salamanders"]
 
 
 def _prior(text):
@@ -34,7 +44,8 @@ def _prior(text):
 def _case(name):
     """The table, and the reference's entry with a formula."""
     entry = (reference.values("reference/nuts") | reference.values("reference/nuts-wide"))[name]
-    data = reference.table(name)
+    entry["name"] = name
+    data = reference.table(Path(entry["csv"]).stem if "keywords" in entry else name)
     if "predictors" in entry:
         data[entry["predictors"]] = reference.standardised(data[entry["predictors"]])
         entry["formula"] = f"{entry['outcome']} ~ {' + '.join(entry['predictors'])}"
@@ -52,10 +63,14 @@ def _bambi_model(data, entry):
     for key, text in given.items():
         if key.startswith("sd("):
             priors[key[3:-1]] = bambi.Prior("Normal", mu=0, sigma=_prior(text))
-        elif text != "uniform":
-            priors[{"slopes": "common", "*": "common", "shape": "alpha"}.get(key, key)] = _prior(
-                text
-            )
+        elif text != "uniform" and ":" not in key and key != "cut":
+            priors[OWN_NAMES.get(key, key)] = _prior(text)
+    if entry["family"] == "weibull":
+        data = data.assign(side=np.where(data.eval(entry["keywords"]["event"]), "none", "right"))
+        del priors["sigma"]
+    if entry["family"] == "ordinal":
+        data = data.assign(rating=pd.Categorical(data["rating"].astype(str), ordered=True))
+    formula = bambi.Formula(*FORMULAS.get(entry["name"], [formula]))
     family = FAMILIES.get(entry["family"], entry["family"])
     link = "log" if family == "gamma" else None
     return bambi.Model(formula, data, family, priors, link, center_predictors=False)
@@ -75,8 +90,8 @@ def _timed(work):
 def compare(name):
     data, entry = _case(name)
     options = {key: entry[key] for key in ("family", "offset", "trials") if key in entry}
-    options["prior"] = reference.priors_of(entry)
-    credo.fit("y ~ x", {"x": [0, 1, 2], "y": [0.1, 1.2, 1.9]})  # imports are not timed
+    options |= {"prior": reference.priors_of(entry), **entry.get("keywords", {})}
+    credo.fit(entry["formula"], data, **options)  # imports are not timed
     ours = _timed(lambda: credo.fit(entry["formula"], data, **options).summary())[1]
     _compiled(data, entry)  # fills the compile cache
     compiled, building = _timed(lambda: _compiled(data, entry))
@@ -108,5 +123,5 @@ if __name__ == "__main__":
         "scaled to 8,000",
         "times faster",
     )
-    for name in sys.argv[1:] or (*reference.values("reference/nuts"), "leuk", "iris", "toenail"):
+    for name in sys.argv[1:] or (*reference.values("reference/nuts"), *CASES):
         compare(name)

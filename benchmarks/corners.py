@@ -1,5 +1,6 @@
 """Cases beside the headline ones, where a fit could fall off its fast path."""
 
+import compileall
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -64,6 +65,7 @@ def from_parquet():
 
 
 def start_up():
+    compileall.compile_dir(Path(credo.__file__).parent, quiet=1)  # as installing a wheel does
     path, pandas = str(reference.path("sleepstudy")), Process("import pandas")
     with tempfile.TemporaryDirectory() as folder:
         model = str(Path(folder) / "model")

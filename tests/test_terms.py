@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.linalg import null_space
 
 import credo
 from benchmarks.latent import grid_pairs
@@ -134,6 +135,23 @@ def test_terms_combine_and_answer(formula, family, mixed, tmp_path):
     pd.testing.assert_frame_equal(credo.load(tmp_path / "model").predict(new), fit.predict(new))
     fit.plot("effects", mixed)
     assert "linear]" not in repr(fit).split("Priors")[0]
+
+
+def test_a_series_without_noise_is_no_perfect_fit(random):
+    """sigma's posterior runs on down to zero, as a dense grid over both scales shows."""
+    t = np.arange(120)
+    y = 40 * t + random.normal(size=120).cumsum()
+    prior = {"t": credo.Flat(), "sigma": credo.HalfNormal(1), "sd(rw(t))": credo.HalfNormal(1)}
+    found = credo.fit("y ~ t + rw(t)", {"y": y, "t": t}, prior=prior).summary().loc["sigma"]
+    noise, step = np.meshgrid(np.linspace(0.001, 1, 500), np.linspace(0.5, 1.6, 60))
+    basis = null_space(np.ones((1, 119)))
+    second = np.diff(np.eye(120), axis=0)
+    values, vectors = np.linalg.eigh(basis.T @ second @ second.T @ basis)
+    variances = step[..., None] ** 2 + noise[..., None] ** 2 * values
+    terms = np.log(variances) + (np.diff(y) @ basis @ vectors) ** 2 / variances
+    mass = np.exp(-(terms.sum(axis=2) + noise**2 + step**2) / 2).sum(axis=0)
+    ends = np.interp([0.025, 0.975], (mass.cumsum() - mass / 2) / mass.sum(), noise[0])
+    assert_allclose(found[["lower", "upper"]], ends, atol=0.1 * found["sd"])
 
 
 def test_a_forecast_widens(mixed):

@@ -1,9 +1,6 @@
-"""`means` and `effect`: from what the user asks to a question for the model, and its words."""
+"""`means` and `effect`: which settings of the columns are averaged, and compared."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from itertools import combinations, product
-from math import prod
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -11,352 +8,26 @@ import pandas as pd
 
 from credo import limits
 from credo.analysis import columns
-from credo.analysis.answer import answer, summarised
-from credo.analysis.population import Population, balanced_grid, in_cells
-from credo.arrays import Array, floats
-from credo.distributions.base import check_draws, check_level
-from credo.errors import CredoError, DataWarning, listing, warn
-from credo.families.outcomes import refuse_rows
-from credo.formula.categories import known_level
+from credo.analysis.averaging import (
+    SCALES,
+    Averaging,
+    Reader,
+    Request,
+    all_settings,
+    listed,
+    require_few,
+    setting_label,
+    shown_value,
+)
+from credo.errors import CredoError, listing
 from credo.formula.encoding import Encoding
-from credo.formula.expressions import expression
-from credo.model import averages
-from credo.model.averages import RATIOS, Question, Setting
 from credo.model.fitted import Model
-from credo.tables.columns import Chunk, Labels, is_dates, label_of
-
-_SCALES = {
-    "difference": "difference in",
-    "ratio": "ratio of",
-    "odds_ratio": "ratio of",
-    "slope": "slope of",
-}
-_MEANINGS = {
-    "population": "averaged over the whole population of levels of {}",
-    "fitted": "for these very levels of {}",
-    "typical": "at a typical level of {} (its effects are zero)",
-}
-# Takes the columns that are needed and those that are used if they are there.
-Reader = Callable[[list[str], list[str]], Chunk]
-
-
-@dataclass(frozen=True)
-class Request:
-    """The arguments that `means` and `effect` share."""
-
-    by: Any
-    at: Any
-    weights: str | None
-    balanced: bool
-    groups: str
-    level: float
-    median: bool
-    above: float | None
-    draws: int | None
-
-
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else list(value) if pd.api.types.is_list_like(value) else [value]
-
-
-def _shown(value: Any) -> str:
-    return (
-        value if isinstance(value, str) else f"{value:.6g}" if abs(value) < 1e6 else label_of(value)
-    )
-
-
-def _label(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={_shown(value)}" for name, value in values.items())
-
-
-def outcome_words(encoding: Encoding) -> str:
-    name = expression(*encoding.outcome).name
-    if len(encoding.classes) > 2:
-        return f"the probability of each class of {name}"
-    if encoding.classes:
-        return f"the probability that {name} is {encoding.classes[1]}"
-    return (
-        f"the probability of {name} in one trial"
-        if "trials" in encoding.extras
-        else f"the mean of {name}"
-    )
-
-
-class Averaging:
-    """The rows, their cells and the values to set, for a question about some columns."""
-
-    def __init__(
-        self, model: Model, encoding: Encoding, read: Reader, asked: Any, request: Request
-    ) -> None:
-        self.model, self.encoding, self.request = model, encoding, request
-        check_level(request.level)
-        if not isinstance(request.at, Mapping | None):
-            raise CredoError("at must be a dict of values by column, such as {'dose': [1, 2]}.")
-        self.asked = [columns.own_spelling(encoding, name, "column") for name in asked]
-        at = {columns.own_spelling(encoding, n, "at"): v for n, v in (request.at or {}).items()}
-        used = encoding.wanted(training=False, noise=False).names
-        spelled = {name.casefold(): name for name in used}
-        self.by = list(
-            dict.fromkeys(
-                name if name in used else spelled.get(str(name).casefold(), str(name))
-                for name in _listed(request.by)
-            )
-        )
-        if twice := [name for name in at if name in self.by and name not in self.asked]:
-            raise CredoError(
-                f"{twice[0]!r} is in both by and at. by splits the rows, and at sets a value in "
-                "all of them: keep one."
-            )
-        self.set = list(dict.fromkeys([*at, *self.asked]))
-        self.ways = self._meanings()
-        trials = encoding.columns_of("trials")
-        needed = replace(
-            encoding, extras={n: e for n, e in encoding.extras.items() if n != "trials"}
-        )
-        self.used = list(needed.wanted(False, False, self.ways).names)
-        self.rows = self._read(read, trials)
-        self.at = {name: self.values(name, given) for name, given in at.items()}
-
-    def _meanings(self) -> list[str]:
-        encoding = self.encoding
-        slopes = columns.columns_in(encoding, encoding.predictor_factors)
-        named = [
-            name for name in self.set if name not in slopes or columns.model_levels(encoding, name)
-        ]
-        ways = columns.meanings(encoding, self.request.groups, [*named, *self.by])
-        terms = [columns.columns_in(encoding, group["factors"]) for group in encoding.groups]
-        fitted = [
-            name for term, how in zip(terms, ways, strict=True) if how == "fitted" for name in term
-        ]
-        # The inner factor of a/b has no effect but through its term.
-        inner = set(named) - {*slopes, *fitted}
-        return [
-            "fitted" if inner & set(term) else how for term, how in zip(terms, ways, strict=True)
-        ]
-
-    def _read(self, read: Reader, trials: list[str]) -> Population:
-        encoding, given = self.encoding, self.request.weights
-        if not isinstance(given, str | None):
-            raise CredoError("weights must name a column of data. Add it to the table.")
-        own = given is None or given == encoding.extras.get("weights", ("",))[0]
-        needed = [name for name in self.used if name not in self.set] + self.by
-        optional = [*self.set, *(encoding.columns_of("weights") + trials) * own]
-        chunk = read(needed + ([] if given is None or own else [given]), optional)
-        if not chunk.length:
-            raise CredoError(
-                "There are no complete rows to average over. Check the filter that chose them."
-            )
-        chunk = columns.with_days(encoding, chunk, self.by)
-        if given is None or own:
-            weights, self.weighted_by = columns.row_weights(encoding, chunk)
-        else:
-            weights, self.weighted_by = chunk.numbers(chunk.columns[given], given), [given]
-            bad = (weights < 0) | np.isinf(weights)
-            refuse_rows(
-                bad,
-                weights,
-                f"weights ({given})",
-                "A weight must be finite, and zero or more.",
-                chunk.where,
-            )
-        if not weights.any():
-            raise CredoError(
-                "All rows have no weight, so there is nothing to average. Give other weights."
-            )
-        self.count, kept = (
-            chunk.length,
-            [n for n in (*self.used, *self.by, *self.set) if n in chunk.columns],
-        )
-        return Population(
-            replace(chunk, columns={name: chunk.columns[name] for name in kept}), weights
-        )
-
-    def levels(self, name: str) -> list[str] | None:
-        return columns.levels_of(self.encoding, self.rows.chunk, name)
-
-    def numbers(self, name: str) -> Array:
-        if name not in self.rows.chunk.columns:
-            raise CredoError(f"There is no column {name!r} to take values from. Give them with at.")
-        return floats(self.rows.chunk.columns[name])[self.rows.weights > 0]
-
-    def values(self, name: str, given: Any) -> list[Any]:
-        """As levels that the model knows, or as numbers."""
-        if not (values := _listed(given)):
-            raise CredoError(
-                f"at gives no values for {name!r}. Give at least one, or leave it out."
-            )
-        if levels := self.levels(name):
-            return list(dict.fromkeys(known_level(value, levels, name) for value in values))
-        if name in self.encoding.text_columns and is_dates(
-            days := Labels.of(np.arange(len(values)), pd.Index(values), name)
-        ):
-            return list(dict.fromkeys(self.rows.chunk.numbers(days, name).tolist()))
-        if name in self.encoding.text_columns:
-            return list(dict.fromkeys(map(label_of, values)))
-        numbers = pd.to_numeric(pd.Series(values, dtype=object), errors="coerce").astype(float)
-        if not np.isfinite(numbers).all():
-            raise CredoError(f"{name!r} is a number, and cannot be set to {listing(values)}.")
-        return list(dict.fromkeys(numbers.tolist()))
-
-    def others(self) -> list[dict[str, Any]]:
-        """Every combination of the values of `at`, for the columns that are not asked about."""
-        return _combinations({name: v for name, v in self.at.items() if name not in self.asked})
-
-    def ask(
-        self,
-        settings: list[dict[str, Any]],
-        results: list[tuple[str, int, int | None]],
-        scale: str,
-        moved: str | None = None,
-    ) -> pd.DataFrame:
-        """Each result has a name, and the places of one or two settings.
-
-        For a slope, the settings are in pairs, in which `moved` goes a little down and then up.
-        """
-        encoding, rows, others = self.encoding, self.rows, self.others()
-        free = [
-            n for n in dict.fromkeys([*self.used, *self.by]) if n not in settings[0] | others[0]
-        ]
-        if self.request.balanced:
-            if unused := [name for name in self.by if name not in self.used]:
-                raise CredoError(
-                    f"The model does not use {unused[0]!r}, so a balanced grid is the same in all "
-                    "its subgroups. Leave out balanced or by."
-                )
-            rows = balanced_grid(encoding, rows, list(dict.fromkeys([*free, *self.by])), self.by)
-        rows, starts, cells = in_cells(encoding, rows.distinct([*free, *self.by]), self.by)
-        _require_few(len(results) * len(cells) * len(others))
-        spread = (
-            float(self.numbers(moved).std() or 1.0)
-            if moved and moved in self.rows.chunk.columns
-            else 1.0
-        )
-
-        def each_setting() -> Iterator[Setting]:
-            for at, (other, own) in enumerate(product(others, settings)):
-                chunk, shares = columns.with_values(rows.chunk, other | own), rows.weights
-                if moved:
-                    ends = averages.either_side(floats(chunk.columns[moved]), spread)
-                    chunk, shares = (
-                        replace(chunk, columns=chunk.columns | {moved: ends[at % 2]}),
-                        shares / (ends[1] - ends[0]),
-                    )
-                yield Setting(self._encoded(chunk, at), shares)
-
-        names, places = [], []
-        for (cell, within), (at, other), (name, *pair) in product(
-            enumerate(cells), enumerate(others), results
-        ):
-            given = ", ".join(filter(None, [_label(other), within]))
-            name = " | ".join(filter(None, [name, given])) or "all rows"
-            names += [f"{label}:{name}" for label in self.model.spec.classes] or [name]
-            places.append([(at * len(settings) + (p or 0)) * len(cells) + cell for p in pair])
-        after, before = np.array(places, np.intp).T
-        question = Question(
-            each_setting, len(others) * len(settings), starts,
-            tuple(how == "population" for how in self.ways),
-            after, None if results[0][2] is None else before, scale,
-            encoding.log_unit if self.model.spec.family.is_exact else None,
-        )  # fmt: skip
-        return answer(self._table(names, question), self._words(question))
-
-    def _encoded(self, chunk: Chunk, setting: int) -> Any:
-        """A new level that a setting makes, by crossing, is not another setting's."""
-        rows, groups = self.encoding.rows(chunk, False, self.ways), []
-        for term, group in zip(self.encoding.groups, rows.groups, strict=False):
-            made = bool(set(self.set) & set(columns.columns_in(self.encoding, term["factors"])))
-            moves = made * setting * chunk.length * (group.codes >= group.levels)
-            groups.append(replace(group, codes=group.codes + moves))
-        groups += rows.groups[len(groups) :]  # those of series and maps
-        return replace(rows, groups=tuple(groups), trials=None, noise_sd=None)
-
-    def _table(self, names: list[str], question: Question) -> pd.DataFrame:
-        request = self.request
-        if request.draws is not None:
-            count = check_draws(request.draws, max(len(names), self.model.posteriors[0].prior.size))
-            drawn = averages.result_draws(
-                self.model, question, max(count, 1), np.random.default_rng(0)
-            )
-            return pd.DataFrame(drawn[:count], columns=names)
-        results = averages.results(self.model, question)
-        table = summarised(
-            names, results, request.level, question.scale in RATIOS, request.median, request.above
-        )
-        if question.before is not None and not table["sd"].any():
-            warn(
-                DataWarning,
-                f"The change in {listing(self.asked)} changes no prediction, so the effect is "
-                "exactly none. Give other values, or groups='fitted' if it acts only within "
-                "groups.",
-            )
-        return table
-
-    def _words(self, question: Question) -> str:
-        encoding, request = self.encoding, self.request
-        what = outcome_words(encoding)
-        if question.scale in RATIOS and question.log_unit:
-            what = f"the geometric mean of the outcome behind {expression(*encoding.outcome).name}"
-        if question.scale == "odds_ratio":
-            what = what.replace("probability", "odds", 1)
-        if question.before is not None:
-            change = (
-                f"for each unit of {self.asked[0]}"
-                if question.scale == "slope"
-                else f"as {self.asked[0]} changes"
-            )
-            what = f"the {_SCALES[question.scale]} {what}, {change}"
-        elif self.asked:
-            what += f", with {' and '.join(self.asked)} set as shown"
-        over = (
-            f"the {self.count:,} rows given"
-            + f", weighted by {' times '.join(self.weighted_by)}" * bool(self.weighted_by)
-        )
-        over = (
-            "a grid with every level equally and numbers at their means"
-            if request.balanced
-            else over
-        )
-        sentences = [
-            f"This is {what}, averaged over {over}"
-            + f", within each {' and '.join(self.by)}" * bool(self.by)
-        ]
-        for extra in ("exposure", "offset"):
-            if extra in encoding.extras:
-                sentences.append(f"It includes the {extra}, {encoding.extras[extra][0]}")
-        for how, words in _MEANINGS.items():
-            terms = (g for g, own in zip(encoding.groups, self.ways, strict=True) if own == how)
-            if names := dict.fromkeys(":".join(group["factors"]) for group in terms):
-                sentences.append(f"It is {words.format(' and '.join(names))}")
-        if request.draws is None:
-            sentences.append(f"Intervals hold {100 * request.level:g}%")
-            sentences += ["p_positive is the chance of a ratio above 1"] * (
-                question.scale in RATIOS
-            )
-            sentences += (
-                []
-                if request.above is None
-                else [f"p_above is the chance of over {request.above:g}"]
-            )
-        return ". ".join(sentences) + "."
-
-
-def _require_few(count: int) -> None:
-    if count > limits.RESULTS:
-        raise CredoError(
-            f"That asks for {count:,} results; the limit is {limits.RESULTS:,}. Choose fewer "
-            "values with at, or fewer cells with by."
-        )
-
-
-def _combinations(values: dict[str, list[Any]]) -> list[dict[str, Any]]:
-    _require_few(prod(map(len, values.values())))
-    return [dict(zip(values, each, strict=True)) for each in product(*values.values())]
 
 
 def means(
     model: Model, encoding: Encoding, read: Reader, column: Any, request: Request
 ) -> pd.DataFrame:
-    averaging, values = Averaging(model, encoding, read, _listed(column), request), {}
+    averaging, values = Averaging(model, encoding, read, listed(column), request), {}
     for name in averaging.asked:
         values[name] = (
             averaging.at.get(name)
@@ -372,9 +43,9 @@ def means(
                 f"{name!r} has {len(values[name]):,} distinct values. Choose some, as in "
                 f"at={{{name!r}: [1, 2]}}."
             )
-    settings = _combinations(values)
+    settings = all_settings(values)
     return averaging.ask(
-        settings, [(_label(own), at, None) for at, own in enumerate(settings)], "mean"
+        settings, [(setting_label(own), at, None) for at, own in enumerate(settings)], "mean"
     )
 
 
@@ -417,7 +88,7 @@ def _slopes(averaging: Averaging, name: str) -> pd.DataFrame:
         averaging.numbers(name)
     places = [{name: value} for value in averaging.at[name]] if name in averaging.at else [{}]
     results: list[tuple[str, int, int | None]] = [
-        (f"{name}: slope" + f" at {_shown(own.get(name, 0))}" * bool(own), 2 * at + 1, 2 * at)
+        (f"{name}: slope" + f" at {shown_value(own.get(name, 0))}" * bool(own), 2 * at + 1, 2 * at)
         for at, own in enumerate(places)
     ]
     return averaging.ask([own for own in places for _ in range(2)], results, "slope", name)
@@ -433,8 +104,8 @@ def effect(
     pairs: bool,
     request: Request,
 ) -> pd.DataFrame:
-    if not isinstance(scale, str) or scale not in _SCALES:
-        raise CredoError(f"scale must be one of {listing(_SCALES)}, not {scale!r}.")
+    if not isinstance(scale, str) or scale not in SCALES:
+        raise CredoError(f"scale must be one of {listing(SCALES)}, not {scale!r}.")
     if scale == "odds_ratio" and not (
         model.spec.family.most_classes or "logit" in model.spec.family.links
     ):
@@ -453,9 +124,9 @@ def effect(
     values = _compared_values(averaging, name, *ends, pairs)
     if (count := len(values)) < 2:
         raise CredoError(f"An effect needs two values of {name!r}. Give more, or ask for means().")
-    _require_few(count * (count - 1) // 2 if pairs else count - 1)
+    require_few(count * (count - 1) // 2 if pairs else count - 1)
     compared = combinations(range(count), 2) if pairs else ((0, at) for at in range(1, count))
     results: list[tuple[str, int, int | None]] = [
-        (f"{name}: {_shown(values[a])} to {_shown(values[b])}", b, a) for a, b in compared
+        (f"{name}: {shown_value(values[a])} to {shown_value(values[b])}", b, a) for a, b in compared
     ]
     return averaging.ask([{name: value} for value in values], results, scale)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from credo.analysis import effects
+from credo.analysis.averaging import Request
 from credo.analysis.base import Fitted, with_present
 from credo.analysis.columns import meanings
 from credo.analysis.predictions import indexed_like, prediction_table
@@ -84,7 +85,7 @@ class Questions(Fitted):
         >>> fit.means(data, "arm")["mean"].round(3).to_dict()
         {'arm=control': 0.05, 'arm=new': 0.056}
         """
-        request = effects.Request(by, at, weights, balanced, groups, level, median, above, draws)
+        request = Request(by, at, weights, balanced, groups, level, median, above, draws)
         with using_cores():
             return effects.means(
                 self._answering, self._encoding, partial(self._read, data), column, request
@@ -158,7 +159,7 @@ class Questions(Fitted):
         >>> lift[["mean", "p_above"]].round(1).values.tolist()
         [[1.1, 0.9]]
         """
-        request = effects.Request(by, at, weights, balanced, groups, level, median, above, draws)
+        request = Request(by, at, weights, balanced, groups, level, median, above, draws)
         read = partial(self._read, data)
         with using_cores():
             return effects.effect(

@@ -50,9 +50,8 @@ def _without(
     whole, kept = model.moments, others.weight / model.moments.weight
     ties = whole.ties and replace(whole.ties, weights=whole.ties.weights * kept)
     moments = replace(whole, weight=others.weight, squares=whole.squares * kept, ties=ties)
-    moments = (
-        replace(moments, extras=whole.extras * kept) if kept else whole
-    )  # none leave the prior
+    # None leave the prior.
+    moments = replace(moments, extras=whole.extras * kept) if kept else whole
     try:
         with collecting_warnings(), naming_causes(spec):
             if not spec.family.is_exact:

@@ -28,9 +28,8 @@ class Grouping:
     codes: Indices
     values: Array  # rows x effects
     levels: int
-    basis: Matrix | None = (
-        None  # for a series or a map: from its coefficients to the levels' values
-    )
+    # For a series or a map: from its coefficients to the levels' values.
+    basis: Matrix | None = None
 
     def __getitem__(self, rows: slice | Indices) -> "Grouping":
         return Grouping(self.codes[rows], self.values[rows], self.levels, self.basis)

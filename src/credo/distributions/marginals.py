@@ -81,7 +81,7 @@ def scale_summaries(posterior: Posterior, level: float) -> dict[str, Array]:
         transform: Callable[[Array], Array] = np.tanh if bounded else np.exp
         on_an_axis = np.allclose(transform(points), values, 1e-9, 0) and len(np.unique(points)) > 2
         if nodes.widths is not None and on_an_axis:
-            grid, cdf = nodes.cdf(at)
+            grid, cdf = nodes.cdfs[at]
             row[2:4] = transform(np.interp(_tails(level), cdf, grid))
             row[4] = 1 - np.interp(0.0, transform(grid), cdf, left=0.0)
         elif nodes.widths is not None:  # a function of several scales

@@ -12,6 +12,15 @@ from credo.quadrature import even_cube
 FINE_POINTS = 64  # in a cell
 
 
+def _slopes(grid: Array, values: Array) -> Array:
+    """Of the quartic through each five points. A log sd's density falls too fast for a parabola."""
+    count = min(len(grid), 5)
+    near = np.clip(np.arange(len(grid)) - 2, 0, len(grid) - count)[:, None] + np.arange(count)
+    spans = np.ptp(grid[near], axis=1)
+    powers = ((grid[near] - grid[:, None]) / spans[:, None])[..., None] ** np.arange(count)
+    return floats(np.linalg.solve(powers, values[near, None])[:, 1, 0] / spans)
+
+
 @dataclass(frozen=True, eq=False)
 class Nodes:
     points: Array  # components x scales
@@ -19,16 +28,19 @@ class Nodes:
     log_cells: Array  # the log of the volume that each stands for
     widths: Array | None = None  # on a lattice, each cell's edges
     sds: Array | None = None  # about a single point, if the scales were not integrated over
-    cloud: Array | None = (
-        None  # many points of equal weight, where the nodes are too few to show it
-    )
+    # Many points of equal weight, where the nodes are too few to show it.
+    cloud: Array | None = None
 
     @staticmethod
     def single(point: Array) -> "Nodes":
         return Nodes(point[None, :], np.ones(1), np.zeros(1))
 
-    def cdf(self, axis: int) -> tuple[Array, Array]:
-        """On a lattice, a fine table of one axis's cdf, from cubics through its log density."""
+    @cached_property
+    def cdfs(self) -> list[tuple[Array, Array]]:
+        """On a lattice, a fine table of each axis's cdf, from cubics through its log density."""
+        return [self._cdf(axis) for axis in range(self.points.shape[1])]
+
+    def _cdf(self, axis: int) -> tuple[Array, Array]:
         assert self.widths is not None
         grid, first, where = np.unique(self.points[:, axis], return_index=True, return_inverse=True)
         if len(grid) < 3:
@@ -36,13 +48,12 @@ class Nodes:
                 [0.0, 1.0]
             )
         log_density = np.log(np.bincount(where, self.weights) / self.widths[first, axis])
-        slopes, gaps = np.gradient(log_density, grid, edge_order=2), np.diff(grid)
+        slopes, gaps = _slopes(grid, log_density), np.diff(grid)
         t = (np.arange(FINE_POINTS)[:, None] + 0.5) / FINE_POINTS
         left = (1 + 2 * t) * log_density[:-1] + t * gaps * slopes[:-1]
         right = (3 - 2 * t) * log_density[1:] - (1 - t) * gaps * slopes[1:]
-        ceiling = (
-            np.maximum(log_density[:-1], log_density[1:]) + 1
-        )  # a cliff makes a cubic overshoot
+        # A cliff makes a cubic overshoot.
+        ceiling = np.maximum(log_density[:-1], log_density[1:]) + 1
         curve = np.minimum((1 - t) ** 2 * left + t**2 * right, ceiling)
         cumulative = np.cumsum((np.exp(curve - curve.max()) * gaps).T)
         return (grid[:-1] + (t + 0.5 / FINE_POINTS) * gaps).T.ravel(), cumulative / cumulative[-1]
@@ -54,7 +65,7 @@ class Nodes:
             where = np.unique(points, return_inverse=True)[1]
             masses, (grid, cdf), own = (
                 np.bincount(where, self.weights),
-                self.cdf(axis),
+                self.cdfs[axis],
                 where[components],
             )
             inside[:, axis] = np.interp(
@@ -73,9 +84,8 @@ class Nodes:
             for p in (self.points, inside.mean(axis=1))
         )
         blurred += np.diag(self.weights @ inside.var(axis=1))
-        stretch = np.sqrt(
-            blurred.diagonal() / (exact.diagonal() + 1e-300)
-        )  # the marginals are right already
+        # The marginals are right already.
+        stretch = np.sqrt(blurred.diagonal() / (exact.diagonal() + 1e-300))
         values, vectors = linalg.eigh(exact * np.outer(stretch, stretch), blurred)
         return floats(vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T @ blurred)
 

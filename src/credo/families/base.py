@@ -52,6 +52,7 @@ class Words(NamedTuple):
     separated: str = "the two classes"  # what a separating column tells apart
     all_alike: str = "Every row has the same outcome"
     overdispersed: str = ""  # the remedy, if the family's variance is fixed by its mean
+    needless: str = ""  # what it means if a further intercept has no limit
 
 
 class Further(NamedTuple):

@@ -69,9 +69,8 @@ class Encoding:
     options: FamilyOptions = field(default_factory=FamilyOptions)
     # By parameter: the intercept, terms, smooths and centres of its own predictor.
     further: dict[str, dict[str, Any]] = field(default_factory=dict)
-    fields: list[dict[str, Any]] = field(
-        default_factory=list
-    )  # each one's factor, predictor and term
+    # Each one's factor, predictor and term.
+    fields: list[dict[str, Any]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # Refuse other Python now, also when this comes from a model file.

@@ -79,7 +79,9 @@ class _Learner:
         self.measure = measuring(self.encoding, self.rows, max(count / total, 1.0))
 
     def variable(self, source: tuple[str, bool]) -> Variable:
-        return self.measure(partial(self.encoding.numbers, source))
+        found, narrow = self.measure(partial(self.encoding.numbers, source)), self.rows.narrow
+        needed = [*expression(*source).columns, *self.encoding.columns_of("weights")]
+        return replace(found, rows=narrow(needed)) if narrow else found
 
     def scalings(self, parsed: Expression) -> None:
         known = self.encoding.scalings

@@ -27,9 +27,8 @@ class Monomial(NamedTuple):
         return Monomial(self.constant * other.constant, self.zeros + other.zeros)
 
     def power(self, degree: int) -> "Monomial":
-        return Monomial(
-            prod([self.constant] * degree), self.zeros * degree
-        )  # ** raises on overflow
+        # ** raises on overflow.
+        return Monomial(prod([self.constant] * degree), self.zeros * degree)
 
     def plus(self, number: float) -> "Monomial | None":
         if len(self.zeros) != 1:

@@ -37,6 +37,8 @@ def _separates(spec: Specification, coefficients: Iterable[int]) -> str:
     names = _names(spec, coefficients)
     if names == [INTERCEPT]:
         return spec.family.words.all_alike
+    if spec.family.words.needless and names == [f"{spec.family.further[0]}:{INTERCEPT}"]:
+        return spec.family.words.needless
     subject = (
         f"Column {listing(names)} separates"
         if len(names) == 1

@@ -63,6 +63,7 @@ class Selection:
     whole: Callable[[], Chunk]
     in_memory: bool = False
     delayed: list[Any] | None = None
+    narrow: Callable[[Collection[str]], "Selection"] | None = None  # to read only some columns
 
     @staticmethod
     def of(chunk: Chunk) -> "Selection":

@@ -201,7 +201,13 @@ class FileTable(Table):
             return Selection.on_cluster(self._parts(survey, own), whole)
         if survey.rows * len(own) <= IN_MEMORY_CELLS:
             return Selection.of(whole())
-        return Selection(lambda: (chunk_of([p], own) for p in self._pieces(survey)), whole)
+
+        def streamed(names: Collection[str]) -> Selection:
+            few = {name: own[name] for name in names} or own
+            part = survey._replace(kinds={name: survey.kinds[name] for name in few.values()})
+            return Selection(lambda: (chunk_of([p], few) for p in self._pieces(part)), whole)
+
+        return replace(streamed(own), narrow=streamed)
 
     def with_originals(self, wanted: Wanted) -> Iterator[tuple[Chunk, Any]]:
         """Each chunk, beside all cells of its rows as they were typed.

@@ -120,11 +120,14 @@ def _by_noise(
         finest = max(
             _finest_noise(squares.precision, density.precision, np.exp(start[noise])), rounding
         )
+        # A series with a row at each time can pass through them all, with no fault in the data.
+        spare = max(weight - prior.size, 0) if layout.is_sparse else weight
+        finest, reach = (finest, 30) if spare else (finest / 10, 3)
         closest = nearer(squares, finest)
         if -2 * closest.value < weight * max(finest, 1e-4 * sd) ** 2:
             squares = nearer(closest, finest)
-            lacking = max(weight * finest**2 + 2 * squares.value, 0.0)
-            squares, floor = squares.plus(-lacking / 2), max(floor, 30 * finest * (lacking > 0))
+            lacking = max(max(spare, 1) * finest**2 + 2 * squares.value, 0.0)
+            squares, floor = squares.plus(-lacking / 2), max(floor, reach * finest * (lacking > 0))
         squares = squares.plus(-weight * rounding**2 / 2)
         start[noise] = np.log(
             np.sqrt(-2 * squares.value / weight) if weight > 2 * prior.size else sd
