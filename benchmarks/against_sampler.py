@@ -11,7 +11,6 @@ import arviz
 import bambi
 import numpy as np
 import nutpie
-import pandas as pd
 
 import credo
 from benchmarks import reference
@@ -23,7 +22,6 @@ FAMILIES = {
     "negative_binomial": "negativebinomial",
     "multinomial": "categorical",
     "student_t": "t",
-    "ordinal": "cumulative",
 }
 # Where Bambi writes a formula in its own way. Its psi is the chance of no extra zero.
 FORMULAS = {
@@ -32,7 +30,8 @@ FORMULAS = {
     "salamanders": ["count ~ mined + (1 | site)", "psi ~ mined"],
 }
 OWN_NAMES = {"slopes": "common", "*": "common", "shape": "alpha", "precision": "kappa"}
-CASES = ["leuk", "iris", "toenail", "stackloss", "gasoline", "wine", "lung", "cars", "salamanders"]
+# nutpie cannot store the draws of Bambi's ordinal model, so wine is left out.
+CASES = ["leuk", "iris", "toenail", "stackloss", "gasoline", "lung", "cars", "salamanders"]
 
 
 def _prior(text):
@@ -63,13 +62,11 @@ def _bambi_model(data, entry):
     for key, text in given.items():
         if key.startswith("sd("):
             priors[key[3:-1]] = bambi.Prior("Normal", mu=0, sigma=_prior(text))
-        elif text != "uniform" and ":" not in key and key != "cut":
+        elif text != "uniform" and ":" not in key:
             priors[OWN_NAMES.get(key, key)] = _prior(text)
     if entry["family"] == "weibull":
         data = data.assign(side=np.where(data.eval(entry["keywords"]["event"]), "none", "right"))
         del priors["sigma"]
-    if entry["family"] == "ordinal":
-        data = data.assign(rating=pd.Categorical(data["rating"].astype(str), ordered=True))
     formula = bambi.Formula(*FORMULAS.get(entry["name"], [formula]))
     family = FAMILIES.get(entry["family"], entry["family"])
     link = "log" if family == "gamma" else None

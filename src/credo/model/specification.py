@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,12 @@ from credo.terms.smooth import Smooth
 
 INTERCEPT = "Intercept"
 _METHODS = ("auto", *METHODS)
+
+
+@lru_cache(maxsize=4)  # a sparse matrix takes a twentieth of a small fit to build
+def _choosing(places: bytes, width: int) -> Matrix:
+    at = np.frombuffer(places, np.intp).copy()
+    return sparse.csr_array((np.ones(len(at)), at, np.arange(len(at) + 1)), (len(at), width))
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,9 +164,7 @@ class Specification:
     def conversion(self) -> Matrix:
         """The matrix that turns the first coefficients into `fitted_names`, as they are written."""
         count, width = len(self.fitted_names), self.layout(np.zeros(len(self.feature_names))).width
-        chosen = sparse.csr_array(
-            (np.ones(count), self.fitted_places, np.arange(count + 1)), (count, width)
-        )
+        chosen = _choosing(self.fitted_places.tobytes(), width)
         if self.as_written is None:
             return chosen
         if rest := count - self.as_written.shape[0]:
