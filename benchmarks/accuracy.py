@@ -58,10 +58,9 @@ def posteriors():
             _against(
                 name, model.method_ + ", as asked" * (method != "auto"), model.summary(), truth
             )
-    for name in ("insurance", "quine", *reference.GROUPED, "leuk", "iris", "toenail"):
-        fit, truth = (
-            reference.wide_fit if name in ("leuk", "iris", "toenail") else reference.nuts_fit
-        )(name)
+    wide = reference.values("reference/nuts-wide")
+    for name in ("insurance", "quine", *reference.GROUPED, *wide):
+        fit, truth = (reference.wide_fit if name in wide else reference.nuts_fit)(name)
         _against(name, fit.method, fit.summary(), truth)
     _against("eight schools", "exact", *reference.eight_schools(0.9)[1:])
 

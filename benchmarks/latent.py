@@ -85,7 +85,8 @@ def _summary(formula, data, **keywords):
 
 def against_r():
     print("| case | credo, s | fastest in R | its time, s | times faster |\n|---|---|---|---|---|")
-    for case, (name, formula, family, calls) in AGAINST_R.items():
+    for case in sys.argv[2:] or AGAINST_R:
+        name, formula, family, calls = AGAINST_R[case]
         data = reference.table(f"datasets/{name}") if name else many_groups()
         ours = race({"": partial(_summary, formula, data, family=family)})[""].seconds
         theirs, call = min((_in_r(data, formula, call), call.partition("(")[0]) for call in calls)
