@@ -33,7 +33,7 @@ test-arm: .venv-test/ready
 	.ci/test-arm
 
 docs: .venv-docs/ready
-	PATH="$(CURDIR)/.venv-docs/bin:$$PATH" mkdocs build
+	.venv-docs/bin/mkdocs build
 
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .

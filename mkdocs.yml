@@ -11,6 +11,10 @@ theme:
   highlightjs: false # the site loads nothing from the network
   navigation_depth: 2
 extra_css: [site.css]
+hooks: [docs/hooks.py]
+exclude_docs: |
+  hooks.py
+  __pycache__/
 markdown_extensions:
   - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
@@ -23,6 +27,7 @@ plugins:
           options:
             docstring_style: numpy
             docstring_section_style: list
+            extensions: [docs/hooks.py:ProseReturns]
             heading_level: 2
             inherited_members: true
             merge_init_into_class: true
