@@ -173,3 +173,17 @@ def test_few_of_many_parquet_columns(random, tmp_path):
 def test_columns_named_as_arvizs_axes_are_kept():
     fit = credo.fit("y ~ draw + chain", TABLE.rename(columns={"x": "draw", "k": "chain"}))
     assert set(fit.to_arviz(10)["posterior"].data_vars) == {"Intercept", "draw_", "chain_", "sigma"}
+
+
+def test_an_ordered_outcome_keeps_its_order_in_every_container(tmp_path, random):
+    levels = ["poor", "fair", "good"]
+    grades = pd.Categorical(random.choice(levels, 90), levels, ordered=True)
+    table = pd.DataFrame({"x": random.normal(size=90), "grade": grades})
+    table.to_parquet(tmp_path / "grades.parquet")
+    polars = pl.DataFrame({"x": table["x"].to_numpy(), "grade": list(grades)})
+    enum = polars.cast({"grade": pl.Enum(levels)})
+    for data in (tmp_path / "grades.parquet", pa.Table.from_pandas(table), enum):
+        found = credo.fit("grade ~ x", data, family="ordinal").summary()
+        assert list(found.index[1:]) == ["cut[poor|fair]", "cut[fair|good]"]
+    with pytest.raises(credo.CredoError, match="no stated order"):
+        credo.fit("grade ~ x", polars.cast({"grade": pl.Categorical}), family="ordinal")

@@ -139,3 +139,13 @@ def test_bad_groups():
         credo.fit("y ~ x + (1 | n)", data)
     with pytest.raises(CredoError, match="one row per level"):
         credo.fit("y ~ (1 | x)", data)
+
+
+def test_many_rows_leave_a_mild_skew_in_single_levels_and_say_so(shared):
+    data = shared.table("verbagg")
+    fit = credo.fit("r2 ~ Anger + btype + (1 | id) + (1 | item)", data)
+    assert fit.method == "ep"
+    fit.predict(data[:2], groups="typical")
+    for ask in (fit.group_effects, lambda: fit.predict(data[:2], "link")):
+        with pytest.warns(credo.ApproximationWarning):
+            ask()

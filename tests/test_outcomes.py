@@ -322,3 +322,10 @@ def test_against_long_chains(case, shared):
     assert (np.abs(found["mean"] - known["mean"]) / known["sd"]).max() < 0.05
     gaps = found[["lower", "upper"]].to_numpy() - known[["q025", "q975"]]
     assert gaps.div(known["sd"], axis=0).abs().max(axis=None) < 0.1
+
+
+def test_counts_without_extra_zeros_say_so(random):
+    data = {"x": random.normal(size=200), "y": 1 + random.poisson(2, 200)}
+    with pytest.warns(credo.SeparationWarning):
+        fit = credo.fit("y ~ x", data, family="hurdle_poisson")
+    assert fit.summary().loc["zero:Intercept", "upper"] < -3

@@ -183,7 +183,9 @@ def test_a_surface_does_not_depend_on_units(mixed):
 def test_dates_are_days(spelling, random):
     days = pd.Series(pd.date_range("2021-11-20", periods=90))
     plain = pd.DataFrame({"n": (days - pd.Timestamp(0)).dt.days, "y": random.normal(size=90)})
-    plain = plain.assign(a=days.dt.year, b=days.dt.month, c=days.dt.weekday, d=days.dt.dayofyear)
+    plain = plain.assign(
+        a=days.dt.year, b=days.dt.month, c=days.dt.day_of_week, d=days.dt.day_of_year
+    )
     dated = plain.assign(day=days.dt.strftime(spelling) if spelling else days)
     for ours, theirs in (
         ("day + C(weekday(day)) + month(day)", "n + C(c) + b"),

@@ -13,10 +13,10 @@ from credo.arrays import Array, Seed
 from credo.distributions.base import Distribution, check_draws, generator
 from credo.distributions.coefficients import Coefficients
 from credo.distributions.marginals import summary_rows
-from credo.errors import ApproximationWarning, CredoError, warn
+from credo.errors import CredoError
 from credo.frames import summary_frame
-from credo.inference.end_error import PROMISED
 from credo.model import derived, predict
+from credo.model.explain import warn_of_skewed_levels
 
 _AT_THE_MEDIAN = 1e-9  # the level of an interval whose ends are both there
 
@@ -112,13 +112,7 @@ class Parameters(Fitted):
         """
         self._require_groups()
         model, parts = self._answering, []
-        if (error := model.posteriors[0].level_error) > PROMISED:
-            warn(
-                ApproximationWarning,
-                "The effects of levels with few or extreme rows are skewed, so their interval ends "
-                f"may be off by about {error:.1f} sd. summary() is not affected. For exact ones, "
-                "fit with method='refined'.",
-            )
+        warn_of_skewed_levels(model.posteriors[0].level_error)
         for at in self._groups_as_written():
             names, effects = (
                 derived.effect_names(model.spec.groups[at]),

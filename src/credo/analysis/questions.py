@@ -20,6 +20,7 @@ from credo.distributions.gapped import Gapped
 from credo.errors import DataWarning, warn
 from credo.formula.missing import complete_rows, incomplete, report_unpredicted
 from credo.model import predict
+from credo.model.explain import warn_of_skewed_levels
 from credo.model.fitted import no_rows
 from credo.model.prior_only import prior_as_posterior, with_proper_intercept
 from credo.tables.base import Selection, Table, Wanted
@@ -204,6 +205,8 @@ class Questions(Fitted):
         if prior:
             rows = no_rows(model.spec)
             posterior = prior_as_posterior(model.spec, with_proper_intercept(model), rows)
+        if kind != "outcome" and ("fitted" in ways or encoding.fields):
+            warn_of_skewed_levels(posterior.level_error)
         posterior, encoding, able = admitted(model, posterior, encoding, chunk, unknown)
         if not able.all():
             chunk, present[present] = chunk[np.flatnonzero(able)], able

@@ -12,10 +12,12 @@ from credo.quadrature import even_cube
 FINE_POINTS = 64  # in a cell
 
 
-def _slopes(grid: Array, values: Array) -> Array:
-    """Of the quartic through each five points. A log sd's density falls too fast for a parabola."""
-    count = min(len(grid), 5)
-    near = np.clip(np.arange(len(grid)) - 2, 0, len(grid) - count)[:, None] + np.arange(count)
+def _slopes(grid: Array, values: Array, count: int) -> Array:
+    """Of the polynomial through so many points around each."""
+    count = min(len(grid), count)
+    near = np.clip(np.arange(len(grid)) - count // 2, 0, len(grid) - count)[:, None] + np.arange(
+        count
+    )
     spans = np.ptp(grid[near], axis=1)
     powers = ((grid[near] - grid[:, None]) / spans[:, None])[..., None] ** np.arange(count)
     return floats(np.linalg.solve(powers, values[near, None])[:, 1, 0] / spans)
@@ -30,6 +32,7 @@ class Nodes:
     sds: Array | None = None  # about a single point, if the scales were not integrated over
     # Many points of equal weight, where the nodes are too few to show it.
     cloud: Array | None = None
+    stencil: int = 5  # points that give a slope: a log sd's density falls too fast for three
 
     @staticmethod
     def single(point: Array) -> "Nodes":
@@ -48,7 +51,7 @@ class Nodes:
                 [0.0, 1.0]
             )
         log_density = np.log(np.bincount(where, self.weights) / self.widths[first, axis])
-        slopes, gaps = _slopes(grid, log_density), np.diff(grid)
+        slopes, gaps = _slopes(grid, log_density, self.stencil), np.diff(grid)
         t = (np.arange(FINE_POINTS)[:, None] + 0.5) / FINE_POINTS
         left = (1 + 2 * t) * log_density[:-1] + t * gaps * slopes[:-1]
         right = (3 - 2 * t) * log_density[1:] - (1 - t) * gaps * slopes[1:]

@@ -65,7 +65,7 @@ class ZeroInflatedPoisson(_ExtraZeros):
         "rows whose counts are all zero from the rest",
         "Every count is zero",
         "family='zero_inflated_negative_binomial'",
-        "The counts show no extra zeros, so a family without them may serve",
+        "The counts need no extra zeros: try a family without them",
     )
 
     def terms(self, parts: Parts, outcomes: Outcomes) -> Terms:

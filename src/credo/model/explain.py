@@ -21,6 +21,7 @@ from credo.errors import (
     listing,
     warn,
 )
+from credo.inference.end_error import PROMISED
 from credo.inference.separation import SeparationError
 from credo.model.specification import INTERCEPT, Specification
 from credo.terms.prior import Prior
@@ -37,8 +38,6 @@ def _separates(spec: Specification, coefficients: Iterable[int]) -> str:
     names = _names(spec, coefficients)
     if names == [INTERCEPT]:
         return spec.family.words.all_alike
-    if spec.family.words.needless and names == [f"{spec.family.further[0]}:{INTERCEPT}"]:
-        return spec.family.words.needless
     subject = (
         f"Column {listing(names)} separates"
         if len(names) == 1
@@ -79,6 +78,10 @@ def naming_causes(spec: Specification, source: Source | None = None) -> Iterator
 def warn_of_separation(
     spec: Specification, coefficients: Iterable[int], heavy_tailed: bool
 ) -> None:
+    names, needless = _names(spec, coefficients := list(coefficients)), spec.family.words.needless
+    if needless and names == [f"{spec.family.further[0]}:{INTERCEPT}"]:
+        warn(SeparationWarning, f"{needless}. Only its prior limits {names[0]!r}.")
+        return
     warn(
         SeparationWarning,
         f"{_separates(spec, coefficients)}. The data then give no upper limit to the effect, and "
@@ -96,6 +99,16 @@ def warn_of_lost_skew(error: float) -> None:
         "(--keep-rows), or refit to all rows.",
         lasting=True,
     )
+
+
+def warn_of_skewed_levels(error: float) -> None:
+    if error > PROMISED:
+        warn(
+            ApproximationWarning,
+            "The effects of levels with few or extreme rows are skewed, so their interval ends "
+            f"may be off by about {error:.1f} sd. summary() is not affected. For exact ones, "
+            "fit with method='refined'.",
+        )
 
 
 def warn_of_drift(error: float) -> None:

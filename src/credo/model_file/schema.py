@@ -95,7 +95,7 @@ RECORDS: dict[str, dict[str, Any]] = {
                   "level_error": "number"},
     "draws": {"values": "matrix", "components": "places", "start": "text"},
     "nodes": {"points": "matrix", "weights": "vector", "log_cells": "vector", "widths": "matrix?",
-              "sds": "vector?", "cloud": "matrix?"},
+              "sds": "vector?", "cloud": "matrix?", "stencil": "integer"},
     "shared_basis": {"basis": "matrix", "variances": "matrix"},
     "sketch": {"basis": "matrix", "variances": "matrix"},
     "factorised": {"factorisations": ("cholesky|schur|sparse_schur", ...)},

@@ -42,7 +42,7 @@ _ADDED: dict[str, Record] = {
     "posterior": {"reason": "", "draws": None, "level_error": 0.0},
     "moments": {"ties": None},
     "rows": {"groups": [], "censoring": None},
-    "nodes": {"sds": None, "cloud": None},
+    "nodes": {"sds": None, "cloud": None, "stencil": 3},
     "retired": {"skew_error": 0.0},
     "shrinkage": {"standardize": True},
 }

@@ -61,7 +61,9 @@ def from_arrow(column: Any, name: str, categorical: bool = False) -> Column:
     if pa.types.is_dictionary(kind):
         values = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
         labels = as_labels(
-            from_pandas(column.cast(pa.dictionary(pa.int32(), values)).to_pandas(), name)
+            from_pandas(
+                column.cast(pa.dictionary(pa.int32(), values, kind.ordered)).to_pandas(), name
+            )
         )
         numeric = pa.types.is_integer(values) or pa.types.is_floating(values)
         if kind.ordered or categorical:
