@@ -113,5 +113,8 @@ def report_page(fit: Checks, data: Any, level: float) -> str:
         verdict, sections = fit.check(data), list(_sections(fit, chunk, described))
     methods = methods_paragraph(model, encoding, described, robust, whole.length - chunk.length)
     return page.render(
-        described, verdict, [*warnings, *map(str, raised)], [*sections, Section("Methods", methods)]
+        described,
+        verdict,
+        list(dict.fromkeys([*warnings, *map(str, raised)])),
+        [*sections, Section("Methods", methods)],
     )

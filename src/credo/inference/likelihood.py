@@ -66,9 +66,8 @@ class Likelihood:
         rows, width = thinned or self.source, self.layout.width
         if not isinstance(rows, Rows) or not self.large or rows.groups:
             return self
-        if thinned:
-            return replace(self, samples=(*draw_samples(rows, width)[:1], thinned))
-        return replace(self, samples=draw_samples(rows, width))
+        samples = draw_samples(rows, width)
+        return replace(self, samples=(samples[0], thinned) if thinned and samples else samples)
 
     def on_sample(self, sample: Rows) -> "Likelihood":
         return replace(self, source=sample, row_count=0, samples=())

@@ -103,7 +103,8 @@ def with_unusual_rows(
 
     own = variances(sample)
     least = min(_UNUSUAL * float(np.median(own)), BENDING)
-    if (own > least).mean() > 0.02:
+    expected = sample.repeats @ (own > least)
+    if expected > min(0.02 * sample.weight, 4 * _SAMPLE_ELEMENTS / len(covariance)):
         return None
     root = gram_root(covariance)[0]
     probes = root.T @ np.random.default_rng(0).normal(size=(len(root), _PROBES))
