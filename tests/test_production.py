@@ -9,10 +9,12 @@ import pytest
 import sklearn
 from scipy import sparse
 from simulate import TABLE, distance, estimator, problem
+from sklearn.metrics import check_scoring
 from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 import credo
 
@@ -50,6 +52,9 @@ def test_scorers_get_routed_weights_and_offsets_in_a_dict(exposed, random):
 def test_a_nested_search_tunes_a_priors_sd_in_a_pipeline(exposed, scoring):
     X, y, years = exposed
     pipeline = make_pipeline(StandardScaler(), credo.BayesianGLM(prior=credo.Normal(0, 1)))
+    if not get_routing_for_object(check_scoring(pipeline, scoring)).consumes("score", ["offset"]):
+        assert scoring is None
+        pytest.skip("this scikit-learn routes nothing to a pipeline's own score")
     grid = {"bayesianglm__prior__sd": [0.001, 1.0]}
     search = GridSearchCV(pipeline, grid, scoring=scoring, cv=2, error_score="raise")
     found = cross_validate(
