@@ -12,6 +12,7 @@ from credo.errors import CredoError, DataWarning, warn
 from credo.formula import centring, levels
 from credo.formula.encoding import Encoding
 from credo.formula.learning import measuring, require_room
+from credo.formula.matching import require_same
 from credo.formula.specifying import respecified
 from credo.model.fitted import Model
 from credo.model.rebasing import Move, rebased
@@ -125,7 +126,7 @@ def merged(
 ) -> tuple[Model, Encoding]:
     ours = levels.with_levels(encoding, _addable(encoding, their_encoding))
     theirs = levels.with_levels(their_encoding, _addable(their_encoding, encoding))
-    ours.require_same(theirs := _in_order_of(theirs, ours))
+    require_same(ours, theirs := _in_order_of(theirs, ours))
     require_room(ours, 0, True)
     share = other.moments.weight / (model.moments.weight + other.moments.weight)
     both = centring.pooled(ours, theirs, share)

@@ -37,14 +37,6 @@ _SPARSE_FROM, _SPARSE_FILL = 100, 0.1
 _LOG_UNITS = {"log": 1.0, "log1p": 1.0, "log2": log(2), "log10": log(10)}
 
 
-def _same(ours: Any, theirs: Any) -> bool:
-    """Of groups, only what defines them counts, and not what was measured of their rows."""
-    if isinstance(ours, list) and ours and isinstance(ours[0], dict):
-        keys = ("factors", "levels", "intercept", "blocks")
-        ours, theirs = ([[group[key] for key in keys] for group in side] for side in (ours, theirs))
-    return bool(ours == theirs)
-
-
 @dataclass(frozen=True)
 class Encoding:
     """Plain data, as the model file stores it. Expressions are (text, is a bare column)."""
@@ -444,22 +436,3 @@ class Encoding:
             indivisible=self.weight_kind == "sampling",
             censoring=None if y is None else self.censoring(y, chunk),
         )
-
-    def require_same(self, other: "Encoding") -> None:
-        theirs = other.as_data()
-        for name, ours in self.as_data().items():
-            if name == "formula" and "".join(ours.split()) == "".join(other.formula.split()):
-                continue
-            if name in ("text_columns", "factors", "terms") and self.states != other.states:
-                continue
-            if name in ("centres", "unknown") or _same(ours, theirs[name]):
-                continue
-            what, pair = name, (ours, theirs[name])
-            if name in ("states", "scalings"):
-                key = next(k for k in (*ours, *pair[1]) if ours.get(k) != pair[1].get(k))
-                pair = tuple(side.get(key, {}) for side in pair)
-                what = f"the encoding (levels, scale or knots) of {key!r}"
-            raise CredoError(
-                f"The models differ in {what}: {pair[0]!r:.200} against {pair[1]!r:.200}. Only "
-                "like models can be merged; update one of them with the other's rows."
-            )
