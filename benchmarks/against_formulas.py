@@ -51,8 +51,6 @@ def command_line():
         ),
     ):
         runs = race({"": ours, "peer": theirs}, budget=1)
-        if isinstance(ours, Process):
-            runs[""].megabytes, runs["peer"].megabytes = ours.megabytes, theirs.megabytes
         ratio_row(case, name, runs[""], runs["peer"], target)
 
 

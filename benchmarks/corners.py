@@ -51,9 +51,7 @@ def without_the_kernel():
 
 
 def _processes(case, ours, name, theirs, target):
-    runs = race({"": ours, "peer": theirs})
-    runs[""].megabytes, runs["peer"].megabytes = ours.megabytes, theirs.megabytes
-    ratio_row(case, name, *runs.values(), target)
+    ratio_row(case, name, *race({"": ours, "peer": theirs}).values(), target)
 
 
 def from_parquet():

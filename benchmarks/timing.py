@@ -48,7 +48,7 @@ def once(call, memory=True):
 def race(calls, check=None, budget=4.0):
     """A first round for memory and for `check`, then at least three timed rounds, call by call.
 
-    A call of over half a minute keeps the time of its first round.
+    A call of over half a minute keeps the time of its first round. A `Process` has its own memory.
     """
     first = {name: once(call) for name, call in calls.items()}
     if check:
@@ -60,7 +60,8 @@ def race(calls, check=None, budget=4.0):
         for name in quick:
             time.sleep(PAUSE * (first[name].seconds > 0.05))
             times[name].append(once(calls[name], memory=False).seconds)
-    return {name: Measured(statistics.median(times[name]), first[name].megabytes) for name in calls}
+    peaks = {name: getattr(calls[name], "megabytes", run.megabytes) for name, run in first.items()}
+    return {name: Measured(statistics.median(times[name]), peaks[name]) for name in calls}
 
 
 class Process:

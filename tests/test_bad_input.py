@@ -55,7 +55,7 @@ def test_non_finite_cells_are_named(family, form, rows, value):
         (lambda: Linear().fit(X, y).predictive(X, "odds"), "Unknown kind"),
         (lambda: Linear().fit(X, y).summary(95), "level must lie"),
         (lambda: Linear().fit(X, y).predictive(np.zeros((10**5, 3))).cov(), "GiB.*std"),
-        (lambda: Linear().fit(sparse.eye_array(20_000), np.zeros(20_000)), "not constant"),
+        (lambda: Linear().fit(sparse.eye_array(10**5), np.zeros(10**5)), "not constant"),
         (lambda: Linear(credo.ARD()).fit(sparse.eye_array(10**5), np.arange(1e5)), "GiB"),
         (lambda: Classifier().fit(X, 0 * y), "one class"),
         (lambda: Classifier(method="mcmc").fit(X, y), "Unknown method"),

@@ -28,6 +28,14 @@ def runs(starts: Indices, counts: Indices) -> Indices:
     return firsts + np.arange(len(firsts))
 
 
+def with_small_indices(matrix: Matrix) -> Matrix:
+    """SuperLU takes no others."""
+    matrix.indices, matrix.indptr = (
+        v.astype(np.intc, copy=False) for v in (matrix.indices, matrix.indptr)
+    )
+    return matrix
+
+
 def _least_degree_order(structure: Matrix) -> Indices:
     """An incomplete factorisation that keeps nothing gives SuperLU's order, and has no fill."""
     from scipy.sparse.linalg import spilu
@@ -36,10 +44,9 @@ def _least_degree_order(structure: Matrix) -> Indices:
     crowded = degrees > max(10 * len(degrees) ** 0.5, 100)  # these would make it slow, and go last
     own = np.flatnonzero(~crowded)
     dominant = sparse.csc_array(structure[own][:, own] + sparse.diags_array(2.0 * degrees[own] + 1))
-    dominant.indices, dominant.indptr = (
-        v.astype(np.intc) for v in (dominant.indices, dominant.indptr)
-    )
-    places = spilu(dominant, 1e3, 1, permc_spec="MMD_AT_PLUS_A", **SUPERLU).perm_c
+    places = spilu(
+        with_small_indices(dominant), 1e3, 1, permc_spec="MMD_AT_PLUS_A", **SUPERLU
+    ).perm_c
     return np.append(own[np.argsort(places)], np.flatnonzero(crowded))
 
 
@@ -191,10 +198,15 @@ class Pattern:
         unit = sparse.eye_array(len(own), dtype=np.intp) * (len(self.rows) + 1)
         inner = sparse.csr_array(whole[:, own] + unit)
         inner.sort_indices()
-        inner.indices, inner.indptr = inner.indices.astype(np.intc), inner.indptr.astype(np.intc)
         whole.data[narrow[np.repeat(np.arange(self.size), self.counts)][whole.indices]] = 0
         whole.eliminate_zeros()
-        return own, columns, np.flatnonzero(self.rows[own] == column), inner, whole
+        return (
+            own,
+            columns,
+            np.flatnonzero(self.rows[own] == column),
+            with_small_indices(inner),
+            whole,
+        )
 
     def _invert_wide(self, entries: Array, pivots: Array, inverse: Array) -> None:
         fronts: dict[int, Array] = {}

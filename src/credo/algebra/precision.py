@@ -25,6 +25,12 @@ def _by_matrix(factor: Any, axes: int) -> Any:
     return factor[(..., *[None] * axes)] if np.ndim(factor) else factor
 
 
+def diagonal_blocks(matrix: Matrix, size: int) -> Array:
+    """Blocks x size x size."""
+    parts = [matrix[a::size, b::size].diagonal() for a, b in np.ndindex(size, size)]
+    return np.column_stack(parts).reshape(-1, size, size)
+
+
 @dataclass(frozen=True, eq=False)
 class Precision(ABC):
     head: Array  # the leading part, which is dense. It covers every named coefficient
@@ -120,9 +126,8 @@ class Bordered(Precision):
     def substituted(self, head: Matrix, tail: Matrix | None = None) -> "Bordered":
         blocks, cross = self.blocks, None if self.cross is None else self.cross @ head
         if tail is not None:
-            whole, size = sparse.csr_array(tail.T @ blockwise(blocks, tail)), blocks.shape[-1]
-            parts = [whole[a::size, b::size].diagonal() for a, b in np.ndindex(size, size)]
-            blocks = np.column_stack(parts).reshape(-1, size, size)
+            whole = sparse.csr_array(tail.T @ blockwise(blocks, tail))
+            blocks = diagonal_blocks(whole, blocks.shape[-1])
             cross = None if cross is None else sparse.csr_array(tail.T) @ cross
         return Bordered(floats(head.T @ (self.head @ head)), blocks, cross)
 

@@ -8,17 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from credo.algebra.factorisation import Cholesky, Eliminated
-from credo.algebra.pattern import SUPERLU, Pattern, Planner, runs
+from credo.algebra.pattern import SUPERLU, Pattern, Planner, runs, with_small_indices
 from credo.algebra.precision import Precision
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, floats, slices
-
-
-def _with_small_indices(matrix: Matrix) -> Matrix:
-    """SuperLU takes no others."""
-    matrix.indices, matrix.indptr = (
-        v.astype(np.intc, copy=False) for v in (matrix.indices, matrix.indptr)
-    )
-    return matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +27,7 @@ class Triangle:
         from scipy.sparse.linalg import splu
 
         pattern = planner.for_matrix(matrix)
-        ordered = _with_small_indices(sparse.csc_array(matrix[pattern.order][:, pattern.order]))
+        ordered = with_small_indices(sparse.csc_array(matrix[pattern.order][:, pattern.order]))
         try:
             found = splu(
                 ordered,
@@ -56,7 +48,7 @@ class Triangle:
         from scipy.sparse.linalg import spsolve_triangular
 
         pattern, kind = self.pattern, sparse.csr_array if transposed else sparse.csc_array
-        factor = _with_small_indices(kind((self.entries, pattern.rows, pattern.starts)))
+        factor = with_small_indices(kind((self.entries, pattern.rows, pattern.starts)))
         if not columns.size:
             return columns
         return floats(spsolve_triangular(factor, columns, not transposed, unit_diagonal=True))

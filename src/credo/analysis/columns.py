@@ -13,12 +13,12 @@ from credo.arrays import Array, Indices, floats
 from credo.errors import CredoError, listing, nearest
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
-from credo.formula.expressions import Expression, called_name
+from credo.formula.expressions import CALENDAR, Expression, called_name
 from credo.tables.columns import Chunk, Column, Labels, as_labels, is_dates
 from credo.terms.field import Map
 
 _MEANINGS = ("population", "fitted", "typical")
-_STEPPED = ("floor", "ceil", "round", "sign", "where", "year", "month", "weekday", "dayofyear")
+_STEPPED = ("floor", "ceil", "round", "sign", "where", *CALENDAR)
 
 
 def columns_in(encoding: Encoding, factors: Iterable[str]) -> list[str]:

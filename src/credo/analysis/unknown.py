@@ -17,7 +17,6 @@ from credo.model.rebasing import widened
 from credo.model.resolve import resolve
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk
-from credo.terms.field import Field
 from credo.terms.slopes import Scaled
 
 
@@ -75,9 +74,7 @@ def admitted(
 
 def with_forecasts(posterior: Posterior, encoding: Encoding, chunk: Chunk) -> Posterior:
     """With the times in this chunk that a series was not fitted at."""
-    for at, (own, term) in enumerate(
-        zip(encoding.fields, posterior.prior.terms_of(Field), strict=True)
-    ):
+    for at, (own, term) in enumerate(zip(encoding.fields, posterior.prior.fields, strict=True)):
         if len(new := encoding.nodes(at, chunk)[1]):
             series, times = new.real.astype(np.intp), new.imag.astype(np.intp)
             posterior = with_times(

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from credo.algebra.factorisation import Eliminated, Factorisation
-from credo.algebra.precision import Bordered, Dense, Precision
+from credo.algebra.precision import Bordered, Dense, Precision, diagonal_blocks
 from credo.algebra.sparse import SparseBordered
 from credo.arrays import Array, Indices, Matrix, dense, floats
 from credo.design import products
@@ -113,10 +113,9 @@ class Split(Design):
                 (_weighted(self.tails[a], weights[:, a, b], self.tails[b]) for b in self._tailed),
                 tail,
             )
-        if not (block := self.block_size):
+        if not self.block_size:
             return SparseBordered(head, sparse.csr_array(tail), cross)
-        parts = [tail[a::block, b::block].diagonal() for a, b in np.ndindex(block, block)]
-        return Bordered(head, np.column_stack(parts).reshape(-1, block, block), cross)
+        return Bordered(head, diagonal_blocks(tail, self.block_size), cross)
 
     def plus(self, extra: list[Matrix]) -> "Split":
         pairs = zip(self.tails, extra, strict=True)

@@ -12,7 +12,6 @@ from credo.distributions.covariances import Covariances, SharedBasis, Sketch
 from credo.distributions.draws import FOR_ROWS, Binned, Draws
 from credo.distributions.nodes import Nodes
 from credo.terms.base import NOISE
-from credo.terms.field import Field
 from credo.terms.group import Effects
 from credo.terms.prior import Prior
 
@@ -87,7 +86,7 @@ class Posterior:
         """By group term and component, the root of the covariance of a new level's effects."""
         named, nothing = self.prior.named(self.nodes.points), np.zeros((len(self.weights), 1, 1))
         roots = [term.root(named) for term in self.prior.terms_of(Effects)]
-        return roots + [nothing] * len(self.prior.terms_of(Field))  # a forecast has coefficients
+        return roots + [nothing] * len(self.prior.fields)  # a forecast has coefficients
 
     @property
     def inflation(self) -> float:
@@ -113,9 +112,9 @@ class Posterior:
     @cached_property
     def has_variance(self) -> bool:
         """Whether every coefficient has."""
-        if not (self.degrees_of_freedom > 2 and self._far_tail.any()):
-            return self.degrees_of_freedom > 2
-        return not self.diverges(self.diagonals.T).any()
+        if self.degrees_of_freedom <= 2:
+            return False
+        return not (self._far_tail.any() and self.diverges(self.diagonals.T).any())
 
     @cached_property
     def pooled(self) -> "Posterior | None":

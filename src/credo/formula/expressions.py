@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from credo import limits
+from credo.arrays import Array
 from credo.errors import CredoError, listing, nearest
 from credo.tables.columns import Chunk, Column, Labels, as_labels, is_missing, label_of
 from credo.tables.dates import DATE, calendar_part, days_of
@@ -19,13 +20,13 @@ _UNARY_NAMES = (
     "log log2 log10 log1p exp exp2 expm1 sqrt square abs sign sin cos tan tanh arcsinh floor ceil "
     "round"
 )
-_CALENDAR = ("year", "month", "weekday", "dayofyear")
+CALENDAR = ("year", "month", "weekday", "dayofyear")
 FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     **{name: (getattr(np, name), 1) for name in _UNARY_NAMES.split()},
     **{name: (getattr(np, name), 2) for name in ("minimum", "maximum", "power")},
     "clip": (np.clip, 3),
     "where": (np.where, 3),
-    **{name: (partial(calendar_part, name), 1) for name in _CALENDAR},
+    **{name: (partial(calendar_part, name), 1) for name in CALENDAR},
 }
 SCALINGS = ("center", "scale", "standardize")
 FIELDS = ("ar1", "rw", "icar")
@@ -209,8 +210,14 @@ class Expression:
         return [
             name
             for n in calls
-            if called_name(n.func) in _CALENDAR and (name := column_name(n.args[0]))
+            if called_name(n.func) in CALENDAR and (name := column_name(n.args[0]))
         ]
+
+    def by_labels(self, chunk: Chunk, scalings: Mapping[str, Any]) -> Labels:
+        """Each row's curve or series. Without `by`, all rows share one with no name."""
+        if self.by:
+            return as_labels(self.by.evaluate(chunk, scalings), self.by.name)
+        return Labels(np.zeros(chunk.length, np.intp), ("",))
 
     def evaluate(self, chunk: Chunk, scalings: Mapping[str, Any]) -> Column:
         with np.errstate(all="ignore"):
@@ -220,6 +227,9 @@ class Expression:
                 f"{self.name!r} is text, not a column. Quote a column name as `my name`."
             )
         return result if isinstance(result, Labels) else np.broadcast_to(result, chunk.length)
+
+
+Numbers = Callable[[Expression, Chunk], Array]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Series and maps: their nodes, learned from the table, and each row's node."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,14 +11,13 @@ from credo.errors import CredoError, listing
 from credo.families.outcomes import refuse_rows
 from credo.formula import categories
 from credo.formula.categories import Tally
-from credo.formula.expressions import Expression
+from credo.formula.expressions import Expression, Numbers
 from credo.tables.base import Selection, Wanted
 from credo.tables.columns import Chunk, Labels, as_labels
 from credo.tables.opening import open_table
 from credo.tables.readers import Options
 from credo.terms.field import Map, Series
 
-Numbers = Callable[[Expression, Chunk], Array]
 _CALENDAR_STEPS = ((27.9, 31.1), (88.9, 92.1), (364.9, 366.1))  # in days
 _LONGEST = 1e12  # steps
 
@@ -51,20 +49,14 @@ def _step(times: Array, name: str) -> float:
     )
 
 
-def _series_labels(factor: Expression, chunk: Chunk, scalings: Any) -> Labels:
-    if factor.by:
-        return as_labels(factor.by.evaluate(chunk, scalings), factor.by.name)
-    return Labels(np.zeros(chunk.length, np.intp), ("",))
-
-
 def _series(
     name: str, factor: Expression, rows: Selection, numbers: Numbers, scalings: Any, copies: int
 ) -> Series:
-    labels = rows.reduce(lambda chunk: Tally.of(_series_labels(factor, chunk, scalings))).levels
+    labels = rows.reduce(lambda chunk: Tally.of(factor.by_labels(chunk, scalings))).levels
     known = {label: at for at, label in enumerate(labels)}
 
     def seen(chunk: Chunk) -> list[Any]:
-        series = categories.codes(_series_labels(factor, chunk, scalings), known, chunk, name, True)
+        series = categories.codes(factor.by_labels(chunk, scalings), known, chunk, name, True)
         return [np.unique(series + 1j * numbers(factor, chunk))]
 
     pairs = np.unique(np.concatenate(rows.reduce(seen)))
@@ -102,9 +94,7 @@ def _neighbours(given: Any) -> list[Labels]:
     return [as_labels(chunk.columns[name], name) for name in names]
 
 
-def _map(
-    name: str, factor: Expression, rows: Selection, scalings: Any, neighbours: Any, copies: int
-) -> Map:
+def _map(name: str, factor: Expression, neighbours: Any, copies: int) -> Map:
     sides = _neighbours(neighbours)
     labels = categories.united([], (label for side in sides for label in side.names))
     known = {label: at for at, label in enumerate(labels)}
@@ -116,9 +106,7 @@ def _map(
         raise CredoError(
             f"neighbours has no pair of areas. For unrelated areas, use (1 | {factor.columns[0]})."
         )
-    found = Map.of(name, tuple(labels), pairs.ravel(), copies)
-    rows.reduce(lambda chunk: _areas(found, factor, chunk, scalings).size)
-    return found
+    return Map.of(name, tuple(labels), pairs.ravel(), copies)
 
 
 def learn(
@@ -135,7 +123,7 @@ def learn(
             f"Cannot use the options in {name!r}. A series takes by, and a map takes none."
         )
     if factor.expansion == "icar":
-        return _map(name, factor, rows, scalings, neighbours, copies)
+        return _map(name, factor, neighbours, copies)
     return _series(name, factor, rows, numbers, scalings, copies)
 
 
@@ -160,7 +148,7 @@ def nodes(
     if isinstance(field, Map):
         return _areas(field, factor, chunk, scalings), np.zeros(0, complex)
     values, known = numbers(factor, chunk), {label: at for at, label in enumerate(field.labels)}
-    labels, places = _series_labels(factor, chunk, scalings), (values - field.origin) / field.step
+    labels, places = factor.by_labels(chunk, scalings), (values - field.origin) / field.step
     rule = f"The series has steps of {field.step:.6g} from {field.origin:.10g}. Use such a time."
     # A step that was averaged over few months drifts.
     slack = _slack(field.step) * np.maximum(np.abs(places) / max(field.times.max(), 1), 1)

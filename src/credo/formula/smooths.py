@@ -17,12 +17,11 @@ from credo.errors import CredoError
 from credo.formula import categories, curves
 from credo.formula.categories import Tally
 from credo.formula.curves import State
-from credo.formula.expressions import Expression, column_name
+from credo.formula.expressions import Expression, Numbers, column_name
 from credo.formula.statistics import Variable
-from credo.tables.columns import Chunk, Labels, as_labels
+from credo.tables.columns import Chunk
 from credo.terms.smooth import Smooth
 
-Numbers = Callable[[Expression, Chunk], Array]
 _MARGIN, _LARGEST_MARGIN, _CYCLE = 10, 40, 20
 _OWN_SDS = 4  # curves, up to which each has its own sd
 
@@ -91,16 +90,11 @@ def _of_one(state: State, variables: list[Array]) -> Array:
     return np.hstack([columns[:, 1:][:, ~bent], bends])
 
 
-def _by_labels(factor: Expression, chunk: Chunk, scalings: Any) -> Labels:
-    assert factor.by
-    return as_labels(factor.by.evaluate(chunk, scalings), factor.by.name)
-
-
 def _codes(factor: Expression, state: State, chunk: Chunk, scalings: Any) -> Indices:
     if not factor.by:
         return np.zeros(chunk.length, np.intp)
     known = {label: at for at, label in enumerate(state["labels"])}
-    return categories.codes(_by_labels(factor, chunk, scalings), known, chunk, factor.by.name)
+    return categories.codes(factor.by_labels(chunk, scalings), known, chunk, factor.by.name)
 
 
 def _variables(factor: Expression, numbers: Numbers, chunk: Chunk) -> list[Array]:
@@ -171,7 +165,7 @@ def learn(
         ) from None
     rows, weights = variables[0].rows, variables[0].weights
     labels = (
-        rows.reduce(lambda c: Tally.of(_by_labels(factor, c, scalings))).levels if factor.by else []
+        rows.reduce(lambda c: Tally.of(factor.by_labels(c, scalings))).levels if factor.by else []
     )
     if len(labels) > limits.CURVES:
         raise CredoError(

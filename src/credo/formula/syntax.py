@@ -7,6 +7,10 @@ from functools import lru_cache
 from typing import Any
 
 import pandas as pd
+from formulaic import Formula, model_matrix
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos import tokenize
 
 from credo import limits
 from credo.errors import CredoError
@@ -52,8 +56,6 @@ def _read_tokens(formula: str) -> list[Token]:
         depth += 1 if bracket in "([{" else -1
         if depth > limits.FORMULA_NESTING:
             raise CredoError(f"The formula is nested more than {limits.FORMULA_NESTING} deep.")
-    from formulaic.errors import FormulaicError  # a saved model predicts without formulaic
-    from formulaic.parser.algos import tokenize
 
     try:
         found = [(token.token, token.kind.value) for token in tokenize(formula)]
@@ -136,9 +138,6 @@ class _Expander:
             parts = [self.others if t == "." else [getattr(t, "name", "")] for t in tokens[::2]]
             if [""] not in parts:
                 return [(), *dict.fromkeys((name,) for part in parts for name in part)]
-        from formulaic import Formula
-        from formulaic.errors import FormulaicError
-        from formulaic.parser import DefaultFormulaParser
 
         parser = DefaultFormulaParser()
         try:
@@ -252,7 +251,6 @@ def codings(terms: list[Term], categories: Collection[str]) -> list[list[list[tu
     frame = pd.DataFrame(
         {stand_ins[n]: pd.Categorical([0, 1]) if n in categories else [0.0, 1.0] for n in names}
     )
-    from formulaic import Formula, model_matrix
 
     formula = Formula(
         [":".join(stand_ins[n] for n in terms[at]) or "1" for at in chosen], _ordering="none"

@@ -13,7 +13,7 @@ from credo.distributions.posterior import Posterior
 from credo.inference.end_error import ACCEPTED, Errors
 from credo.inference.expansion import ExpansionPoint, find_expansion, first_mode, frozen
 from credo.inference.likelihood import Likelihood
-from credo.inference.methods.correction import Skew, measure_skew
+from credo.inference.methods.correction import Skew, drift_excess, measure_skew
 from credo.inference.methods.ep import propagate
 from credo.inference.methods.refitted import METHODS
 from credo.inference.methods.tabulated import started_from_sample, tabulated
@@ -106,7 +106,7 @@ def _condensed(problem: Problem, at: ExpansionPoint, unusual: Rows) -> Likelihoo
     theirs = measure_skew(few, own, mean, at.covariance)
     gradient = at.skew.gradient - theirs.gradient
     drift = at.skew.drift_gradient - theirs.drift_gradient
-    constant = whole.constant - few.constant - 2 / 3 * float(drift @ (mean - point))
+    constant = whole.constant - few.constant - drift_excess(drift, mean - point)
     return replace(few, retired=(at.factor + own * -1.0).tilted(gradient + drift).plus(constant))
 
 

@@ -19,7 +19,7 @@ from credo.inference.end_error import ACCEPTED, Errors, end_move, of_scales, wat
 from credo.inference.expansion import frozen
 from credo.inference.likelihood import Likelihood
 from credo.inference.methods.climbing import climb, other_modes
-from credo.inference.methods.correction import measure_skew
+from credo.inference.methods.correction import drift_excess, measure_skew
 from credo.inference.methods.differences import Bending, bending, row_variances
 from credo.inference.methods.refitted import Laplace
 from credo.inference.methods.tabulated import started_from_sample, tabulated
@@ -100,9 +100,10 @@ def _by_sample(
     problem: Problem, factor: Quadratic, scales: Array
 ) -> tuple[Bending, Normalised, Errors] | None:
     """As `_measured`, without a pass, if the family has its third derivative and that is slight."""
-    likelihood, one = problem.likelihood.at(scales), (factor + problem.density(scales)).normalised
+    likelihood = problem.likelihood.at(scales)
     if not (likelihood.family.knows_skew and likelihood.samples):
         return None
+    one = (factor + problem.density(scales)).normalised
     root = one.factorisation.head.root
     skew = measure_skew(likelihood, factor, one.mean, root @ root.T, problem.reported)
     found = Bending(skew.gradient + skew.drift_gradient, skew.drift_gradient, *np.zeros((4, 1)))
@@ -131,7 +132,7 @@ def _with_one_factor(
         return None
     tilt = _within_reason(found, one) if corrected else found.drift
     if not prior.parameters:
-        excess = 2 / 3 * float(found.drift @ (one.mean - factor.point))  # as in `tabulated`
+        excess = drift_excess(found.drift, one.mean - factor.point)
         factor = factor.tilted(tilt).plus(problem.likelihood.constant - excess)
         return frozen(problem, factor), factor, error
     table = tabulated(problem, factor, scales, tilt - found.drift, found.drift)

@@ -129,8 +129,24 @@ def _structured(at: Indices, name: str, precision: Matrix, copies: int) -> Struc
     return Structured(at, name, unit, copies * float(np.log(pivots).sum()))
 
 
+class _OfNodes:
+    """A series or a map: one sd, and for each predictor a coefficient for each basis column."""
+
+    name: str
+    copies: int
+    basis: Matrix
+
+    @property
+    def size(self) -> int:
+        return int(self.basis.shape[1]) * self.copies
+
+    @property
+    def sd_names(self) -> list[str]:
+        return [f"sd({self.name})"]
+
+
 @dataclass(frozen=True, eq=False)
-class Series:
+class Series(_OfNodes):
     """Its nodes are the fitted times of each series, in order, counted in steps from the origin."""
 
     name: str
@@ -156,14 +172,6 @@ class Series:
             return sparse.eye_array(self.nodes, format="csr")
         return zero_sum_basis(self.series, np.arange(self.nodes), False)
 
-    @property
-    def size(self) -> int:
-        return int(self.basis.shape[1]) * self.copies
-
-    @property
-    def sd_names(self) -> list[str]:
-        return [f"sd({self.name})"]
-
     def build(self, at: Indices, given: Mapping[str, Any], unit: float) -> tuple[Term, list[Scale]]:
         scale, later = Scale.of_sd(self.sd_names[0], given, unit), np.flatnonzero(self.gaps)
         if self.stationary:
@@ -177,7 +185,7 @@ class Series:
 
 
 @dataclass(frozen=True, eq=False)
-class Map:
+class Map(_OfNodes):
     """Neighbours differ little (Besag, 1974).
 
     Each connected piece sums to zero, and the geometric mean of its variances is sd². An island's
@@ -212,14 +220,6 @@ class Map:
         bare = Map(name, labels, pairs, copies)
         order = reverse_cuthill_mckee(sparse.csr_matrix(bare._laplacian), symmetric_mode=True)
         return Map(name, labels, pairs, copies, zero_sum_basis(bare._pieces, order, True))
-
-    @property
-    def size(self) -> int:
-        return int(self.basis.shape[1]) * self.copies
-
-    @property
-    def sd_names(self) -> list[str]:
-        return [f"sd({self.name})"]
 
     def build(self, at: Indices, given: Mapping[str, Any], unit: float) -> tuple[Term, list[Scale]]:
         basis, sizes = self.basis, np.bincount(self._pieces)

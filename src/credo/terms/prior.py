@@ -16,6 +16,7 @@ from credo.arrays import Array, Mask, Matrix, floats
 from credo.design.layout import Layout
 from credo.priors.scales import POWER, Scale, log_density, tweedie_power
 from credo.terms.base import NOISE, Scales, Term
+from credo.terms.field import Field
 from credo.terms.heavy_tailed import HeavyTailed
 from credo.terms.slopes import Uniform
 
@@ -50,6 +51,11 @@ class Prior:
 
     def terms_of(self, kind: type[Kind]) -> list[Kind]:
         return [term for term in self.terms if isinstance(term, kind)]
+
+    @property
+    def fields(self) -> list[Field]:
+        """The series and maps."""
+        return [term for term in self.terms if isinstance(term, Field)]
 
     def where(self, test: Callable[[Term], object]) -> Mask:
         """Which coefficients belong to a term that passes the test."""

@@ -58,6 +58,14 @@ class Skew:
         return self.variance < 0.2 and self.size * self.variance < 0.06
 
 
+def drift_excess(drift: Array, step: Array) -> float:
+    """What tilting a factor by the drift's gradient adds to the log evidence, beyond the truth.
+
+    That gradient is a cubic's, which over the step gains a third of what a straight line would.
+    """
+    return 2 / 3 * float(drift @ step)
+
+
 class _Sums(NamedTuple):
     """Over the rows. The last three weigh each row by its share in a coefficient's variance."""
 

@@ -17,6 +17,7 @@ from credo.distributions.posterior import Posterior
 from credo.errors import collecting_warnings
 from credo.inference.likelihood import Likelihood
 from credo.inference.methods.climbing import FAILURES, climb
+from credo.inference.methods.correction import drift_excess
 from credo.inference.problem import Problem
 from credo.inference.scales.driver import Data, Found, integrate
 
@@ -154,8 +155,7 @@ def tabulated(
             factor = climb(there, problem.density(mean), factor.point, tolerance)
             a, drift = likelihood.layout.predictor(rows, factor.point), 0 * drift
         elif ((mean[:count] - centre) ** 2 < (0.5 if count == 1 else 0.02) * sds).all():
-            # The drift is a cubic's gradient, and so adds a third of what a straight line would.
-            excess = 2 / 3 * float(drift @ (posterior.mean - factor.point))
+            excess = drift_excess(drift, posterior.mean - factor.point)
             return replace(posterior, log_evidence=posterior.log_evidence - excess), best
         centre = mean[:count]
     return None

@@ -97,9 +97,7 @@ def _walk(slopes: Slopes, centre: Array, top: tuple[float, Array], axes: Array, 
                 found[side * place] = -fall, gradient @ axes - top[1]
             if fall < _LEAST_FALL or top[0] - value < _LEAST_FALL / 2:
                 near = place
-            elif not fall <= _MOST_FALL and not near:
-                far = place
-            elif side * place in found:
+            elif side * place in found and (near or fall <= _MOST_FALL):
                 break
             else:
                 far = place
