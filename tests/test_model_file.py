@@ -269,3 +269,36 @@ def test_the_docs_describe_every_field():
         for name in (kind, *names)
         if f"`{name}`" not in lines.get(kind, "")
     ] == []
+
+
+VERSION_2 = json.loads((FIXTURES / "v2.json").read_text())
+ROWS_OF_VERSION_2 = pd.DataFrame(VERSION_2.pop("table"))
+
+
+@pytest.mark.filterwarnings("ignore::credo.CredoWarning")
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("name", VERSION_2)
+def test_every_kind_of_version_2_model(name, saved_again, path):
+    """The second release wrote these files, and gave these numbers. Never write them again."""
+    case, model = VERSION_2[name], credo.load(FIXTURES / f"v2-{name}.credo")
+    if saved_again:
+        model.save(path, keep_rows=True)
+        model = credo.load(path)
+    rows, is_fit = ROWS_OF_VERSION_2, isinstance(model, credo.Fit)
+    if is_fit:
+        assert list(model.warnings) == case["warnings"]
+    else:
+        X = rows[["x", "z"]].to_numpy()
+        wide = np.cos(np.outer(X[:, 0], np.arange(40)) + X[:, 1:])[:6]
+        rows = {"dense": X, "wide": wide, "sparse": sparse.csr_array(X)}[case["features"]]
+    summary, found = model.summary()[:12], model.predictive(rows[:3], "mean")
+    assert list(summary.index) == case["names"]
+    assert_allclose(summary, case["summary"], rtol=1e-6, atol=1e-9)
+    assert_allclose([found.mean(), found.std()], [case["mean"], case["sd"]], rtol=1e-6)
+    assert (model.log_evidence if is_fit else model.log_evidence_) == case["evidence"]
+    if "updated" in case:
+        y = None if is_fit else ROWS_OF_VERSION_2[case["outcome"]].to_numpy()[: rows.shape[0]]
+        later = (
+            model.update(rows[:30]).posterior if is_fit else model.partial_fit(rows, y).posterior_
+        )
+        assert np.abs((later.mean()[:12] - case["updated"]) / later.std()[:12]).max() < 0.05
