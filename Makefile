@@ -59,6 +59,7 @@ accuracy: test-slow .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.accuracy $(CASES)
 	.venv-bench/bin/python -m benchmarks.interval_ends $(CASES)
 	.venv-bench/bin/python -m benchmarks.coverage $(CASES)
+	.venv-bench/bin/python -m benchmarks.real_coverage
 	.venv-bench/bin/python -m benchmarks.families coverage
 	.venv-bench/bin/python -m benchmarks.latent coverage
 

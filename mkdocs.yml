@@ -47,6 +47,7 @@ nav:
       - time-and-space.md
       - priors.md
       - checking.md
+      - intervals.md
       - large-data.md
       - production.md
       - textbook.md

@@ -51,7 +51,9 @@ def posteriors():
         "case", "method", "worst mean error, in sds", "worst sd error", "worst interval end, in sds"
     )
     for name, formula, data, prior, truth in reference.posteriordb_cases():
-        _against(name, "exact", credo.fit(formula, data, prior=prior).summary(0.9), truth)
+        _against(
+            name, "exact", credo.fit(formula, data, prior=prior, robust=False).summary(0.9), truth
+        )
     for name in reference.LOGISTIC:
         for method in ("auto", "ep", "laplace"):
             model, _, _, truth = reference.logistic_case(name, method)
@@ -73,7 +75,7 @@ def digits():
         ", ".join(f"{name} {value:.1f}" for name, value in found.items()),
     )
     truth = reference.values("reference/r")["mcycle"]
-    curve = credo.fit("accel ~ s(times, k=20)", reference.path("mcycle")).predict(
+    curve = credo.fit("accel ~ s(times, k=20)", reference.path("mcycle"), robust=False).predict(
         pd.DataFrame(truth["at"]), "mean"
     )
     worst = (

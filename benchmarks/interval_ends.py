@@ -67,7 +67,7 @@ def exact_trial(control, treated, size=100, sds=(5.0, 2.5)):
 def fit_trial(control, treated, size=100, **options):
     data = {"arm": [0, 1], "events": [control, treated], "n": [size, size]}
     prior = {"Intercept": credo.Normal(0, 5), "arm": credo.Normal(0, 2.5)}
-    return credo.fit("events ~ arm", data, trials="n", prior=prior, **options)
+    return credo.fit("events ~ arm", data, trials="n", prior=prior, robust=False, **options)
 
 
 def _trial_errors(events):
@@ -135,6 +135,7 @@ def _fit(model):
             data.assign(y=model.y, n=model.trials),
             family=model.family,
             prior=prior,
+            robust=False,
             **options,
         )
     return fit, any(each.category is credo.ApproximationWarning for each in raised)

@@ -75,7 +75,8 @@ def priors_of(entry):
 def wide_fit(name):
     """A model of nuts-wide.json, and its reference parameters."""
     entry = values("reference/nuts-wide")[name]
-    options = {"family": entry["family"], "prior": priors_of(entry), **entry["keywords"]}
+    options = {"family": entry["family"], "prior": priors_of(entry), "robust": False}
+    options |= entry["keywords"]
     if "neighbours" in options:
         options["neighbours"] = SHARED / "data" / options["neighbours"]
     return credo.fit(entry["formula"], SHARED / "data" / entry["csv"], **options), entry[
@@ -89,7 +90,9 @@ def nuts_fit(name, data=None):
     prior = priors_of(entry)
     options = {key: entry[key] for key in ("family", "offset", "trials") if key in entry}
     data = table(name) if data is None else data
-    return credo.fit(entry["formula"], data, prior=prior, **options), entry["parameters"]
+    return credo.fit(entry["formula"], data, prior=prior, robust=False, **options), entry[
+        "parameters"
+    ]
 
 
 def _prior(entry):
@@ -117,7 +120,7 @@ def eight_schools(level=0.95):
     entry = values("data/posteriordb/reference")["eight_schools-eight_schools_noncentered"]
     prior = {"Intercept": credo.Normal(0, 5), "sd(1|school)": credo.HalfCauchy(5)}
     data = table("posteriordb/eight_schools")
-    fit = credo.fit(entry["formula"], data, prior=prior, noise_sd="se")
+    fit = credo.fit(entry["formula"], data, prior=prior, noise_sd="se", robust=False)
     effects = fit.group_effects(level)
     effects.index = [f"school[{level}]" for level in data["school"]]
     summary = pd.concat([fit.summary(level).rename({"sd(1|school)": "tau"}), effects])

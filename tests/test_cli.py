@@ -52,7 +52,7 @@ def test_fit_from_a_pipe_and_summary_as_json():
     assert printed == run("summary", "new.credo", "--json").stdout
     found = json.loads(printed)
     prior = {"x": credo.Normal(0, 1), "*": credo.Flat(), "sigma": credo.HalfNormal(5)}
-    assert list(found) == ["family", "method", "rows", "log_evidence", "parameters"]
+    assert list(found) == ["family", "method", "rows", "log_evidence", "widening", "parameters"]
     assert_allclose(
         pd.DataFrame(found["parameters"]).set_index("name"),
         credo.fit(formula, TABLE, prior=prior).summary(),

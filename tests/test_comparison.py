@@ -58,6 +58,7 @@ def test_an_average_is_the_mixture():
     assert_allclose(mixed.predictive(rows).cov(), np.cov(draws.T), atol=0.03)
 
 
+@pytest.mark.filterwarnings("ignore::credo.ModelFitWarning")
 def test_estimators_of_counts():
     X, y, _ = problem("negative_binomial", 300)
     models = {name: credo.BayesianGLM(name).fit(X, y) for name in ("poisson", "negative_binomial")}

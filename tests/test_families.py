@@ -221,6 +221,7 @@ def test_loo_matches_refitting(name):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.filterwarnings("ignore::credo.ModelFitWarning")
 def test_sparse_equals_dense(name, random):
     X, y, extras = problem(name, 200, 4)
     X = X * (random.random(X.shape) < 0.4)

@@ -20,6 +20,7 @@ def with_ones(X):
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(12, 3), (3, 6)])
+@pytest.mark.filterwarnings("ignore::credo.ModelFitWarning")
 def test_known_noise_matches_mpmath(random, rows, columns):
     X, y = random.normal(2, 1, (rows, columns)), random.normal(size=rows)
     new, offset = random.normal(size=(4, columns)), random.normal(size=rows)

@@ -91,6 +91,7 @@ def test_other_families_match_and_can_be_saved(family, method, tmp_path, monkeyp
 @pytest.mark.filterwarnings("ignore::credo.SeparationWarning")
 @pytest.mark.parametrize("family", ["poisson", "logistic"])
 @pytest.mark.parametrize(("rows", "method"), [(6, "ep"), (8, "auto"), (300, "auto")])
+@pytest.mark.filterwarnings("ignore::credo.ModelFitWarning")
 def test_a_rare_level_has_its_own_rows_treated_exactly(family, rows, method, monkeypatch):
     X, y, _ = problem(family, 60_000, 4)
     X[:, 0] = np.arange(60_000) % (60_000 // rows) == 7

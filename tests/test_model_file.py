@@ -101,7 +101,7 @@ HUGE = {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
         (lambda p: p.write_text("x,y\n1,2\n"), "not a credo model"),
         (lambda p: p.unlink(), "No such file"),
         (
-            lambda p: rewritten(p, lambda b: b.replace(b'"version": 2', b'"version": 3')),
+            lambda p: rewritten(p, lambda b: b.replace(b'"version": 3', b'"version": 4')),
             "newer credo",
         ),
         (lambda p: rewritten(p, lambda b: b.replace(b'"weak"', b'"os.system"')), "damaged"),

@@ -226,16 +226,6 @@ def test_gross_outliers_do_not_move_the_student_t(data):
 
 
 @pytest.mark.parametrize(
-    ("column", "family"),
-    [("count", "negative_binomial"), ("cost", "tweedie"), ("wild", "student_t")],
-)
-def test_auto_says_which_family_to_try(column, family, data, random):
-    data = data.assign(wild=data.x + random.standard_t(1.5, len(data)))
-    with pytest.warns(credo.ModelFitWarning, match=family):
-        assert credo.fit(f"{column} ~ x", data, robust=True).family == "gaussian"
-
-
-@pytest.mark.parametrize(
     ("formula", "keywords", "words"),
     [
         ("cost ~ x", {"family": "gamma"}, "row .*tweedie"),
@@ -307,7 +297,9 @@ def test_the_estimator_agrees_with_the_formula(family, column, data):
 @pytest.mark.filterwarnings("ignore::credo.DataWarning", "ignore::credo.ModelFitWarning")
 def test_against_r(case, csv, formula, keywords, shared):
     known = shared.values("reference/r-wide")[case]
-    found = credo.fit(formula, shared.SHARED / "data" / "datasets" / f"{csv}.csv", **keywords)
+    found = credo.fit(
+        formula, shared.SHARED / "data" / "datasets" / f"{csv}.csv", robust=False, **keywords
+    )
     own, zero = found.summary().loc[found.posterior.names], known.get("zero", {})
     estimates, errors = ((known[key] + zero.get(key, []))[: len(own)] for key in ("estimate", "se"))
     assert (np.abs(own["mean"] - estimates) / errors).max() < 0.3

@@ -30,9 +30,10 @@ def test_posteriordb_by_estimator(shared):
 
 def test_posteriordb_by_formula(shared):
     for name, formula, data, prior, truth in shared.posteriordb_cases():
-        assert max(shared.errors(credo.fit(formula, data, prior=prior).summary(), truth)) < 0.05, (
-            name
-        )
+        assert (
+            max(shared.errors(credo.fit(formula, data, prior=prior, robust=False).summary(), truth))
+            < 0.05
+        ), name
 
 
 @pytest.mark.parametrize(
@@ -82,6 +83,7 @@ def test_pima_against_r(shared):
 
 def test_other_families_against_r(shared):
     truth, options = shared.values("reference/r"), {"prior": WIDE, "method": "laplace"}
+    options["robust"] = False
     claims = credo.fit(
         "Claims ~ C(District)",
         shared.path("insurance"),
@@ -131,7 +133,7 @@ def test_eight_schools(shared):
 
 def test_mcycle_against_mgcv(shared):
     truth = shared.values("reference/r")["mcycle"]
-    fit = credo.fit("accel ~ s(times, k=20)", shared.path("mcycle"))
+    fit = credo.fit("accel ~ s(times, k=20)", shared.path("mcycle"), robust=False)
     curve = fit.predict(pd.DataFrame(truth["at"]), kind="mean")
     assert ((curve["mean"] - truth["fit"]).abs() / truth["se"]).max() < 0.5
     assert_allclose(curve["sd"], truth["se"], rtol=0.2)

@@ -155,6 +155,7 @@ def test_check_reaches_a_verdict_on_hundreds_of_effects(random):
 )
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 @pytest.mark.parametrize("rows", [6, 3000])
+@pytest.mark.filterwarnings("ignore::credo.ModelFitWarning")
 def test_heavy_tailed_priors_against_a_grid(prior, family, rows, random):
     x = random.normal(2, 0.5, rows)
     y = random.normal(x * 1.5 - 2) if family == "gaussian" else random.poisson(np.exp(x * 1.5 - 2))

@@ -65,6 +65,7 @@ def test_forgetting_is_a_weight_on_each_row(family):
     "settings",
     [{}, {"forgetting": 0.99}, {"fit_intercept": False}, {"intercept_prior": Normal(3, 1)}],
 )
+@pytest.mark.filterwarnings("ignore::credo.ModelFitWarning")
 def test_predictions_between_single_rows_are_those_of_the_batch_fit(settings, shift):
     X, y, _ = problem("gaussian", 600)
     X, y = X + shift, y + 50

@@ -54,8 +54,11 @@ def test_sandwiches(family, robust, weighted, tmp_path):
         rtol=0.025,
     )
     assert fit.predict({"x": [0]}, "link")["sd"][0] == pytest.approx(found["sd"].iloc[0], rel=1e-3)
-    with pytest.raises(CredoError, match="sandwich"):
-        fit.update(data)
+    if weighted or robust is not True:
+        with pytest.raises(CredoError, match="sandwich"):
+            fit.update(data)
+    else:
+        assert_allclose(fit.update(data).posterior.std(), found["sd"] / 2**0.5, rtol=0.01)
 
 
 def test_sampling_weights_have_no_scale_and_no_evidence():
@@ -100,15 +103,11 @@ def test_exposure_is_the_offset_s_exponential():
     assert_allclose(first.predict(data[:3]), second.predict(data[:3]))
 
 
-def test_doubtful_weights_an_uneven_spread_and_few_clusters_warn():
+def test_doubtful_weights_warn():
     data = survey()
     with pytest.warns(credo.DataWarning, match="weight_kind"):
         credo.fit("x ~ 1", data, weights="w")
     credo.fit("x ~ 1", data, weights="w", weight_kind="frequency")
-    with pytest.warns(credo.ModelFitWarning, match="robust=True"):
-        credo.fit("y ~ x", data)
-    with pytest.warns(credo.ApproximationWarning, match="clusters"):
-        credo.fit("y ~ x", data, robust="site % 4")
 
 
 @pytest.mark.parametrize(

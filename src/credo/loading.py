@@ -9,7 +9,9 @@ from credo.model_file import archive
 
 def _build(kind: str, content: dict[str, Any]) -> Any:
     model = content["model"]
-    coefficients(model.spec, model.posteriors).std()  # parts that do not fit together fail here
+    coefficients(
+        model.spec, model.widened.posteriors
+    ).std()  # parts that do not fit together fail here
     for posterior in model.posteriors:
         posterior.prior.sd_at(posterior.prior.start), posterior.noise
     if kind == "fit":

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
-from credo.arrays import Array
 from credo.design.rows import Source
 from credo.errors import CredoWarning
 from credo.formula.categories import check_unknown
@@ -35,14 +34,13 @@ class Fitted:
         missing: str,
         warnings: tuple[CredoWarning, ...],
         options: Options,
-        stretch: Array | None = None,
     ) -> None:
         self._model, self._encoding, self._missing = model, encoding, missing
-        self._warnings, self._options, self._stretch = warnings, options, stretch
+        self._warnings, self._options = warnings, options
 
-    @cached_property
+    @property
     def _answering(self) -> Model:
-        return self._model.stretched(self._stretch)
+        return self._model.widened
 
     def _unknown(self, given: str | None) -> str:
         return self._encoding.unknown if given is None else check_unknown(given)

@@ -100,7 +100,7 @@ class Checks(Parameters):
         >>> fit.check(data).ok
         True
         """
-        return check(self._model, self._training_rows(data), random_state, self._stretch)
+        return check(self._model, self._training_rows(data), random_state)
 
     def _observed(self, chunk: Chunk) -> Rows:
         if not chunk.length:
@@ -312,7 +312,7 @@ class Checks(Parameters):
         """
         if positive_number(factor, "factor") <= 1:
             raise CredoError(f"factor must be above 1, such as 2; it is {factor}.")
-        names, rows = sensitivity(self._model, self._training_rows(data), factor, self._stretch)
+        names, rows = sensitivity(self._model, self._training_rows(data), factor)
         heads = ["mean", "tighter", "wider", "shift", "end_shift"]
         return answer(
             pd.DataFrame(rows, pd.Index(names, name="name"), heads),

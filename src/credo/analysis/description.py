@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from credo.analysis import widening
 from credo.errors import listing
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
@@ -45,13 +46,6 @@ def _in_words(encoding: Encoding) -> str:
     return first.strip() + "".join(further)
 
 
-def uncertainty_words(encoding: Encoding, robust: bool) -> str:
-    """Nothing, where the intervals are the model's own."""
-    if "clusters" in encoding.extras:
-        return f"sandwich, clustered by {encoding.extras['clusters'][0]}"
-    return "sandwich, robust to an uneven spread" * robust
-
-
 def without_lines(encoding: Encoding, table: pd.DataFrame) -> pd.DataFrame:
     """A smooth's straight part would be read as its effect."""
     parts = encoding.parts.values()
@@ -85,7 +79,6 @@ def description(
     warnings: tuple[str, ...],
     table: pd.DataFrame,
     level: float,
-    robust: bool,
 ) -> Description:
     spec, moments, evidence = model.spec, model.moments, model.log_evidence
     facts = {"Family": spec.family_name}
@@ -113,7 +106,6 @@ def description(
     if "weights" in extras:
         extras["weights"] += f", as {WEIGHT_WORDS[encoding.weight_kind]}"
     facts |= {name.replace("_", " ").capitalize(): text for name, text in extras.items()}
-    facts |= {"Intervals": uncertainty_words(encoding, robust)} if robust else {}
     if smooths := degrees_of_freedom(model):
         facts["Smooths"] = ", ".join(
             f"{n} has {df:.1f} degrees of freedom" for n, df in smooths.items()
@@ -136,4 +128,5 @@ def description(
         table,
         level,
         warnings,
+        widening.in_words(model, encoding),
     )

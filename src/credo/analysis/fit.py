@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from credo.analysis import figures, updating
+from credo.analysis import figures, updating, widening
 from credo.analysis.checks import Checks
 from credo.analysis.description import description
 from credo.analysis.predictions import indexed_like, prediction_table
@@ -74,6 +74,15 @@ class Fit(Questions, Checks):
         return None if self._encoding.weight_kind == "sampling" else self._model.log_evidence
 
     @property
+    def widening(self) -> "pd.Series[float]":
+        """Each coefficient's reported sd, divided by the model's own.
+
+        The values are all 1 where the data do not contradict the model. The printed fit says why
+        any are larger.
+        """
+        return widening.widening(self._model)
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         """The text of each warning that holds for this fit."""
         return tuple(map(str, self._warnings))
@@ -81,9 +90,7 @@ class Fit(Questions, Checks):
     def _described(
         self, table: pd.DataFrame, level: float, warnings: tuple[str, ...]
     ) -> text.Description:
-        return description(
-            self._model, self._encoding, warnings, table, level, self._stretch is not None
-        )
+        return description(self._model, self._encoding, warnings, table, level)
 
     def __repr__(self) -> str:
         return text.as_text(self._described(self.summary(), 0.95, self.warnings))
@@ -92,11 +99,7 @@ class Fit(Questions, Checks):
         return text.as_html(self._described(self.summary(), 0.95, self.warnings))
 
     def _require_memory(self) -> None:
-        if self._stretch is not None:
-            raise CredoError(
-                "A fit with a sandwich covariance (robust, or sampling weights) cannot be updated "
-                "or merged: it needs every row's residual under the new fit. Fit all rows at once."
-            )
+        updating.require_residuals(self._model, self._encoding)
         if self._model.spec.is_general and self._model.spec.family.dimensions > 1:
             raise CredoError(
                 f"This {self.family} fit cannot be updated or merged: it has several predictors or "
@@ -110,7 +113,6 @@ class Fit(Questions, Checks):
         with collecting_warnings() as found, using_cores():
             model, encoding, source = change()
             if model is not self._model:
-                model.posteriors  # noqa: B018  (solved now, so that a failure or a warning comes now)
                 diagnose(model, source, list(found), encoding.logs_offset)
         issue_news(found, [type(warning).__name__ for warning in earlier])
         if model is self._model:
@@ -271,9 +273,7 @@ class Fit(Questions, Checks):
         >>> shared = pickle.dumps(credo.fit("y ~ x", data, family="poisson").drop_rows())
         """
         model = self._model.for_saving(keep_rows=False)
-        return Fit(
-            model, self._encoding, self._missing, self._warnings, self._options, self._stretch
-        )
+        return Fit(model, self._encoding, self._missing, self._warnings, self._options)
 
     def save(self, path: PathOrFile, keep_rows: bool = False) -> None:
         """Write the model file, for `credo.load`.
@@ -301,7 +301,6 @@ class Fit(Questions, Checks):
                 for each in self._warnings
             ],
             "reading": asdict(self._options),
-            "stretch": self._stretch,
         }
         archive.write(path, "fit", content)
 
@@ -318,11 +317,7 @@ class Fit(Questions, Checks):
         unmeasured = (g["means"] is None or g["products"] is None for g in encoding.groups)
         if content["model"].memory and any(unmeasured):
             raise ValueError("a group term lacks its moments")
-        fit = Fit(
-            content["model"], encoding, content["missing"], warnings, options, content["stretch"]
-        )
-        fit._answering  # noqa: B018  (a stretch of the wrong shape fails now)
-        return fit
+        return Fit(content["model"], encoding, content["missing"], warnings, options)
 
     # The methods of `assessment.comparable.Comparable`.
 

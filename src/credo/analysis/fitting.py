@@ -12,23 +12,20 @@ import numpy as np
 from credo.analysis.description import WEIGHT_WORDS
 from credo.analysis.fit import Fit
 from credo.analysis.updating import check_forgetting
-from credo.arrays import Array
+from credo.analysis.widening import robustly
+from credo.assessment.agreement import failed_checks
 from credo.assessment.diagnostics import diagnose
-from credo.assessment.suggestion import suggest_family
-from credo.design.rows import Rows, Source
-from credo.errors import CredoError, collecting_warnings, issue, listing
+from credo.errors import CredoError, ModelFitWarning, collecting_warnings, issue, listing, warn
 from credo.families.catalogue import family_named, implied
 from credo.families.options import FamilyOptions
 from credo.formula import centring
-from credo.formula.categories import Tally, check_unknown
+from credo.formula.categories import check_unknown
 from credo.formula.encoding import Encoding
 from credo.formula.learning import learn, measuring
 from credo.formula.specifying import specification
 from credo.formula.syntax import mentioned_columns, refuse_bare_names
 from credo.model.fitted import Model
-from credo.model.robust import sandwich_stretch
-from credo.tables.base import Selection
-from credo.tables.columns import Chunk
+from credo.model.robustness import Robustness
 from credo.tables.opening import open_table
 from credo.tables.readers import Options
 from credo.threads import using_cores
@@ -68,23 +65,6 @@ def _check_family(encoding: Encoding) -> None:
             f"exposure needs a predictor on a log scale, and the {family.name} family has none. "
             "For counts, give family='poisson' or 'negative_binomial'."
         )
-
-
-def _clustered(encoding: Encoding, places: dict[str, int], chunk: Chunk) -> Rows:
-    labels = encoding.cluster_labels(chunk)
-    codes = np.array([places.get(name, -1) for name in labels.names], np.intp)[labels.codes]
-    return replace(encoding.rows(chunk, training=True), clusters=codes)
-
-
-def _sandwich(model: Model, encoding: Encoding, rows: Selection, source: Source) -> Array:
-    model.posteriors[0].covariances.require_whole("A sandwich")
-    if "clusters" not in encoding.extras:
-        return sandwich_stretch(model, source, 0)
-    levels = rows.reduce(lambda chunk: Tally.of(encoding.cluster_labels(chunk))).levels
-    places = {level: at for at, level in enumerate(levels)}
-    return sandwich_stretch(
-        model, rows.as_source(partial(_clustered, encoding, places)), len(levels)
-    )
 
 
 def _refuse_lone_rows(encoding: Encoding, rows: float, known_noise: bool) -> None:
@@ -127,7 +107,7 @@ def fit(
     decimal: str | None = None,
     exposure: str | None = None,
     weight_kind: str | None = None,
-    robust: bool | str = False,
+    robust: bool | str = "auto",
     unknown: str = "error",
     forgetting: float = 1.0,
     link: str | None = None,
@@ -178,8 +158,10 @@ def fit(
         variance is sigma² over its weight. "sampling": a survey's weights, whose scale
         does not matter, with a sandwich covariance.
     robust
-        True for a sandwich covariance, which allows for an uneven spread; or a column of
-        clusters, within which rows may also be correlated.
+        "auto" widens the intervals that would be too narrow, where the data contradict the
+        model's variance or the independence of its rows. False always gives the model's own
+        posterior. True always gives a sandwich covariance; so does a column of clusters, or
+        "a:b", within which rows may be correlated.
     missing
         "drop" drops incomplete rows, with a warning. "error" refuses them.
     unknown
@@ -208,13 +190,14 @@ def fit(
         raise CredoError(f"missing must be 'drop' or 'error', not {missing!r}.")
     _check_weight_kind(weight_kind, weights, noise_sd)
     check_unknown(unknown)
+    setting = Robustness.of(robust)
     common_sd = None if noise_sd is None or isinstance(noise_sd, str) else noise_sd
     given = {
         "weights": weights,
         "offset": offset,
         "exposure": exposure,
         "trials": trials,
-        "clusters": None if isinstance(robust, bool | np.bool_ | None) else robust,
+        "clusters": setting.unit or None,
         "noise_sd": noise_sd if common_sd is None else None,
         "event": event,
         "censor_below": censor_below,
@@ -225,8 +208,7 @@ def fit(
     }
     if odd := [name for name, value in extras.items() if not isinstance(value, str)]:
         raise CredoError(
-            f"{odd[0].replace('clusters', 'robust')} must name a column of data, or be an "
-            "expression. Add it to the table."
+            f"{odd[0]} must name a column of data, or be an expression. Add it to the table."
         )
     with collecting_warnings() as found, using_cores():
         table = open_table(data, Options(encoding, sheet, decimal), _expected(formula, data))
@@ -241,8 +223,8 @@ def fit(
             neighbours,
         )
         _check_family(learned)
-        measure, sandwich = measuring(learned, rows), bool(robust) or weight_kind == "sampling"
-        check_forgetting(forgetting, learned, sandwich)
+        measure = measuring(learned, rows)
+        check_forgetting(forgetting, learned)
         if learned.groups:
             count, total = measure(lambda c: np.zeros(c.length)).sum(lambda x, w: (len(x), w.sum()))
             weight = count if weight_kind == "sampling" else total
@@ -252,10 +234,15 @@ def fit(
         learned = replace(learned, unknown=unknown)
         source = rows.as_source(partial(learned.rows, training=True))
         model = Model.fit(specification(learned, *settings), source)
-        diagnose(model, source, list(found), learned.logs_offset, sandwich)
-        if family == "auto":
-            suggest_family(model, source)
-        stretch = _sandwich(model, learned, rows, source) if sandwich else None
+        diagnose(model, source, list(found), learned.logs_offset)
+        setting = replace(
+            setting,
+            by_row=setting.by_row or (weight_kind == "sampling" and not setting.unit),
+            unit=learned.extras.get("clusters", ("",))[0],
+        )
+        model = robustly(model, learned, setting, rows, source)
+        for message in failed_checks(model, source):
+            warn(ModelFitWarning, message, lasting=True)
     for warning in found:
         issue(warning)
-    return Fit(model, learned, missing, tuple(found), table.options, stretch)
+    return Fit(model, learned, missing, tuple(found), table.options)

@@ -1,7 +1,8 @@
 """The paragraph that tells a reader how a fit was made."""
 
 import credo
-from credo.analysis.description import WEIGHT_WORDS, uncertainty_words
+from credo.analysis import widening
+from credo.analysis.description import WEIGHT_WORDS
 from credo.formula.encoding import Encoding
 from credo.model.fitted import Model
 from credo.report.text import Description
@@ -26,9 +27,7 @@ _EXTRAS = {
 }
 
 
-def methods_paragraph(
-    model: Model, encoding: Encoding, fit: Description, robust: bool, dropped: int
-) -> str:
+def methods_paragraph(model: Model, encoding: Encoding, fit: Description, dropped: int) -> str:
     posterior, family = model.posteriors[0], model.spec.family
     name = (
         encoding.family.replace("_", " ")
@@ -65,10 +64,8 @@ def methods_paragraph(
         f"The posterior was computed with credo {credo.__version__}, "
         f"{_METHODS[posterior.method]}{integrated}."
     )
-    if robust:
-        sentences.append(
-            f"The coefficients' covariance was a {uncertainty_words(encoding, robust)}."
-        )
+    if words := widening.in_words(model, encoding, advise=False):
+        sentences.append(words)
     sentences.append(
         f"We report posterior means with equal-tailed {100 * fit.level:g}% credible intervals."
     )

@@ -11,6 +11,7 @@ from credo.analysis.curves import outcome_label
 from credo.analysis.description import description
 from credo.analysis.methods import methods_paragraph
 from credo.analysis.survival import survival_figure
+from credo.assessment.agreement import failed_checks
 from credo.errors import collecting_warnings
 from credo.formula.missing import complete_rows
 from credo.model.specification import INTERCEPT
@@ -104,17 +105,18 @@ def _sections(fit: Checks, chunk: Chunk, described: Description) -> Iterator[Sec
 
 
 def report_page(fit: Checks, data: Any, level: float) -> str:
-    model, encoding, robust = fit._model, fit._encoding, fit._stretch is not None
+    model, encoding = fit._model, fit._encoding
     whole, warnings = fit._with_outcomes(data).whole(), tuple(map(str, fit._warnings))
     chunk = complete_rows(whole)
-    model.require_training_rows(encoding.rows(chunk, training=True), "The report")
-    described = description(model, encoding, warnings, fit.summary(level), level, robust)
+    model.require_training_rows(rows := encoding.rows(chunk, training=True), "The report")
+    described = description(model, encoding, warnings, fit.summary(level), level)
     with collecting_warnings() as raised:
         verdict, sections = fit.check(data), list(_sections(fit, chunk, described))
-    methods = methods_paragraph(model, encoding, described, robust, whole.length - chunk.length)
+    methods = methods_paragraph(model, encoding, described, whole.length - chunk.length)
     return page.render(
         described,
         verdict,
-        list(dict.fromkeys([*warnings, *map(str, raised)])),
+        failures := failed_checks(model, rows),
+        [own for own in dict.fromkeys([*warnings, *map(str, raised)]) if own not in failures],
         [*sections, Section("Methods", methods)],
     )

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from credo.analysis.widening import robustly
 from credo.design.rows import Source
 from credo.errors import CredoError, DataWarning, warn
-from credo.formula import centring, levels
+from credo.formula import centring, dependence, levels
 from credo.formula.encoding import Encoding
 from credo.formula.learning import measuring, require_room
 from credo.formula.matching import require_same
 from credo.formula.specifying import respecified
 from credo.model.fitted import Model
 from credo.model.rebasing import Move, rebased
+from credo.model.robust import Earlier, made_robust
 from credo.priors.coefficients import positive_number
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk
@@ -23,41 +25,58 @@ from credo.tables.columns import Chunk
 _BEYOND_THE_KNOTS = 0.1  # of their range
 
 
-def check_forgetting(forgetting: Any, encoding: Encoding, sandwich: bool) -> None:
-    if positive_number(forgetting, "forgetting") < 1 and (
-        sandwich or "precision" in encoding.per_row
-    ):
+def check_forgetting(forgetting: Any, encoding: Encoding) -> None:
+    if positive_number(forgetting, "forgetting") < 1 and encoding.weight_kind != "frequency":
         raise CredoError(
-            "forgetting makes weights that count as repeats, so it cannot be combined with robust, "
+            "forgetting makes weights that count as repeats, so it cannot be combined with "
             "sampling weights or precision weights. Leave one of them out."
         )
 
 
+def require_residuals(model: Model, encoding: Encoding) -> None:
+    """Refuse a model whose sandwich cannot be carried over to more rows."""
+    robustness = model.robustness
+    if encoding.weight_kind == "sampling":
+        reason = "sampling weights are scaled by their sum over all rows"
+    elif robustness.unit:
+        reason = "it keeps no labels of its clusters, so it cannot tell which the new rows share"
+    elif robustness.by_row and model.memory and robustness.widenings[0].scatter is None:
+        reason = "its file, from an earlier release, kept nothing of the residuals"
+    else:
+        return
+    raise CredoError(
+        f"This fit with a sandwich covariance cannot be updated or merged: {reason}. Fit all rows "
+        "at once."
+    )
+
+
 def with_forgetting(model: Model, encoding: Encoding, forgetting: float) -> Model:
-    check_forgetting(forgetting, encoding, False)
+    check_forgetting(forgetting, encoding)
     if forgetting == 1 and model.spec.forgetting < 1:  # what was forgotten must stay on record
         forgetting = float(np.nextafter(1, 0))
     changed = replace(model, spec=replace(model.spec, forgetting=forgetting))
     return changed.keeping_columns() if forgetting < 1 else changed
 
 
-def _carried(model: Model, old: Encoding, new: Encoding) -> Model:
-    """The same rows, as if the new encoding had read them."""
+def _carried(model: Model, old: Encoding, new: Encoding) -> tuple[Model, Earlier]:
+    """The same rows, as if the new encoding had read them; and where their parts have gone."""
+    before, after = dependence.units(old), dependence.units(new)
+    units = {name: levels.among(own, after[name])[:2] for name, own in before.items()}
     pairs = list(zip(old.groups, new.groups, strict=True))
     same = all(a[key] == b[key] for a, b in pairs for key in ("levels", "centres", "spreads"))
     if same and (old.states, old.centres) == (new.states, new.centres):
-        return model
+        return model, Earlier(model, levels=units)
     spec = respecified(model.spec, new)
     columns, groups = levels.among(model.spec.columns, spec.columns), []
     if old.centres != new.centres:
         there, back = (old.centres, new.centres), (new.centres, old.centres)
         columns = Move(*columns[:2], *(centring.conversion(new, *way) for way in (there, back)))
-    for before, after in pairs:
-        convert = partial(centring.effects_conversion, new, after)
-        there, back = (before["centres"], after["centres"]), (after["centres"], before["centres"])
-        move = levels.among(before["levels"], after["levels"])
+    for was, now in pairs:
+        convert = partial(centring.effects_conversion, new, now)
+        there, back = (was["centres"], now["centres"]), (now["centres"], was["centres"])
+        move = levels.among(was["levels"], now["levels"])
         groups.append(move._replace(forward=convert(*there), backward=convert(*back)))
-    return rebased(model, spec, columns, groups)
+    return rebased(model, spec, columns, groups), Earlier(model, columns, groups, units)
 
 
 def _warn_beyond_knots(encoding: Encoding, measure: centring.Measure) -> None:
@@ -93,7 +112,9 @@ def updated(
         share = added / (model.moments.weight + added)
         wider = centring.pooled(wider, centring.measured(wider, measure), share)
     source = rows.as_source(partial(wider.rows, training=True))
-    return _carried(model, encoding, wider).updated(source), wider, source
+    carried, earlier = _carried(model, encoding, wider)
+    later = robustly(carried.updated(source), wider, model.robustness, rows, source, [earlier])
+    return later, wider, source
 
 
 def _addable(ours: Encoding, theirs: Encoding) -> Iterable[tuple[Any, str]]:
@@ -130,4 +151,10 @@ def merged(
     require_room(ours, 0, True)
     share = other.moments.weight / (model.moments.weight + other.moments.weight)
     both = centring.pooled(ours, theirs, share)
-    return _carried(model, encoding, both).merged(_carried(other, their_encoding, both)), both
+    first, of_first = _carried(model, encoding, both)
+    second, of_second = _carried(other, their_encoding, both)
+    earlier = of_first, of_second
+    setting = model.robustness.beside(other.robustness)
+    return made_robust(
+        first.merged(second), setting, None, None, earlier, dependence.unread_terms(both)
+    ), both

@@ -96,12 +96,12 @@ def _fresh_draws(model: Model, source: Source, random_state: Seed) -> Sample | N
         return draw(target, budget, LIFTED, random) if target else None
 
 
-def check(model: Model, source: Source, random_state: Seed, stretch: Array | None = None) -> Check:
-    """A sandwich's `stretch` applies to the summaries, before and after the correction."""
+def check(model: Model, source: Source, random_state: Seed) -> Check:
+    """The verdict is on the model's own posterior. The summary is widened as the model's is."""
     model.require_training_rows(source, "check")
     spec, posteriors = model.spec, model.posteriors
     uncorrected, posterior = (
-        partial(summary_table, spec, model.stretched(stretch).posteriors),
+        partial(summary_table, spec, model.widened.posteriors),
         posteriors[0],
     )
     if all(each.method == "exact" for each in posteriors):
@@ -130,6 +130,7 @@ def check(model: Model, source: Source, random_state: Seed, stretch: Array | Non
         )
         return Check(False, sample.pareto_k if sample else np.inf, advice, uncorrected)
     exact = replace(model, solved=(with_draws(posterior.gaussian, sample),))
-    corrected = partial(summary_table, spec, exact.stretched(stretch).posteriors)
-    ok, advice = _verdict(posterior, *uncorrected(0.95), corrected(0.95)[1], sample.error)
+    corrected = partial(summary_table, spec, exact.widened.posteriors)
+    before, after = (summary_table(spec, own.posteriors, 0.95) for own in (model, exact))
+    ok, advice = _verdict(posterior, *before, after[1], sample.error)
     return Check(ok, sample.pareto_k, advice, corrected)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from credo.arrays import Array, floats, identity
-from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows, Source
 from credo.distributions.coefficients import Coefficients
 from credo.distributions.links import Log
@@ -23,16 +22,12 @@ from credo.errors import (
 from credo.families.univariate import Univariate
 from credo.model.assignment import assign
 from credo.model.fitted import Model
-from credo.model.robust import misleading_spread
-from credo.model.specification import INTERCEPT
 from credo.priors.coefficients import Weak
 from credo.terms.slopes import Ordered, is_shrinking
 
 _ROWS_A_COEFFICIENT = 2.5
 _DOMINATED, _CONTRADICTED = 0.7, 3.5
 _INFLATION, _MOST_COLUMNS = 200.0, 500
-_DISPERSION = 1.5
-_SPREAD_COLUMNS, _SPREAD_ROWS, _SPREAD_CELLS = 300, 20_000, 2**18
 _WELL_DETERMINED, _MOVED = 3.0, 1.0  # in the standard errors that the data alone give
 
 
@@ -150,30 +145,6 @@ def _near_collinearity(model: Model) -> bool:
     return bool(tangled.sum() > 1)
 
 
-def _overdispersion(model: Model, source: Source) -> None:
-    family, posterior = model.spec.family, model.posteriors[0]
-    layout, mean = posterior.layout, posterior.mean
-
-    def pearson(rows: Rows) -> Array:
-        a, trials = layout.predictor(rows, mean), 1.0 if rows.trials is None else rows.trials
-        variance = trials * family.noise(a[..., None], Outcomes(rows.outcome[:, None]))[:, 0]
-        gap = rows.outcome - family.expected(a, rows.outcomes)
-        return np.array([rows.repeats @ (gap**2 / np.maximum(variance, 0.1)), rows.repeats.sum()])
-
-    squares, weight = source.reduce(pearson)
-    degrees_of_freedom = weight - len(model.spec.coefficient_names)
-    if degrees_of_freedom > 0 and squares / degrees_of_freedom > max(
-        _DISPERSION, 1 + 4 * np.sqrt(2 / degrees_of_freedom)
-    ):
-        warn(
-            ModelFitWarning,
-            f"The counts are overdispersed: they vary {squares / degrees_of_freedom:.1f} times as "
-            f"much as the {family.name} family allows, so the intervals are too narrow. Use "
-            f"{family.words.overdispersed}.",
-            lasting=True,
-        )
-
-
 def _unlogged_offset(model: Model, source: Source) -> None:
     """Whether counts follow the log of a positive offset far better than the offset itself."""
     family, posterior = model.spec.family, model.posteriors[0]
@@ -201,26 +172,6 @@ def _unlogged_offset(model: Model, source: Source) -> None:
         )
 
 
-def _uneven_spread(model: Model, source: Source) -> None:
-    width = model.posteriors[0].layout.width
-    if width > _SPREAD_COLUMNS or model.moments.weight < 3 * width or model.posteriors[0].is_sketch:
-        return
-    most = min(_SPREAD_CELLS // width, _SPREAD_ROWS)
-    sample = source.peek(lambda rows: rows[np.flatnonzero(rows.repeats)[:: len(rows) // most + 1]])
-    found = misleading_spread(model, sample) if len(sample) else {}
-    if len(model.spec.coefficient_names) > 1:
-        found.pop(INTERCEPT, None)  # it depends on where the columns' zeros are
-    if found:
-        worst = max(found, key=lambda name: max(found[name], 1 / found[name]))
-        warn(
-            ModelFitWarning,
-            f"The spread of the outcome differs between rows, enough to mislead the intervals of "
-            f"{listing(found, 4)}: that of {worst!r} should be about {found[worst]:.2g} times as "
-            "wide. Use robust=True, '; sigma ~ ...' in the formula, or another family.",
-            lasting=True,
-        )
-
-
 def warn_of_ard(model: Model) -> None:
     """For whoever reads intervals of single slopes."""
     if (term := model.posteriors[0].prior.heavy_tailed) and not term.smooth:
@@ -237,7 +188,6 @@ def diagnose(
     source: Source | None,
     earlier: list[CredoWarning],
     logged_offset: bool,
-    robust: bool = False,
 ) -> None:
     """`earlier` are the fit's own warnings: a cause that they name is not told again."""
     causes = CollinearityWarning | SeparationWarning
@@ -250,13 +200,6 @@ def diagnose(
         return
     if "offset" in model.spec.per_row and not logged_offset:
         _unlogged_offset(model, source)
-    if robust:  # the sandwich allows for a wrong spread
-        return
-    if model.spec.family.is_exact:
-        _uneven_spread(model, source)
-    one_trial = model.spec.family.most_classes and "trials" not in model.spec.per_row
-    if model.spec.family.words.overdispersed and not (one_trial or model.spec.options.censoring):
-        _overdispersion(model, source)
 
 
 def still_standing(

@@ -11,9 +11,7 @@ from credo.model.fitted import Model
 from credo.model.predict import summary_table
 
 
-def sensitivity(
-    model: Model, source: Source, factor: float, stretch: Array | None
-) -> tuple[list[str], Array]:
+def sensitivity(model: Model, source: Source, factor: float) -> tuple[list[str], Array]:
     """By parameter: the mean, the two refits' means, and the largest moves of it and of an end."""
     model.require_training_rows(source, "sensitivity")
     with collecting_warnings() as found:  # these priors are not the user's, so not theirs to mend
@@ -23,11 +21,7 @@ def sensitivity(
             issue(warning)
     names, own = summary_table(model.spec, model.posteriors, 0.95)
     others = np.array([summary_table(m.spec, m.posteriors, 0.95)[1] for m in refits])
-    shown = (
-        own
-        if stretch is None
-        else summary_table(model.spec, model.stretched(stretch).posteriors, 0.95)[1]
-    )
+    shown = summary_table(model.spec, model.widened.posteriors, 0.95)[1]
     sds = np.where(np.isfinite(shown[:, 1]), shown[:, 1], (shown[:, 3] - shown[:, 2]) / 4)
     with np.errstate(invalid="ignore"):
         moves = np.abs(others - own).max(axis=0) / sds[:, None]

@@ -50,9 +50,17 @@ def fit(
     exposure: o.Exposure = None,
     trials: o.Trials = None,
     noise_sd: o.NoiseSd = None,
-    robust: Annotated[bool, Option("--robust", help="Use a sandwich covariance.")] = False,
+    robust: Annotated[
+        bool | None,
+        Option(
+            "--robust/--no-robust",
+            help="Always use a sandwich covariance, or never. By default intervals are widened "
+            "where the data contradict the model.",
+            show_default=False,
+        ),
+    ] = None,
     cluster: Annotated[
-        str | None, Option(help="A column of clusters, for that covariance.")
+        str | None, Option(help="A column of clusters, or 'a:b', for a sandwich covariance.")
     ] = None,
     missing: o.Missing = "drop",
     unknown: o.Unknown = None,
@@ -74,6 +82,8 @@ def fit(
     from credo.tables.readers import Options
 
     priors, level = read_priors(prior), check_level(level)
+    if cluster and robust is False:
+        raise credo.CredoError("--cluster asks for a sandwich, and --no-robust for none. Keep one.")
     refuse_overwriting(output, data, *([neighbours] if neighbours else []))
     with ExitStack() as stack:
         table = stack.enter_context(
@@ -99,7 +109,7 @@ def fit(
             exposure=exposure,
             trials=trials,
             noise_sd=o.number_or_column(noise_sd),
-            robust=cluster or robust,
+            robust=cluster or ("auto" if robust is None else robust),
             missing=missing,
             unknown=unknown or "error",
             forgetting=1.0 if forgetting is None else forgetting,

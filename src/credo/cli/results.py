@@ -30,7 +30,8 @@ def print_fit(
     table, model = fit.summary(level, exponentiate, median=median), fit._model
     if as_json:
         facts = {"family": fit.family, "method": fit.method, "rows": model.moments.rows}
-        print_json(facts | {"log_evidence": fit.log_evidence}, table, "parameters")
+        facts |= {"log_evidence": fit.log_evidence, "widening": fit.widening.to_dict()}
+        print_json(facts, table, "parameters")
         return
     print(as_text(fit._described(table, level, ())))
     if exponentiate:

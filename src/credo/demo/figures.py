@@ -1,5 +1,6 @@
 """The textbook figures, on generated points."""
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +32,12 @@ def _polynomial(degree: int, prior: Any = None) -> credo.BayesianLinearRegressio
     )
 
 
+def _fitted(degree: int, prior: Any = None) -> credo.BayesianLinearRegression:
+    """Low degrees are shown because they miss the points, so that needs no warning."""
+    with warnings.catch_warnings(action="ignore", category=credo.ModelFitWarning):
+        return _polynomial(degree, prior).fit(*_points())
+
+
 def _bands(axes: Any, predictive: Any) -> None:
     for level, opacity in ((0.95, 0.15), (0.67, 0.3)):
         ends = predictive.interval(level)
@@ -48,9 +55,9 @@ def polynomials() -> "Figure":
     panels[0].set_title("Prior, degree 5")
     draws = [before.prior_predictive(_GRID, "mean").sample(12, 0)]
     for axes, degree in zip(panels[1:4], (3, 5, 7), strict=True):
-        model = _polynomial(degree).fit(x, y)
+        model = _fitted(degree)
         _bands(axes, model.predictive(_GRID))
-        most_likely = _polynomial(degree, credo.Flat()).fit(x, y).predict(_GRID)
+        most_likely = _fitted(degree, credo.Flat()).predict(_GRID)
         axes.plot(_GRID, most_likely, color=ORANGE, label="maximum likelihood")
         axes.plot(_GRID, model.predict(_GRID), color=BLUE, label="MAP")
         axes.set_title(f"Posterior, degree {degree}")
@@ -67,8 +74,7 @@ def polynomials() -> "Figure":
 
 
 def evidence() -> "Figure":
-    x, y = _points()
-    values = [_polynomial(degree).fit(x, y).log_evidence_ for degree in range(10)]
+    values = [_fitted(degree).log_evidence_ for degree in range(10)]
     figure, (axes,) = new_figure(6, 3.8)
     axes.plot(values, "o-", color=BLUE)
     axes.set(xlabel="polynomial degree", ylabel="log evidence", xticks=range(10))

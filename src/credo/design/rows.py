@@ -85,7 +85,7 @@ class Rows(Source):
     noise_sd: Array | None = None
     groups: tuple[Grouping, ...] = ()
     first_row: int = 0
-    clusters: Indices | None = None  # for a sandwich covariance
+    clusters: Indices | None = None  # rows x ways: their units and times, for robust intervals
     indivisible: bool = False  # a row is one observation, whatever its weight
     censoring: Array | None = None
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)

@@ -87,7 +87,7 @@ class Estimator(Learner):
         """
         if not self.__sklearn_is_fitted__():
             return self.prior_predictive(X, kind, offset=offset, trials=trials)
-        rows, model = self._new_rows(X, offset, trials), self._model
+        rows, model = self._new_rows(X, offset, trials), self._model.widened
         with self._cores():
             return predict.predictive(model.spec, model.posteriors, rows, kind)
 
@@ -175,7 +175,8 @@ class Estimator(Learner):
             and (drawn := state.draw(random))
         ):
             return partial(frozen._tracked_function, *drawn)
-        model = frozen._state = frozen._model
+        frozen._state = frozen._model
+        model = frozen._state.widened
         count = check_draws(n, len(model.posteriors[0].mean))
         functions = predict.Functions(model.spec, model.posteriors, count, random)
 
@@ -232,7 +233,7 @@ class Estimator(Learner):
         >>> list(model.summary().index)
         ['Intercept', 'x0', 'sigma']
         """
-        model = self._model
+        model = self._model.widened
         return summary_frame(*predict.summary_table(model.spec, model.posteriors, level))
 
     def loo(
@@ -299,7 +300,7 @@ class Estimator(Learner):
     @property
     def posterior_(self) -> Distribution:
         """The coefficients' posterior, with their `names`."""
-        model = self._model
+        model = self._model.widened
         return predict.coefficients(model.spec, model.posteriors)
 
     def _coefficient_table(self) -> Array:

@@ -41,6 +41,10 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
     class_weight
         A dict from label to weight, or "balanced" for classes of equal total weight. The
         probabilities are then those of a population with these shares.
+    robust
+        "auto" widens the intervals where the outcomes vary more than the model allows, and True
+        always gives a sandwich covariance. False keeps the model's own posterior, and `fit` warns
+        if its intervals are plainly too narrow.
 
     Examples
     --------
@@ -66,6 +70,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         forgetting: float = 1.0,
         n_jobs: int | None = None,
         class_weight: Any = None,
+        robust: bool | str = False,
     ) -> None:
         self.prior = prior
         self.intercept_prior = intercept_prior
@@ -75,6 +80,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         self.forgetting = forgetting
         self.n_jobs = n_jobs
         self.class_weight = class_weight
+        self.robust = robust
 
     def _learn_outcome(self, y: Any, weights: Any, classes: Any) -> None:
         if classes is None and is_dask(y):
@@ -210,7 +216,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         >>> model.predict_proba([[3.5]]).round(1).tolist()
         [[0.5, 0.5]]
         """
-        model = self._model
+        model = self._model.widened
         compute = partial(
             class_probabilities, model.spec, model.posteriors[0], integration=integration
         )

@@ -17,6 +17,8 @@ from credo.estimators import basis as bases
 from credo.estimators import inputs, prior_settings
 from credo.estimators.intake import Intake
 from credo.model.fitted import Model
+from credo.model.robust import Earlier, made_robust, warn_of_misfit
+from credo.model.robustness import Robustness
 from credo.model.running import Running
 from credo.model.specification import Specification
 from credo.model_file import archive
@@ -34,6 +36,7 @@ class Learner(Intake):
     fit_intercept: bool
     forgetting: float
     n_jobs: int | None
+    robust: bool | str
     _state: Model | Running
 
     def __getstate__(self) -> Any:
@@ -145,7 +148,13 @@ class Learner(Intake):
             draft._learn_outcome(y, extras.get("sample_weight"), classes)
             spec = draft._specification(y, extras)
             source = draft._source(X, y, extras, spec.family, matrix)
-            draft._state = (Model.begun if stream else Model.fit)(spec, source)
+            if (setting := Robustness.of(self.robust, takes_clusters=False)).applies:
+                draft._state = made_robust(Model.fit(spec, source), setting, source)
+            elif stream:
+                draft._state = Model.begun(spec, source)
+            else:
+                draft._state = Model.fit(spec, source)
+                warn_of_misfit(draft._state, source)
             self.__dict__ = draft.__dict__
         return self
 
@@ -156,7 +165,11 @@ class Learner(Intake):
                 return self if empty else self._start(X, y, extras, True, classes)
             if extras or not self._queue(X, y):
                 with self._cores():
-                    self._state = self._model.updated(self._training_rows(X, y, extras))
+                    model, source = self._model, self._training_rows(X, y, extras)
+                    later = model.updated(source)
+                    if model.robustness.applies and later is not model:
+                        later = made_robust(later, model.robustness, source, None, [Earlier(model)])
+                    self._state = later
         return self
 
     def _is_plain(self, X: Any) -> bool:
@@ -231,7 +244,10 @@ class Learner(Intake):
             raise CredoError("The models differ in basis, or in what it learned from their rows.")
         merged = copy.copy(self)
         with self._cores():
-            merged._state = ours.merged(theirs)
+            merged._state, setting = ours.merged(theirs), ours.robustness.beside(theirs.robustness)
+            if setting.applies:
+                earlier = Earlier(ours), Earlier(theirs)
+                merged._state = made_robust(merged._state, setting, None, None, earlier)
         return merged
 
     def drop_rows(self) -> Self:

@@ -46,7 +46,7 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         [3.5]
         """
         model = self._model
-        spec, posteriors = model.spec, model.posteriors
+        spec, posteriors = model.spec, model.widened.posteriors
 
         def compute(rows: Rows) -> Array:
             outcome = predict.predictive(spec, posteriors, rows, "outcome", keep=False)
@@ -115,6 +115,10 @@ class BayesianLinearRegression(Regressor):
         The share of its weight that a row keeps each time a later row arrives.
     n_jobs
         Threads. None uses the cores available.
+    robust
+        "auto" widens the intervals where the outcomes vary more than the model allows, and True
+        always gives a sandwich covariance. False keeps the model's own posterior, and `fit` warns
+        if its intervals are plainly too narrow.
 
     Examples
     --------
@@ -136,6 +140,7 @@ class BayesianLinearRegression(Regressor):
         basis: Any = None,
         forgetting: float = 1.0,
         n_jobs: int | None = None,
+        robust: bool | str = False,
     ) -> None:
         self.prior = prior
         self.intercept_prior = intercept_prior
@@ -145,6 +150,7 @@ class BayesianLinearRegression(Regressor):
         self.basis = basis
         self.forgetting = forgetting
         self.n_jobs = n_jobs
+        self.robust = robust
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -257,6 +263,10 @@ class BayesianGLM(Regressor):
         The share of its weight that a row keeps each time a later row arrives.
     n_jobs
         Threads. None uses the cores available.
+    robust
+        "auto" widens the intervals where the outcomes vary more than the model allows, and True
+        always gives a sandwich covariance. False keeps the model's own posterior, and `fit` warns
+        if its intervals are plainly too narrow.
 
     Examples
     --------
@@ -282,6 +292,7 @@ class BayesianGLM(Regressor):
         n_jobs: int | None = None,
         link: str | None = None,
         power: float | None = None,
+        robust: bool | str = False,
     ) -> None:
         self.family = family
         self.link = link
@@ -293,6 +304,7 @@ class BayesianGLM(Regressor):
         self.basis = basis
         self.forgetting = forgetting
         self.n_jobs = n_jobs
+        self.robust = robust
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

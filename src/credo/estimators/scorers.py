@@ -40,7 +40,9 @@ class Scorer:
         rows = estimator._training_rows(transform(X), y, given, held_out=True)
         if not isinstance(rows, Rows):
             raise CredoError("Scorers need rows in memory: compute X and y first.")
-        return float(np.average(self._of_rows(estimator._model, rows), weights=rows.weights))
+        return float(
+            np.average(self._of_rows(estimator._model.widened, rows), weights=rows.weights)
+        )
 
     def get_metadata_routing(self) -> Any:
         request = MetadataRequest(owner=repr(self))

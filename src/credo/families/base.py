@@ -51,7 +51,7 @@ class Words(NamedTuple):
     scatter: str = ""  # a sentence on how outcomes vary about it
     separated: str = "the two classes"  # what a separating column tells apart
     all_alike: str = "Every row has the same outcome"
-    overdispersed: str = ""  # the remedy, if the family's variance is fixed by its mean
+    overdispersed: str = ""  # the family to use if the outcomes vary more than this one allows
     needless: str = ""  # what it means if a further intercept has no limit
 
 
@@ -78,6 +78,7 @@ class Family(ABC):
     shrinkage_prior: ClassVar[ScalePrior] = HalfT(4, 2.5)
     parameter_priors: ClassVar[tuple[type, ...]] = FOR_POSITIVES
     links: ClassVar[tuple[str, ...]] = ()  # the usual one first
+    takes_further: ClassVar[tuple[str, ...]] = ()  # the parameters that may have a predictor
     general: ClassVar[bool] = False  # whether it has only what `General` asks for
     concave: ClassVar[bool] = True  # if not, the posterior may have several modes
     offset_effect: ClassVar[int] = 1  # roughly, on the log of an outcome that it does not add to

@@ -46,7 +46,7 @@ FAMILIES: dict[str, type[Family]] = {
 }
 
 
-def general_form(family: Family, options: FamilyOptions) -> General:
+def general_form(family: Family, options: FamilyOptions = FamilyOptions()) -> General:  # noqa: B008
     if isinstance(family, General):
         return family
     if isinstance(family, Univariate):

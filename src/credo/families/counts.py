@@ -42,7 +42,7 @@ class Poisson(Univariate):
         "Counts have a variance equal to their mean.",
         "rows whose counts are all zero from the rest",
         "Every count is zero",
-        "family='negative_binomial'",
+        "negative_binomial",
     )
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:

@@ -38,7 +38,7 @@ class Gaussian(Family):
     continuous, gives_ratios, intercept_sd = True, False, np.inf
     per_row: ClassVar[tuple[str, ...]] = ("offset", "noise_sd", "precision")
     methods: ClassVar[tuple[str, ...]] = ("exact",)
-    links = ("identity", "log")
+    links, takes_further = ("identity", "log"), (NOISE,)
     shrinkage_prior = HalfCauchy(1.0)  # so R² is Beta(½, ½)
     parameter_priors = (*FOR_POSITIVES, InverseGamma, Flat)
     sigma: float = 1.0

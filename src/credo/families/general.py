@@ -41,7 +41,6 @@ _STEP = 1e-3  # of a difference in the predictor
 class General(Family):
     methods: ClassVar[tuple[str, ...]] = ("laplace", "corrected_laplace", "refined")
     general = True
-    takes_further: ClassVar[tuple[str, ...]] = ()
     takes_censoring: ClassVar[tuple[str, ...]] = CENSORING
     support: ClassVar[Link | None] = Log()  # maps its outcomes onto all numbers
     options: FamilyOptions = field(default_factory=FamilyOptions)

@@ -64,7 +64,7 @@ class ZeroInflatedPoisson(_ExtraZeros):
         "A row is an extra zero with the log odds 'zero'.",
         "rows whose counts are all zero from the rest",
         "Every count is zero",
-        "family='zero_inflated_negative_binomial'",
+        "zero_inflated_negative_binomial",
         "The counts need no extra zeros: try a family without them",
     )
 
@@ -103,7 +103,7 @@ class HurdlePoisson(_ExtraZeros):
     words = ZeroInflatedPoisson.words._replace(
         predictor="The log of the rate behind the positive values of {}",
         scatter="A row is zero with the log odds 'zero'.",
-        overdispersed="family='hurdle_negative_binomial'",
+        overdispersed="hurdle_negative_binomial",
     )
 
     def _of_zero(self, a: Array) -> Iterator[Array]:

@@ -5,7 +5,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import product
 from math import log, prod
 from typing import Any
@@ -29,7 +29,7 @@ from credo.formula.fields import nodes
 from credo.formula.monomials import Monomial, monomial
 from credo.formula.syntax import mentioned_columns
 from credo.tables.base import Wanted
-from credo.tables.columns import Chunk, Column, Labels, as_labels, require_few_levels
+from credo.tables.columns import Chunk, Column, Labels, as_labels, crossed
 
 Block = list[tuple[str, bool]]  # factors, each with whether it drops a level
 
@@ -317,17 +317,8 @@ class Encoding:
         return assemble(parts, chunk.length, self.shape[1] < self.shape[0])
 
     def group_labels(self, factors: list[str], chunk: Chunk) -> Labels:
-        labels = self.labels(factors[0], chunk)
-        for name in factors[1:]:
-            inner = self.labels(name, chunk)
-            pairs, codes = np.unique(
-                labels.codes * len(inner.names) + inner.codes, return_inverse=True
-            )
-            require_few_levels(len(pairs), ":".join(factors))
-            places = zip(*np.divmod(pairs, max(len(inner.names), 1)), strict=True)
-            escaped = [label.replace(":", r"\:") for label in inner.names]
-            labels = Labels(codes, tuple(f"{labels.names[a]}:{escaped[b]}" for a, b in places))
-        return labels
+        labels = (self.labels(name, chunk) for name in factors)
+        return reduce(partial(crossed, name=":".join(factors)), labels)
 
     def group_values(self, group: dict[str, Any], chunk: Chunk) -> Array:
         ones = [Entries.full(np.ones((chunk.length, 1)))] if group["intercept"] else []

@@ -13,7 +13,7 @@ import numpy as np
 from credo import limits
 from credo.arrays import Array
 from credo.errors import CredoError, listing, nearest
-from credo.tables.columns import Chunk, Column, Labels, as_labels, is_missing, label_of
+from credo.tables.columns import Chunk, Column, Labels, as_labels, crossed, is_missing, label_of
 from credo.tables.dates import DATE, calendar_part, days_of
 
 _UNARY_NAMES = (
@@ -63,7 +63,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|(\^)""")
+_QUOTED = re.compile(r"""("[^"]*"|'[^']*')|`([^`]*)`|(\^|:)""")
+_IN_PYTHON = {"^": "**", ":": "@"}  # R's power; and the crossing of two factors, as in robust="a:b"
 _DEEPEST = 10 * limits.FORMULA_NESTING  # a sum of k columns is k deep
 
 
@@ -117,8 +118,9 @@ def _operands(node: ast.AST, text: str) -> list[ast.expr]:
             return []
         case _ if column_name(node) is not None or _is_pi(node):
             return []
-        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
-            type(op) in _OPERATORS
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in (
+            *_OPERATORS,
+            ast.MatMult,
         ):
             return [left, right]
         case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
@@ -176,6 +178,11 @@ class Expression:
     source: str = ""  # its text, where its name would read a column for pi
 
     @property
+    def variable(self) -> "Expression":
+        """What the expansion is applied to."""
+        return Expression(column_name(self.tree) or ast.unparse(self.tree), self.tree)
+
+    @property
     def _variables(self) -> list[ast.expr]:
         return [self.tree, *(other.tree for other in (self.beside, self.by) if other)]
 
@@ -221,12 +228,7 @@ class Expression:
 
     def evaluate(self, chunk: Chunk, scalings: Mapping[str, Any]) -> Column:
         with np.errstate(all="ignore"):
-            result = _Evaluation(self.name, chunk, scalings).value(self.tree)
-        if isinstance(result, str):
-            raise CredoError(
-                f"{self.name!r} is text, not a column. Quote a column name as `my name`."
-            )
-        return result if isinstance(result, Labels) else np.broadcast_to(result, chunk.length)
+            return _Evaluation(self.name, chunk, scalings).column(self.tree)
 
 
 Numbers = Callable[[Expression, Chunk], Array]
@@ -245,6 +247,13 @@ class _Evaluation:
         if isinstance(found, str):
             raise CredoError(f"In {self.name!r}, the text {found!r} is used as a number.")
         return self.chunk.numbers(found, column_name(node) or self.name)
+
+    def column(self, node: ast.expr) -> Column:
+        if isinstance(found := self.value(node), str):
+            raise CredoError(
+                f"{self.name!r} is text, not a column. Quote a column name as `my name`."
+            )
+        return found if isinstance(found, Labels) else np.broadcast_to(found, self.chunk.length)
 
     def value(self, node: ast.expr) -> Any:
         if (name := column_name(node)) is not None:
@@ -265,6 +274,10 @@ class _Evaluation:
                 days = self.numbers(left)
                 return Labels.of_truths(
                     _OPERATORS[type(op)](days, days_of((day,), self.name)[0]), np.isnan(days)
+                )
+            case ast.BinOp(left, ast.MatMult(), right):
+                return crossed(
+                    as_labels(self.column(left)), as_labels(self.column(right)), self.name
                 )
             case ast.Call(function, arguments) if (called := called_name(function)) in FUNCTIONS:
                 return FUNCTIONS[called][0](*map(self.numbers, arguments))
@@ -289,6 +302,10 @@ def _compare_labels(left: Any, right: Any, op: ast.cmpop, text: str) -> Labels:
     return Labels.of_truths(equal == isinstance(op, ast.Eq), is_missing(labels))
 
 
+def _spelled(tree: ast.expr) -> str:
+    return re.sub(r"""("[^"]*"|'[^']*')| @ """, lambda found: found[1] or ":", ast.unparse(tree))
+
+
 def _expansion(name: str, call: ast.Call) -> Expression:
     kind, (first, *given), named = (
         called_name(call.func),
@@ -302,7 +319,7 @@ def _expansion(name: str, call: ast.Call) -> Expression:
     if isinstance(by, ast.Call) and called_name(by.func) == "C" and by.args:
         by = by.args[0]
     second, split = (
-        None if node is None else Expression(column_name(node) or ast.unparse(node), node)
+        None if node is None else Expression(column_name(node) or _spelled(node), node)
         for node in (beside, by)
     )
     keywords = tuple((key, _setting(value, name)) for key, value in named.items())
@@ -320,13 +337,15 @@ def expression(text: str, is_column: bool = False) -> Expression:
         raise CredoError(f"An expression is over {limits.FORMULA_CHARACTERS:,} characters long.")
 
     def as_python(found: re.Match[str]) -> str:
-        return found[1] or ("**" if found[3] else f"_quoted_({found[2]!r})")  # ^ is R's power
+        return found[1] or (_IN_PYTHON[found[3]] if found[3] else f"_quoted_({found[2]!r})")
 
     source = _QUOTED.sub(as_python, text.strip())
     try:
         tree = ast.parse(source, mode="eval").body
-        name = ast.unparse(tree)
+        name = _spelled(tree)
     except (SyntaxError, ValueError):
+        if re.search(r"\blambda\b", text):  # its colon was read as a crossing
+            raise CredoError(f"{text!r} holds Python that is not allowed in a formula.") from None
         if foreign := re.search(r"\b(as\.\w+)\(", text):  # `as` is a word of Python's
             advice = _FROM_R.get(foreign[1], "Compute the column first.")
             raise CredoError(f"{text!r} is R's spelling. {advice}") from None

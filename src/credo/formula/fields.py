@@ -49,6 +49,14 @@ def _step(times: Array, name: str) -> float:
     )
 
 
+def is_evenly_spaced(times: Array) -> bool:
+    """Whether a series could have these times."""
+    try:
+        return bool(np.median(np.diff(times)) < 3 * _step(times, ""))
+    except CredoError:
+        return False
+
+
 def _series(
     name: str, factor: Expression, rows: Selection, numbers: Numbers, scalings: Any, copies: int
 ) -> Series:

@@ -17,7 +17,7 @@ from credo.formula.categories import Tally
 from credo.formula.centring import Measure
 from credo.formula.encoding import Block, Encoding
 from credo.formula.expressions import FIELDS, Expression, column_name, expression, quoted, with_pi
-from credo.formula.missing import usable_rows
+from credo.formula.missing import refuse_gaps, usable_rows
 from credo.formula.outcome import ordered_levels, with_events
 from credo.formula.statistics import Variable
 from credo.formula.suspects import holds_dates, suspect
@@ -296,6 +296,8 @@ def learn(
     labelled += [column for factor in coded if factor and (column := column_name(factor.tree))]
     labelled += encoding.columns_of("clusters")
     all_rows = table.select(replace(encoding.wanted(training=True), categories=labelled))
+    if clusters := encoding.columns_of("clusters"):
+        refuse_gaps(all_rows, clusters, "Every row needs its cluster. Fill it in, or drop the row.")
     rows, count, text = usable_rows(all_rows, missing)
     if not count:
         raise CredoError("The table has no rows. It needs a header, then a line for each row.")

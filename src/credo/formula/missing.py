@@ -1,6 +1,8 @@
 """Rows with missing values: finding them, and telling the user."""
 
 from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +57,21 @@ def _survey(selection: Selection, missing: str) -> _Survey:
             f"{found} Fill them in, or leave missing at 'drop'. The first is {found.places[0]}."
         )
     return found
+
+
+def refuse_gaps(selection: Selection, names: Collection[str], remedy: str) -> None:
+    """For columns whose gaps must not drop a row that is otherwise complete."""
+
+    def look(chunk: Chunk) -> None:
+        others = {name: column for name, column in chunk.columns.items() if name not in names}
+        complete = ~incomplete(replace(chunk, columns=others))[0]
+        for name in names:
+            if (gaps := is_missing(chunk.columns[name]) & complete).any():
+                raise CredoError(
+                    f"{name!r} is missing in {chunk.where(int(gaps.argmax()))}. {remedy}"
+                )
+
+    selection.reduce(look)
 
 
 def report_unpredicted(selection: Selection, missing: str) -> None:

@@ -1,13 +1,12 @@
 """A fitted model: its specification, what it keeps of the rows, and its posteriors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from credo import limits
-from credo.arrays import Array
 from credo.design.chunked import Chunked, Joined, Mapped
 from credo.design.groups import Grouping
 from credo.design.moments import Moments, measure, moments_of
@@ -21,6 +20,7 @@ from credo.inference.stream import Retired, Stream, capacity
 from credo.model.assignment import assign
 from credo.model.explain import naming_causes, warn_of_columns
 from credo.model.resolve import needs_ties, resolve
+from credo.model.robustness import Robustness
 from credo.model.solve_glm import measure_and_start, solve_glm
 from credo.model.solve_large import solve_large
 from credo.model.solve_linear import solve_linear, solve_linear_rows
@@ -29,16 +29,16 @@ from credo.terms.slopes import Uniform
 from credo.threads import using_cores
 
 
-def _aged(source: Source, forgetting: float) -> Source:
+def aged(source: Source, forgetting: float) -> Source:
     """With each row's weight times `forgetting`, once for every later row."""
 
-    def aged(rows: Rows, later: int) -> Rows:
+    def weighted(rows: Rows, later: int) -> Rows:
         return rows.reweighted(forgetting ** (later + np.arange(len(rows) - 1.0, -1, -1)))
 
     if forgetting == 1:
         return source
     if isinstance(source, Rows):
-        return aged(source, 0)
+        return weighted(source, 0)
     if not isinstance(source, Chunked):
         raise CredoError(
             "forgetting needs rows in order, which a cluster does not keep. Pass them in batches, "
@@ -49,7 +49,7 @@ def _aged(source: Source, forgetting: float) -> Source:
     def read() -> Iterator[Rows]:
         later = count
         for chunk in source.read():
-            yield aged(chunk, later := later - len(chunk))
+            yield weighted(chunk, later := later - len(chunk))
 
     return Chunked(read)
 
@@ -69,7 +69,7 @@ def _digest(spec: Specification, source: Source) -> tuple[Moments, SufficientSta
     """The moments of the rows, and for the linear model their summary."""
     if not spec.family.is_exact or spec.levelled:
         return measure(source, None, needs_ties(spec)), None
-    summary = sufficient_statistics(_aged(source, spec.forgetting))
+    summary = sufficient_statistics(aged(source, spec.forgetting))
     if spec.forgetting == 1 and not spec.per_row and isinstance(source, Rows):
         ties = ties_of(source) if needs_ties(spec) else None
         return replace(moments_of(summary, len(source)), ties=ties), summary
@@ -99,7 +99,7 @@ def _large_linear(spec: Specification, source: Source) -> tuple[Moments, Posteri
                 "method='matrix_free' takes one outcome, and one noise_sd for all rows."
             )
         return None
-    moments, rows = measure(source, None, needs_ties(spec)), _aged(source, spec.forgetting)
+    moments, rows = measure(source, None, needs_ties(spec)), aged(source, spec.forgetting)
     require_weight(moments.weight)
     prior = resolve(spec, moments)
     if (chosen := plan_for_size(spec.family, prior, spec.method, rows)) is None:
@@ -130,6 +130,7 @@ class Model:
     whole: Retired | None = None  # all rows as one factor, for saving without them
     column_statistics: SufficientStatistics | None = None
     told: tuple[str, ...] = ()  # the classes of the warnings that it and its forebears gave
+    robustness: Robustness = field(default_factory=Robustness)  # `model/robust.py` sets it
 
     @staticmethod
     def fit(spec: Specification, source: Source) -> "Model":
@@ -153,7 +154,7 @@ class Model:
         moments, summary = _digest(spec, source)
         require_weight(moments.weight)
         if summary is None:
-            posterior, whole = solve_linear_rows(spec, moments, _aged(source, spec.forgetting))
+            posterior, whole = solve_linear_rows(spec, moments, aged(source, spec.forgetting))
             memory = None if posterior.layout.is_sparse else Stream(whole)
             return Model(spec, moments, memory, (posterior,))
         posteriors = solve_linear(spec, moments, summary)
@@ -164,7 +165,7 @@ class Model:
     def _glm(spec: Specification, source: Source) -> "Model":
         moments, start = measure_and_start(spec, source)
         require_weight(moments.weight)
-        rows = _aged(source, spec.forgetting)
+        rows = aged(source, spec.forgetting)
         posterior, whole = solve_glm(spec, moments, rows, start=start)
         kept = not (posterior.is_sketch or posterior.layout.is_sparse)
         memory = Stream(whole) if kept and not spec.is_general else None
@@ -189,7 +190,7 @@ class Model:
             columns = _column_statistics(spec, source)
         if summary is not None:
             return Model(spec, moments, summary, column_statistics=columns)
-        rows = _aged(source, spec.forgetting)
+        rows = aged(source, spec.forgetting)
         assert isinstance(rows, Rows)
         return Model(spec, moments, Stream(None, rows.copy()), column_statistics=columns)
 
@@ -211,11 +212,17 @@ class Model:
             model._solve(refine=False)
         return model
 
-    def stretched(self, stretch: Array | None) -> "Model":
-        """With the sandwich covariance that `sandwich_stretch` found, for answers alone."""
-        if stretch is None:
-            return self
-        return replace(self, solved=(self.posteriors[0].stretched(stretch),))
+    @property
+    def widened(self) -> "Model":
+        """The model that answers questions. Checks and updates need this one's own posterior."""
+        stretched = any(own.stretch is not None for own in self.robustness.widenings)
+        return self._stretched if stretched else self
+
+    @cached_property
+    def _stretched(self) -> "Model":
+        pairs = zip(self.posteriors, self.robustness.widenings, strict=True)
+        solved = tuple(p if own.stretch is None else p.stretched(own.stretch) for p, own in pairs)
+        return replace(self, solved=solved, robustness=Robustness())
 
     @property
     def log_evidence(self) -> float | None:
@@ -278,7 +285,7 @@ class Model:
             return self.merged(Model._unsolved(self.spec, source))
         if self.spec.is_general:
             raise self._without_summary()
-        rows = _aged(source, self.spec.forgetting)
+        rows = aged(source, self.spec.forgetting)
         with naming_causes(self.spec, source):
             added = measure(source, None, needs_ties(self.spec))
             if self.spec.forgetting < 1:
@@ -329,6 +336,7 @@ class Model:
         if self.holds_rows and not keep_rows:
             model.memory = Stream(self.whole) if self.whole else None
             model.column_statistics = self.column_statistics if self.whole else None
+        model.robustness = self.robustness.for_saving(model.memory is not None, keep_rows)
         return model
 
     def require_training_rows(self, source: Source, purpose: str) -> None:

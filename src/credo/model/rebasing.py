@@ -11,6 +11,7 @@ from credo.algebra.quadratic import Quadratic
 from credo.algebra.roots import triangular
 from credo.arrays import Array, Indices, Matrix, dense
 from credo.design.groups import Grouping
+from credo.design.layout import Layout
 from credo.design.moments import Moments, moments_of
 from credo.design.products import shifted
 from credo.design.rows import Rows
@@ -88,12 +89,16 @@ class _Change:
         )
         return replace(rows, X=moved, groups=groups)
 
+    def forward(self, layout: Layout) -> list[Matrix]:
+        """For each predictor and each group term, what turns old features into new ones."""
+        common = [_padded(self.matrix, int(layout.intercept), layout.width)] * layout.predictors
+        return common + [sparse.kron(move.spread, move.forward, "csr") for move in self.groups]
+
     def retired(self, retired: Retired) -> Retired:
-        layout = retired.layout
-        first = int(layout.intercept)
-        forward = [_padded(self.matrix, first, layout.width)] * layout.predictors
-        backward = [_padded(self.inverse, first, forward[0].shape[1])] * layout.predictors
-        forward += [sparse.kron(move.spread, move.forward, "csr") for move in self.groups]
+        layout, forward = retired.layout, self.forward(retired.layout)
+        backward = [
+            _padded(self.inverse, int(layout.intercept), forward[0].shape[1])
+        ] * layout.predictors
         backward += [sparse.kron(move.spread.T, move.backward, "csr") for move in self.groups]
         whole, inverse = (sparse.block_diag(parts, "csr") for parts in (forward, backward))
         parts = (sparse.block_diag(forward[:-1], "csr"), forward[-1]) if self.groups else (whole,)
@@ -110,6 +115,22 @@ class _Change:
             factor=moved(retired.factor),
             drift=retired.drift and moved(retired.drift),
         )
+
+
+def coefficient_map(
+    old: Layout, new: Layout, size: int, columns: Move | None, groups: Sequence[Move]
+) -> tuple[Matrix, Indices]:
+    """The matrix that turns the `size` new coefficients into the old, and where those have gone."""
+    matrix, places, shift = sparse.eye_array(size, format="csr"), np.arange(size), old.shift
+    if columns is not None:
+        change = _Change(old.intercept, columns, groups)
+        matrix, shift = sparse.block_diag(change.forward(old), "csr"), change.point(old.shift)
+        plain = [move._replace(forward=np.eye(move.forward.shape[0])) for move in groups]  # type: ignore[union-attr]
+        moved = _Change(old.intercept, Move(*columns[:2]), plain).forward(old)
+        places = (sparse.block_diag(moved, "csr") @ places).astype(np.intp)
+    count = new.width * new.predictors
+    levers = [new.move_coefficients(np.eye(count), shift), sparse.eye_array(size - count)]
+    return matrix @ sparse.block_diag(levers, "csr"), places
 
 
 def rebased(model: Model, spec: Specification, columns: Move, groups: Sequence[Move]) -> Model:

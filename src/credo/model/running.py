@@ -60,7 +60,7 @@ class Running:
     def suits(model: Model) -> bool:
         spec = model.spec
         plain = model.memory is not None and not (spec.outcomes or spec.per_row or spec.is_general)
-        return plain and len(spec.columns) <= _MOST_COLUMNS
+        return plain and len(spec.columns) <= _MOST_COLUMNS and not model.robustness.applies
 
     def add(self, x: Array, y: float, checked: bool) -> bool:
         """False if the row is not valid; it is then left for the full checks to name.

@@ -15,12 +15,12 @@ import numpy as np
 from credo import limits
 from credo.atomic import PathOrFile, replacing
 from credo.errors import CredoError
-from credo.model_file import version1
+from credo.model_file import version1, version2
 from credo.model_file.codec import decode, encode, untagged
 
 Loaded = TypeVar("Loaded")
 
-FORMAT, VERSION = "credo-model", 2
+FORMAT, VERSION = "credo-model", 3
 _HEADER = "model.json"
 
 
@@ -96,6 +96,7 @@ def read(path: PathOrFile, build: Callable[[str, dict[str, Any]], Loaded]) -> Lo
             fetch = cache(lambda number: _read_array(archive, f"arrays/{number}.npy"))
             kind, content = header["kind"], untagged(header["content"], fetch)
             content = version1.migrate(kind, content) if header["version"] == 1 else content
+            content = version2.migrate(content) if header["version"] <= 2 else content
             return build(kind, decode(content, {"fit": "fit", "estimator": "estimator"}[kind]))
     except CredoError:
         raise

@@ -18,8 +18,14 @@ from credo.distributions.draws import Draws
 from credo.distributions.nodes import Nodes
 from credo.distributions.posterior import Posterior
 from credo.families.options import FamilyOptions
+from credo.inference.sandwich.clusters import ClusterScatter
+from credo.inference.sandwich.rows import RowScatter
+from credo.inference.sandwich.scatter import Scatter
+from credo.inference.sandwich.serial import SerialScatter
+from credo.inference.sandwich.widening import Cause
 from credo.inference.stream import Retired, Stream
 from credo.model.fitted import Model
+from credo.model.robustness import Robustness, Widening
 from credo.model.specification import Specification
 from credo.model_file.schema import RECORDS
 from credo.priors import coefficients, scales
@@ -46,7 +52,9 @@ _CLASSES: dict[str, type] = {
     "row_levels": Grouping, "roles": Roles, "family_options": FamilyOptions,
     "ordered": slopes.Ordered, "series": field.Series, "map": field.Map, "tensor": smooth.Tensor,
     "structured": field.Structured, "autoregression": field.Autoregression, "pattern": Pattern,
-    "sparse_schur": SparseSchur, "triangle": Triangle,
+    "sparse_schur": SparseSchur, "triangle": Triangle, "robustness": Robustness,
+    "widening": Widening, "cause": Cause, "scatter": Scatter, "row_scatter": RowScatter,
+    "cluster_scatter": ClusterScatter, "serial_scatter": SerialScatter,
 }
 # fmt: on
 # Where a class has another name for a field.
@@ -55,6 +63,7 @@ _ATTRIBUTES = {
     "specification": {"family": "family_name"},
     "rows": {"features": "X", "outcome": "y"},
     "dense": {"matrix": "head"},
+    "cause": {"misfit": "kind"},
 }
 
 

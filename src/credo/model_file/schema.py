@@ -1,4 +1,4 @@
-"""Version 2 of the model file: its records and their fields. docs/model-file.md explains each.
+"""Version 3 of the model file: its records and their fields. docs/model-file.md explains each.
 
 This is the format, whatever the classes are called. A change to it needs a new version.
 
@@ -24,7 +24,7 @@ _SCALE_PRIOR = f"{_POSITIVE}|conjugate|partial_correlation"
 # fmt: off
 RECORDS: dict[str, dict[str, Any]] = {
     "fit": {"model": "model", "encoding": "encoding", "missing": "text", "warnings": ["warning"],
-            "reading": "reading", "stretch": "matrix?"},
+            "reading": "reading"},
     "estimator": {"model": "model", "class": "text", "settings": {"*": "value"}, "basis": "value",
                   "attributes": {"*": "value"}},
     "warning": {"class": "text", "message": "text", "lasting": "boolean"},
@@ -59,7 +59,25 @@ RECORDS: dict[str, dict[str, Any]] = {
                  "predictor": "text"},
     "model": {"specification": "specification", "moments": "moments",
               "memory": "statistics|stream?", "posteriors": ("posterior", ...),
-              "all_rows": "retired?", "column_statistics": "statistics?", "told": _NAMES},
+              "all_rows": "retired?", "column_statistics": "statistics?", "told": _NAMES,
+              "robustness": "robustness"},
+    "robustness": {"checked": "boolean", "by_row": "boolean", "unit": "text",
+                   "widenings": ("widening", ...)},
+    "widening": {"stretch": "matrix?", "causes": ("cause", ...), "scatter": "scatter?",
+                 "unchecked": "text"},
+    "cause": {"misfit": "text", "coefficients": ("integer", ...), "name": "text", "by": "text",
+              "evenly_spaced": "boolean", "ratio": "number"},
+    "scatter": {"rows": "row_scatter", "clusters": {"*": "cluster_scatter"},
+                "series": {"*": "serial_scatter"}, "nesting": (("text", "text"), ...)},
+    "row_scatter": {"weight": "number", "sums": "matrix", "observed": "matrix",
+                    "expected": "matrix"},
+    "cluster_scatter": {"name": "text", "weight": "number", "owners": "places", "scores": "matrix",
+                        "curvatures": "stack", "cross": "matrix", "information": "vector",
+                        "rows": "vector", "reweighted": "integer", "closed": "matrix",
+                        "design": "matrix"},
+    "serial_scatter": {"name": "text", "by": "text", "evenly_spaced": "boolean", "weight": "number",
+                       "score": "number", "excess": "matrix", "expected": "matrix",
+                       "variances": "matrix"},
     "specification": {"family": "text", "columns": _NAMES, "outcomes": _NAMES,
                       "intercept": "boolean", "prior": "value", "default_slope_prior": USER_PRIORS,
                       "intercept_prior": "value", "noise_prior": "value", "noise_sd": "number?",

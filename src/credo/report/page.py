@@ -41,6 +41,17 @@ def _encoded(figure: "Figure") -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
-def render(fit: Description, verdict: Check, warnings: list[str], sections: list[Section]) -> str:
+def render(
+    fit: Description,
+    verdict: Check,
+    failures: list[str],
+    warnings: list[str],
+    sections: list[Section],
+) -> str:
+    """`failures` are the ways in which the fit contradicts its own rows."""
     page = template("page.html")
-    return str(page.render(fit=fit, verdict=verdict, warnings=warnings, sections=sections))
+    return str(
+        page.render(
+            fit=fit, verdict=verdict, failures=failures, warnings=warnings, sections=sections
+        )
+    )

@@ -1,5 +1,6 @@
 """A fit in print: 80 columns for a terminal, or HTML for a notebook."""
 
+import re
 import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class Description:
     table: "pd.DataFrame"
     level: float
     warnings: tuple[str, ...]
+    intervals: str  # how they differ from the model's own, if they do
 
 
 def _heads(table: "pd.DataFrame", is_ratio: bool = False) -> list[str]:
@@ -77,7 +79,10 @@ def table_lines(table: "pd.DataFrame", is_ratio: bool = False) -> list[str]:
 
 
 def paragraph(words: str) -> str:
-    return textwrap.fill(printable(words), _WIDTH)
+    """What stands in double quotes is to be typed as it is, so it stays on one line."""
+    joined = re.sub(r'"[^"]*"', lambda found: found[0].replace(" ", "\0"), printable(words))
+    lines = textwrap.fill(joined, _WIDTH, break_long_words=False, break_on_hyphens=False)
+    return lines.replace("\0", " ")
 
 
 def comparison_text(table: "pd.DataFrame") -> str:
@@ -111,6 +116,8 @@ def as_text(fit: Description) -> str:
         *table_lines(fit.table),
         f"lower and upper bound the {100 * fit.level:g}% interval.",
     ]
+    if fit.intervals:
+        lines += ["", paragraph(fit.intervals)]
     for warning in fit.warnings:
         lines += ["", paragraph(f"Warning: {warning}")]
     return "\n".join(lines)

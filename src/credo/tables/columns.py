@@ -85,6 +85,17 @@ def as_labels(column: Column, name: str = "") -> Labels:
     return Labels.of(codes, values, name, "numeric")
 
 
+def crossed(outer: Labels, inner: Labels, name: str) -> Labels:
+    """A label for each pair that occurs."""
+    complete, codes = (outer.codes >= 0) & (inner.codes >= 0), np.full(len(outer), -1)
+    numbers = outer.codes * len(inner.names) + inner.codes
+    pairs, codes[complete] = np.unique(numbers[complete], return_inverse=True)
+    require_few_levels(len(pairs), name)
+    places = zip(*np.divmod(pairs, max(len(inner.names), 1)), strict=True)
+    escaped = [label.replace(":", r"\:") for label in inner.names]
+    return Labels(codes, tuple(f"{outer.names[a]}:{escaped[b]}" for a, b in places))
+
+
 def is_dates(column: Any) -> bool:
     """By its first labels, so that a stray one among them is named when they are read."""
     names = column.names[:9] if isinstance(column, Labels) else ()

@@ -172,6 +172,11 @@ class Series(_OfNodes):
             return sparse.eye_array(self.nodes, format="csr")
         return zero_sum_basis(self.series, np.arange(self.nodes), False)
 
+    @property
+    def series_of_coefficients(self) -> Indices:
+        basis = sparse.csc_array(self.basis)
+        return np.repeat(self.series[basis.indices[basis.indptr[:-1]]], self.copies)
+
     def build(self, at: Indices, given: Mapping[str, Any], unit: float) -> tuple[Term, list[Scale]]:
         scale, later = Scale.of_sd(self.sd_names[0], given, unit), np.flatnonzero(self.gaps)
         if self.stationary:
