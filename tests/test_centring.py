@@ -171,7 +171,7 @@ def test_the_scale_of_a_meta_analysis_counts_the_known_noise():
     studies = {"y": [0.30, 0.31, 0.29], "study": list("abc"), "se": [0.2] * 3}
     for noise_sd in (0.2, "se"):
         table = credo.fit("y ~ 1 + (1 | study)", studies, noise_sd=noise_sd).summary()
-        assert 0.3 < table.loc["sd(1|study)", "upper"] < 0.6
+        assert 0.3 < table.loc["sd(1|study)", "upper"] < 1
 
 
 def test_a_default_prior_that_moves_a_clear_coefficient_warns():

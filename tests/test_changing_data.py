@@ -137,9 +137,9 @@ def test_update_takes_forgetting_as_weights_would():
         fit.update(DATA[:1], forgetting=1).loo(pd.concat([DATA, DATA[:1]]))
 
 
-def test_new_rows_beyond_the_knots_are_told_of():
+def test_new_rows_beyond_the_knots_are_refused():
     fit = credo.fit("y ~ s(year)", EARLY)
-    with pytest.warns(credo.DataWarning):
+    with pytest.raises(credo.CredoError, match="Fit all rows again"):
         fit.update(DATA[300:].assign(year=lambda d: d.year + 5))
 
 
@@ -192,6 +192,7 @@ def test_an_unknown_category_is_an_error_or_a_gap():
     ],
 )
 def test_the_prior_predicts_as_a_fit_that_lists_the_level(formula, keywords, tmp_path):
+    keywords = keywords | {"robust": False}
     fit = reopened(credo.fit(formula.format("g"), EARLY, unknown="prior", **keywords), tmp_path)
     listed = credo.fit(formula.format("C(g, levels=['b', 'c', 'd', 'e'])"), EARLY, **keywords)
     ours, theirs = fit.predictive(NEW, "link"), listed.predictive(NEW, "link")

@@ -103,9 +103,9 @@ def test_an_offset_without_its_logarithm(random):
         credo.fit("k ~ x", data, family="poisson", offset="e")
     with pytest.raises(credo.CredoError, match=r"log\(exposure\)"):
         credo.BayesianGLM().fit(data[["x"]], data["k"], offset=data["e"])
-    with pytest.warns((credo.DataWarning, credo.ModelFitWarning)) as raised:
+    with pytest.raises(credo.CredoError, match="exposure="):
         credo.fit("k ~ x", data, family="poisson", offset="e / 500")
-    assert raised[0].category is credo.DataWarning
+    assert not credo.fit("k ~ x", data, family="poisson", exposure="e / 500").warnings
     assert not credo.fit(
         "k ~ x", data.assign(e=np.log(data["e"])), family="poisson", offset="e"
     ).warnings

@@ -161,7 +161,7 @@ def test_many_levels_are_stored_sparse(random):
         ("y ~ " + "x + " * 6000 + "x", "characters"),
         ("y ~ " + " * ".join(f"c{at}" for at in range(30)), "terms"),
         ("y ~ (x + g) ** 99999999", "terms"),
-        ("y ~ C(x):C(`my z`):C(y)", "GiB"),
+        ("y ~ C(x):C(`my z`):C(-x)", "GiB"),
         ("y ~ poly(x, 10 ** 9)", "not allowed"),
         ("y ~ flagg", "Did you mean 'flag'"),
         ("y ~ log(`my z`)", "NaN in row"),

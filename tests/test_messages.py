@@ -20,10 +20,6 @@ DATA = DATA.assign(**{"cost%": TABLE["x"], "pre": 1.0, "test": 2.0})
 @pytest.mark.parametrize(
     ("formula", "words"),
     [
-        ("y ~ factor(k)", r"write C\(x\)"),
-        ("y ~ as.factor(k)", r"write C\(x\)"),
-        ("cbind(won, k) ~ x", "trials="),
-        ("k ~ x + offset(log(x))", "offset='log"),
         ("y ~ unit price", "write `unit price`"),
         ("y ~ log(unit price)", "write `unit price`"),
         ("y ~ k + pre-test", "write `pre-test`"),

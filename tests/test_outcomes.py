@@ -139,7 +139,7 @@ def test_files_in_chunks_and_dask(case, data, tmp_path):
 def test_many_rows_agree_with_their_weights(case):
     """The rows themselves take the shortcuts for large data, and the weights do not."""
     data = table(1000)
-    weighted = fitted(case, data.assign(w=45), weights="w").summary()
+    weighted = fitted(case, data.assign(w=45), weights="w", weight_kind="frequency").summary()
     repeated = fitted(case, pd.concat([data] * 45)).summary()
     gaps = (repeated - weighted)[["mean", "lower", "upper"]].div(weighted["sd"], axis=0)
     assert gaps.abs().max(axis=None) < 0.06

@@ -50,7 +50,7 @@ def centres(seed=0, count=8, rows=30):
 )
 def test_against_emmeans(shared, name, formula, column, by):
     data, truth = shared.table(name), shared.values("reference/r-wide")[f"{name}_means"]
-    fit = credo.fit(formula, data, prior=Flat())
+    fit = credo.fit(formula, data, prior=Flat(), robust=False)
     means = fit.means(data, column, by=by, balanced=True)
     pairs = fit.effect(data, column, by=by, balanced=True, pairs=True)
     assert (len(means), len(pairs)) == (len(truth["means"]), len(truth["pairs"]))

@@ -165,6 +165,7 @@ def test_heavy_tailed_priors_against_a_grid(prior, family, rows, random):
         {"x": x, "y": y},
         family=family,
         prior={"x": prior, "Intercept": credo.StudentT(4, 0, 2)},
+        robust=False,
         **options,
     )
     table = fit.summary()

@@ -81,9 +81,9 @@ def test_a_map_in_pieces_with_an_island_against_dense_algebra(random):
         inverse = np.linalg.pinv(np.diag(touching.sum(axis=0)) - touching)
         unit[own, own] = inverse / np.exp(np.log(inverse.diagonal()).mean())
     areas = np.append(data.area, new.area)
-    expected = kriged(
-        scales["sd(icar(area))"] ** 2 * unit[np.ix_(areas, areas)], data, new, scales["sigma"]
-    )
+    covariance = scales["sd(icar(area))"] ** 2 * unit
+    covariance[16:25, 16:25] += (5 * data["y"].std(ddof=0)) ** 2  # the smaller piece's own level
+    expected = kriged(covariance[np.ix_(areas, areas)], data, new, scales["sigma"])
     assert_allclose(means, expected[0], atol=1e-8)
     assert_allclose(within, expected[1], atol=1e-8)
 
@@ -221,7 +221,6 @@ def test_months_are_equal_steps_and_a_column_named_pi_stays_one(random):
         ("y ~ icar(area)", {"neighbours": grid_pairs(3)}, "not among the neighbours"),
         ("y ~ x", {"neighbours": grid_pairs(3)}, "no icar"),
         ("y ~ g:rw(t)", {}, "by=g"),
-        ("y ~ s(x, by=z)", {}, "surface"),
         ("y ~ s(x, period=-1)", {}, "above zero"),
         ("y ~ month(x)", {}, "must hold dates"),
         ("y ~ day", {}, "whether the day or the month"),

@@ -89,8 +89,9 @@ def test_precision_weights_are_weighted_least_squares():
     assert fit.predict({"x": [30], "w": [4]})["upper"][0] == pytest.approx(
         stats.t(38, row @ mean, width).ppf(0.975)
     )
-    with pytest.warns(credo.DataWarning, match="weight of 1"):
+    with pytest.raises(credo.CredoError, match="Add w, or"):
         fit.predict({"x": [30]})
+    assert fit.predict({"x": [30]}, kind="mean")["mean"][0] == pytest.approx(row @ mean)
 
 
 def test_exposure_is_the_offset_s_exponential():
@@ -103,9 +104,9 @@ def test_exposure_is_the_offset_s_exponential():
     assert_allclose(first.predict(data[:3]), second.predict(data[:3]))
 
 
-def test_doubtful_weights_warn():
+def test_doubtful_weights_need_their_kind():
     data = survey()
-    with pytest.warns(credo.DataWarning, match="weight_kind"):
+    with pytest.raises(credo.CredoError, match="weight_kind"):
         credo.fit("x ~ 1", data, weights="w")
     credo.fit("x ~ 1", data, weights="w", weight_kind="frequency")
 

@@ -158,7 +158,7 @@ class Pattern:
             if wide[at] and parent >= 0:
                 wide[parent] = True
         joined = (self._parents[:-1] == np.arange(1, self.size)) & (np.diff(self.counts) == -1)
-        edges = np.flatnonzero(np.concatenate([[True], ~(joined & wide[:-1]), [True]]))
+        edges = np.flatnonzero(np.concatenate([[True], ~(joined & np.array(wide)[:-1]), [True]]))
         fronts = []
         for first, end in pairwise(edges.tolist()):
             if wide[first]:

@@ -10,19 +10,22 @@ import numpy as np
 import pandas as pd
 
 from credo import limits
-from credo.analysis import columns
+from credo.analysis import columns, nesting
 from credo.analysis.answer import answer, summarised
 from credo.analysis.population import Population, balanced_grid, in_cells
-from credo.arrays import Array, floats
+from credo.analysis.unknown import with_forecasts
+from credo.arrays import Array, Indices, floats
 from credo.distributions.base import check_draws, check_level
 from credo.errors import CredoError, DataWarning, listing, warn
 from credo.families.outcomes import refuse_rows
 from credo.formula.categories import known_level
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
+from credo.formula.steps import ELAPSED
 from credo.model import averages
-from credo.model.averages import RATIOS, Question, Setting
+from credo.model.averages import RATIOS, Question, Sample, Setting
 from credo.model.fitted import Model
+from credo.priors.coefficients import positive_number
 from credo.tables.columns import Chunk, Labels, is_dates, label_of
 
 SCALES = {
@@ -53,6 +56,7 @@ class Request:
     median: bool
     above: float | None
     draws: int | None
+    horizon: float | None
 
 
 def listed(value: Any) -> list[Any]:
@@ -67,6 +71,22 @@ def shown_value(value: Any) -> str:
 
 def setting_label(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={shown_value(value)}" for name, value in values.items())
+
+
+def _up_to(model: Model, horizon: Any) -> Model:
+    """The model whose mean is the restricted mean time, if a horizon is given or needed."""
+    family, options = model.spec.family, model.spec.options
+    if horizon is None and family.has_baseline:  # nothing is known of the hazard after that
+        horizon = options.last_time or float(np.exp(options.knots[-1]))
+    if horizon is None:
+        return model
+    if not family.gives_survival:
+        raise CredoError(
+            f"horizon is for times to an event, and the {family.name} family has none. Leave it "
+            "out, or fit the weibull, lognormal or cox family."
+        )
+    options = replace(options, horizon=positive_number(horizon, "horizon"))
+    return replace(model, spec=replace(model.spec, options=options))
 
 
 def outcome_words(encoding: Encoding) -> str:
@@ -88,7 +108,8 @@ class Averaging:
     def __init__(
         self, model: Model, encoding: Encoding, read: Reader, asked: Any, request: Request
     ) -> None:
-        self.model, self.encoding, self.request = model, encoding, request
+        self.model, self.encoding, self.request = _up_to(model, request.horizon), encoding, request
+        model.spec.family.require_mean(model.posteriors[0])
         check_level(request.level)
         if not isinstance(request.at, Mapping | None):
             raise CredoError("at must be a dict of values by column, such as {'dose': [1, 2]}.")
@@ -108,7 +129,7 @@ class Averaging:
                 "all of them: keep one."
             )
         self.set = list(dict.fromkeys([*at, *self.asked]))
-        self.ways = self._meanings()
+        self.ways = self._keeping_sorted_groups(self._meanings(), read)
         trials = encoding.columns_of("trials")
         needed = replace(
             encoding, extras={n: e for n, e in encoding.extras.items() if n != "trials"}
@@ -134,19 +155,51 @@ class Averaging:
             "fitted" if inner & set(term) else how for term, how in zip(terms, ways, strict=True)
         ]
 
+    def _keeping_sorted_groups(self, ways: list[str], read: Reader) -> list[str]:
+        """If `by` is no predictor, its cells can differ only through the groups that they hold."""
+        encoding = self.encoding
+        others = [name for name in self.by if name not in encoding.wanted(training=False).names]
+        terms = [columns.columns_in(encoding, group["factors"]) for group in encoding.groups]
+        if not others or "population" not in ways:
+            return ways
+        chunk = read(others, [name for term in terms for name in term])
+        return [
+            "fitted"
+            if how == "population"
+            and chunk.length
+            and set(term) <= chunk.columns.keys()
+            and nesting.sorts_levels(chunk, term, others)
+            else how
+            for term, how in zip(terms, ways, strict=True)
+        ]
+
     def _read(self, read: Reader, trials: list[str]) -> Population:
         encoding, given = self.encoding, self.request.weights
         if not isinstance(given, str | None):
             raise CredoError("weights must name a column of data. Add it to the table.")
         own = given is None or given == encoding.extras.get("weights", ("",))[0]
         needed = [name for name in self.used if name not in self.set] + self.by
-        optional = [*self.set, *(encoding.columns_of("weights") + trials) * own]
+        self.is_sample = own and encoding.weight_kind == "sampling" and not self.request.balanced
+        self.clusters = encoding.columns_of("clusters") if self.is_sample else []
+        optional = [*self.set, *(encoding.columns_of("weights") + trials) * own, *self.clusters]
         chunk = read(needed + ([] if given is None or own else [given]), optional)
         if not chunk.length:
             raise CredoError(
                 "There are no complete rows to average over. Check the filter that chose them."
             )
-        chunk = columns.with_days(encoding, chunk, self.by)
+        self.is_sample &= set(encoding.columns_of("weights")) <= chunk.columns.keys()
+        self.clusters *= set(self.clusters) <= chunk.columns.keys()
+        # In a small part of the table, levels could seem nested by chance.
+        self.nests = (
+            list(nesting.nests(encoding, chunk))
+            if 2 * chunk.length >= self.model.moments.rows
+            else []
+        )
+        elapsed = [own for own in encoding.fields if getattr(own["term"], "clock", "") == ELAPSED]
+        zoned = set(columns.columns_in(encoding, (own["factor"] for own in elapsed))) - set(
+            self.set
+        )
+        chunk = columns.with_days(encoding, chunk, [*self.by, *zoned])
         if given is None or own:
             weights, self.weighted_by = columns.row_weights(encoding, chunk)
         else:
@@ -165,7 +218,7 @@ class Averaging:
             )
         self.count, kept = (
             chunk.length,
-            [n for n in (*self.used, *self.by, *self.set) if n in chunk.columns],
+            [n for n in (*self.used, *self.by, *self.set, *self.clusters) if n in chunk.columns],
         )
         return Population(
             replace(chunk, columns={name: chunk.columns[name] for name in kept}), weights
@@ -224,7 +277,12 @@ class Averaging:
                     "its subgroups. Leave out balanced or by."
                 )
             rows = balanced_grid(encoding, rows, list(dict.fromkeys([*free, *self.by])), self.by)
-        rows, starts, cells = in_cells(encoding, rows.distinct([*free, *self.by]), self.by)
+        rows, starts, cells = in_cells(
+            encoding, rows.distinct([*free, *self.by, *self.clusters]), self.by
+        )
+        model, forecasts = self._with_other_times(
+            rows.chunk, [a | b for a, b in product(others, settings)]
+        )
         require_few(len(results) * len(cells) * len(others))
         spread = (
             float(self.numbers(moved).std() or 1.0)
@@ -234,14 +292,15 @@ class Averaging:
 
         def each_setting() -> Iterator[Setting]:
             for at, (other, own) in enumerate(product(others, settings)):
-                chunk, shares = columns.with_values(rows.chunk, other | own), rows.weights
+                chunk = columns.with_values(rows.chunk, other | own)
+                shares = plain = self._possible(chunk, rows.weights, starts, other | own)
                 if moved:
                     ends = averages.either_side(floats(chunk.columns[moved]), spread)
                     chunk, shares = (
                         replace(chunk, columns=chunk.columns | {moved: ends[at % 2]}),
                         shares / (ends[1] - ends[0]),
                     )
-                yield Setting(self._encoded(chunk, at), shares)
+                yield Setting(self._encoded(chunk, at, forecasts), shares, plain)
 
         names, places = [], []
         for (cell, within), (at, other), (name, *pair) in product(
@@ -256,13 +315,48 @@ class Averaging:
             each_setting, len(others) * len(settings), starts,
             tuple(how == "population" for how in self.ways),
             after, None if results[0][2] is None else before, scale,
-            encoding.log_unit if self.model.spec.family.is_exact else None,
+            encoding.log_unit if self.model.spec.family.is_additive else None,
+            self._sample(rows),
         )  # fmt: skip
-        return answer(self._table(names, question), self._words(question))
+        return answer(self._table(model, names, question), self._words(question))
 
-    def _encoded(self, chunk: Chunk, setting: int) -> Any:
+    def _with_other_times(self, chunk: Chunk, settings: list[dict[str, Any]]) -> tuple[Model, bool]:
+        """The model that reaches the rows' times, also where a series was not fitted at them."""
+        series = columns.columns_in(self.encoding, (own["factor"] for own in self.encoding.fields))
+        if not series or set(series) & settings[0].keys():  # else each setting has other times
+            return self.model, False
+        posterior = with_forecasts(self.model.posteriors[0], self.encoding, chunk)
+        return replace(self.model, solved=(posterior,)), True
+
+    def _possible(
+        self, chunk: Chunk, shares: Array, starts: Indices, setting: dict[str, Any]
+    ) -> Array:
+        """The shares, among the rows whose levels can go together."""
+        for nest in self.nests:
+            shares = shares * nest.possible(chunk)
+            totals = np.add.reduceat(shares, starts[:-1])
+            if not totals.all():
+                raise CredoError(
+                    f"Each level of {nest.inner!r} occurs with only one level of {nest.outer!r}, "
+                    f"so {setting_label(setting)} cannot be set in all these rows or subgroups. "
+                    "Ask about one of the two columns at a time."
+                )
+            shares = shares / np.repeat(totals, np.diff(starts))
+        return shares
+
+    def _sample(self, rows: Population) -> Sample | None:
+        if not self.is_sample:
+            return None
+        if self.clusters:
+            return Sample(
+                columns.patterns(rows.chunk, self.clusters)[1], np.ones(rows.chunk.length)
+            )
+        assert rows.spreads is not None
+        return Sample(np.arange(rows.chunk.length), rows.spreads)
+
+    def _encoded(self, chunk: Chunk, setting: int, forecasting: bool) -> Any:
         """A new level that a setting makes, by crossing, is not another setting's."""
-        rows, groups = self.encoding.rows(chunk, False, self.ways), []
+        rows, groups = self.encoding.rows(chunk, False, self.ways, forecasting), []
         for term, group in zip(self.encoding.groups, rows.groups, strict=False):
             made = bool(set(self.set) & set(columns.columns_in(self.encoding, term["factors"])))
             moves = made * setting * chunk.length * (group.codes >= group.levels)
@@ -270,15 +364,13 @@ class Averaging:
         groups += rows.groups[len(groups) :]  # those of series and maps
         return replace(rows, groups=tuple(groups), trials=None, noise_sd=None)
 
-    def _table(self, names: list[str], question: Question) -> pd.DataFrame:
+    def _table(self, model: Model, names: list[str], question: Question) -> pd.DataFrame:
         request = self.request
         if request.draws is not None:
             count = check_draws(request.draws, max(len(names), self.model.posteriors[0].prior.size))
-            drawn = averages.result_draws(
-                self.model, question, max(count, 1), np.random.default_rng(0)
-            )
+            drawn = averages.result_draws(model, question, max(count, 1), np.random.default_rng(0))
             return pd.DataFrame(drawn[:count], columns=names)
-        results = averages.results(self.model, question)
+        results = averages.results(model, question)
         table = summarised(
             names, results, request.level, question.scale in RATIOS, request.median, request.above
         )
@@ -294,6 +386,8 @@ class Averaging:
     def _words(self, question: Question) -> str:
         encoding, request = self.encoding, self.request
         what = outcome_words(encoding)
+        if horizon := self.model.spec.options.horizon:
+            what = f"{what.replace('mean', 'restricted mean', 1)} up to {horizon:.6g}"
         if question.scale in RATIOS and question.log_unit:
             what = f"the geometric mean of the outcome behind {expression(*encoding.outcome).name}"
         if question.scale == "odds_ratio":
@@ -320,6 +414,7 @@ class Averaging:
             f"This is {what}, averaged over {over}"
             + f", within each {' and '.join(self.by)}" * bool(self.by)
         ]
+        sentences += ["It allows for the rows being a sample"] * self.is_sample
         for extra in ("exposure", "offset"):
             if extra in encoding.extras:
                 sentences.append(f"It includes the {extra}, {encoding.extras[extra][0]}")

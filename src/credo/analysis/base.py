@@ -52,7 +52,9 @@ class Fitted:
     def _read(self, data: Any, needed: list[str], optional: list[str]) -> Chunk:
         """The complete rows, in memory."""
         table = open_table(data, self._options, [*needed, *optional])
-        wanted = Wanted(needed, self._encoding.text_columns)
+        wanted = Wanted(
+            needed, self._encoding.text_columns, dates_in_utc=self._encoding.dates_in_utc
+        )
         wanted = with_present(table, wanted, optional)
         if not wanted.names:  # any column will tell how many rows there are
             chunk = table.select(replace(wanted, names=table.names[:1])).whole()

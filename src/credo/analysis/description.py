@@ -4,6 +4,7 @@ import pandas as pd
 
 from credo.analysis import widening
 from credo.errors import listing
+from credo.formula import steps
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
 from credo.model.fitted import Model
@@ -24,12 +25,12 @@ def _shape_words(encoding: Encoding, predictor: str) -> str:
     parts += [f"follows the smooth curve {name}" for name in part.smooths]
     for own in (own for own in encoding.fields if own["predictor"] == predictor):
         term = own["term"]
-        steps = (
-            f"in steps of {term.step:.4g}"
+        extent = (
+            f"in steps of {steps.in_words(term.step, term.clock)}"
             if isinstance(term, Series)
             else f"over {term.nodes:,} areas"
         )
-        parts.append(f"follows {own['factor']}, {steps}")
+        parts.append(f"follows {own['factor']}, {extent}")
     for group in (group for group in encoding.groups if group["predictor"] == predictor):
         parts.append(
             f"varies between the {len(group['levels']):,} levels of {':'.join(group['factors'])}"
@@ -102,10 +103,15 @@ def description(
     facts["Rows used"] = f"{moments.rows:,}" + f" ({counted} {moments.weight:,.6g})" * bool(
         counted and "weights" in encoding.extras
     )
+    if encoding.censored is not None:
+        facts["Rows used"] += f", of which {encoding.censored:,} are censored"
     extras = {name: source[0] for name, source in encoding.extras.items() if name != "clusters"}
     if "weights" in extras:
         extras["weights"] += f", as {WEIGHT_WORDS[encoding.weight_kind]}"
     facts |= {name.replace("_", " ").capitalize(): text for name, text in extras.items()}
+    series = [own["term"] for own in encoding.fields if isinstance(own["term"], Series)]
+    if series:
+        facts["Steps"] = ", ".join(f"{steps.in_words(s.step, s.clock)} in {s.name}" for s in series)
     if smooths := degrees_of_freedom(model):
         facts["Smooths"] = ", ".join(
             f"{n} has {df:.1f} degrees of freedom" for n, df in smooths.items()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from credo import limits
 from credo.analysis import columns
@@ -19,6 +20,7 @@ from credo.analysis.averaging import (
     setting_label,
     shown_value,
 )
+from credo.arrays import Array, floats
 from credo.errors import CredoError, listing
 from credo.formula.encoding import Encoding
 from credo.model.fitted import Model
@@ -43,10 +45,25 @@ def means(
                 f"{name!r} has {len(values[name]):,} distinct values. Choose some, as in "
                 f"at={{{name!r}: [1, 2]}}."
             )
-    settings = all_settings(values)
+    settings = [
+        own for own in all_settings(values) if all(nest.allows(own) for nest in averaging.nests)
+    ]
     return averaging.ask(
         settings, [(setting_label(own), at, None) for at, own in enumerate(settings)], "mean"
     )
+
+
+def _fitted_values(averaging: Averaging, name: str) -> Array:
+    """For rows that all have one value, such as the treated: two values of the fitted table."""
+    spec, moments = averaging.model.spec, averaging.model.moments
+    if name not in spec.columns:
+        raise CredoError(f"{name!r} has only one value in these rows. Give low and high.")
+    at = spec.columns.index(name)
+    mean = moments.mean[at] + averaging.encoding.centres.get(f"Q({name!r})", 0.0)
+    variance, low = moments.squares[at] / moments.weight, np.floor(mean)
+    if np.isclose(variance, (mean - low) * (low + 1 - mean)):  # as only two neighbouring codes give
+        return floats([low, low + 1])
+    return floats(mean + np.sqrt(variance) * ndtri([0.25, 0.75]))
 
 
 def _compared_values(
@@ -73,7 +90,7 @@ def _compared_values(
     if columns.is_time_of_series(averaging.encoding, name):
         usual = distinct[np.searchsorted(distinct, usual)]
     if usual[0] == usual[1] or len(distinct) <= 2:
-        usual = distinct[[0, -1]]
+        usual = distinct[[0, -1]] if len(distinct) > 1 else _fitted_values(averaging, name)
     return (ends[0] or [float(usual[0])]) + (ends[1] or [float(usual[1])])
 
 

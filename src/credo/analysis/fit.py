@@ -24,7 +24,8 @@ from credo.distributions.base import Distribution
 from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
-from credo.formula.missing import complete_rows, incomplete, usable_rows
+from credo.formula.missing import complete_rows, incomplete
+from credo.formula.training import training_rows
 from credo.model.fitted import Model
 from credo.model_file import archive
 from credo.report import text
@@ -157,7 +158,7 @@ class Fit(Questions, Checks):
             way, given = self._unknown(unknown), model
             if forgetting is not None:
                 given = updating.with_forgetting(model, encoding, forgetting)
-            rows, count, _ = usable_rows(self._with_outcomes(data), self._missing)
+            rows, count, _ = training_rows(encoding, self._with_outcomes(data), self._missing)
             if not count:
                 return model, encoding, None
             return updating.updated(given, encoding, rows, count, way)

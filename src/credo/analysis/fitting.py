@@ -22,6 +22,7 @@ from credo.formula import centring
 from credo.formula.categories import check_unknown
 from credo.formula.encoding import Encoding
 from credo.formula.learning import learn, measuring
+from credo.formula.roles import with_roles
 from credo.formula.specifying import specification
 from credo.formula.syntax import mentioned_columns, refuse_bare_names
 from credo.model.fitted import Model
@@ -126,12 +127,12 @@ def fit(
         Python. A further predictor follows a semicolon: "y ~ x; sigma ~ x", or "; zero ~ z".
     data
         A pandas, Polars, Arrow or Dask table, a dict of columns, or a path, folder or
-        glob of CSV, TSV, Parquet or Excel files.
+        glob of CSV, TSV, Parquet, Excel, Stata, SPSS or SAS files.
     family
         The likelihood: "gaussian", "student_t", "logistic", "probit", "binomial", "multinomial",
         "ordinal", "poisson", "negative_binomial", those two after "zero_inflated_" or "hurdle_",
         "gamma", "tweedie", "beta", "weibull", "lognormal" or "cox". "auto" gives logistic for two
-        distinct outcomes, multinomial for more labels, else Gaussian.
+        labels or for 0 and 1, multinomial for more labels, else Gaussian.
     link
         "probit", "cloglog", "log" or "identity", in place of the family's usual one.
     event
@@ -154,7 +155,8 @@ def fit(
     exposure
         A column or an expression whose logarithm is an offset, such as years at risk.
     weight_kind
-        "frequency", the default: a weight counts repeats. "precision": a row's noise
+        "frequency": a weight counts repeats. That is assumed only where the weights could well be
+        such counts. "precision": a row's noise
         variance is sigma² over its weight. "sampling": a survey's weights, whose scale
         does not matter, with a sandwich covariance.
     robust
@@ -185,7 +187,9 @@ def fit(
     >>> fit.summary().loc["x", ["lower", "upper"]].round(1).tolist()
     [0.8, 1.1]
     """
-    family = _implied_family(family, trials, noise_sd)
+    expected, roles = _expected(formula, data), {"offset": offset, "trials": trials, "event": event}
+    family, roles = with_roles(formula, family, roles)
+    family = _implied_family(family, roles["trials"], noise_sd)
     if missing not in ("drop", "error"):
         raise CredoError(f"missing must be 'drop' or 'error', not {missing!r}.")
     _check_weight_kind(weight_kind, weights, noise_sd)
@@ -194,12 +198,12 @@ def fit(
     common_sd = None if noise_sd is None or isinstance(noise_sd, str) else noise_sd
     given = {
         "weights": weights,
-        "offset": offset,
+        "offset": roles["offset"],
         "exposure": exposure,
-        "trials": trials,
+        "trials": roles["trials"],
         "clusters": setting.unit or None,
         "noise_sd": noise_sd if common_sd is None else None,
-        "event": event,
+        "event": roles["event"],
         "censor_below": censor_below,
         "censor_above": censor_above,
     }
@@ -211,7 +215,7 @@ def fit(
             f"{odd[0]} must name a column of data, or be an expression. Add it to the table."
         )
     with collecting_warnings() as found, using_cores():
-        table = open_table(data, Options(encoding, sheet, decimal), _expected(formula, data))
+        table = open_table(data, Options(encoding, sheet, decimal), expected)
         learned, rows = learn(
             formula,
             table,

@@ -21,6 +21,8 @@ from credo.tables.columns import Chunk, as_labels
 class Population:
     chunk: Chunk
     weights: Array
+    # For rows that are merged: the root of their summed squared weights, over their sum.
+    spreads: Array | None = None
 
     def variable(self, name: str) -> Variable:
         """Whole weights count as repeats. Others have no scale, and count as if they were large."""
@@ -31,7 +33,8 @@ class Population:
 
     def distinct(self, names: list[str]) -> "Population":
         first, which = patterns(self.chunk, names)
-        return Population(self.chunk[first], floats(np.bincount(which, self.weights)))
+        totals, squares = (floats(np.bincount(which, self.weights**power)) for power in (1, 2))
+        return Population(self.chunk[first], totals, np.sqrt(squares) / np.maximum(totals, 1e-300))
 
 
 def _crossed(parts: list[Chunk]) -> Chunk:
@@ -134,4 +137,5 @@ def in_cells(
     kept = np.flatnonzero(rows.weights)
     kept = kept[np.argsort(cells[kept], kind="stable")]
     starts = np.searchsorted(cells[kept], np.arange(len(names) + 1))
-    return Population(chunk[kept], (rows.weights / totals[cells])[kept]), starts, names
+    spreads = None if rows.spreads is None else rows.spreads[kept]
+    return Population(chunk[kept], (rows.weights / totals[cells])[kept], spreads), starts, names

@@ -1,6 +1,7 @@
 """The methods of a `Fit` that say what it expects of outcomes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,14 +11,15 @@ import pandas as pd
 from credo.analysis import effects
 from credo.analysis.averaging import Request
 from credo.analysis.base import Fitted, with_present
-from credo.analysis.columns import meanings
+from credo.analysis.columns import meanings, predictor_columns
 from credo.analysis.predictions import indexed_like, prediction_table
 from credo.analysis.survival import checked_times, survival_table
 from credo.analysis.unknown import admitted, report_unknown, with_forecasts
 from credo.arrays import Array
 from credo.distributions.base import Distribution
 from credo.distributions.gapped import Gapped
-from credo.errors import DataWarning, warn
+from credo.errors import CredoError
+from credo.formula.expressions import expression
 from credo.formula.missing import complete_rows, incomplete, report_unpredicted
 from credo.model import predict
 from credo.model.explain import warn_of_skewed_levels
@@ -44,6 +46,7 @@ class Questions(Fitted):
         above: float | None = None,
         median: bool = False,
         draws: int | None = None,
+        horizon: float | None = None,
     ) -> pd.DataFrame:
         """The expected outcome, averaged over rows. With trials it is a probability.
 
@@ -73,6 +76,10 @@ class Questions(Fitted):
             Add the medians.
         draws
             Return so many joint draws, a column for each result, in place of the summary.
+        horizon
+            For times to an event: the mean is of the time up to this horizon, which is the
+            restricted mean survival time. For the Cox family it is by default the last time of
+            follow-up.
 
         Returns
         -------
@@ -86,7 +93,7 @@ class Questions(Fitted):
         >>> fit.means(data, "arm")["mean"].round(3).to_dict()
         {'arm=control': 0.05, 'arm=new': 0.056}
         """
-        request = Request(by, at, weights, balanced, groups, level, median, above, draws)
+        request = Request(by, at, weights, balanced, groups, level, median, above, draws, horizon)
         with using_cores():
             return effects.means(
                 self._answering, self._encoding, partial(self._read, data), column, request
@@ -110,6 +117,7 @@ class Questions(Fitted):
         above: float | None = None,
         median: bool = False,
         draws: int | None = None,
+        horizon: float | None = None,
     ) -> pd.DataFrame:
         """How the average of `means` changes as one column goes from `low` to `high`.
 
@@ -146,6 +154,10 @@ class Questions(Fitted):
             Add the medians.
         draws
             Return so many joint draws, a column for each result, in place of the summary.
+        horizon
+            For times to an event: the mean is of the time up to this horizon, which is the
+            restricted mean survival time. For the Cox family it is by default the last time of
+            follow-up.
 
         Returns
         -------
@@ -160,7 +172,7 @@ class Questions(Fitted):
         >>> lift[["mean", "p_above"]].round(1).values.tolist()
         [[1.1, 0.9]]
         """
-        request = Request(by, at, weights, balanced, groups, level, median, above, draws)
+        request = Request(by, at, weights, balanced, groups, level, median, above, draws, horizon)
         read = partial(self._read, data)
         with using_cores():
             return effects.effect(
@@ -172,14 +184,18 @@ class Questions(Fitted):
 
     def _wanted_of(self, table: Table, kind: str, groups: str) -> Wanted:
         wanted, encoding = self._needed(kind, groups), self._encoding
+        outcome, trials = expression(*encoding.outcome).columns, encoding.columns_of("trials")
+        if set(outcome) & set(trials):  # as in cbind(): rows without outcomes have one trial each
+            unknown = set(trials) - set(predictor_columns(encoding))
+            wanted = replace(wanted, names=[name for name in wanted.names if name not in unknown])
+            wanted = with_present(table, wanted, trials)
         if kind != "outcome" or encoding.weight_kind != "precision":
             return wanted
         wanted = with_present(table, wanted, encoding.columns_of("weights"))
         if not set(encoding.columns_of("weights")) <= set(wanted.names):
-            warn(
-                DataWarning,
-                f"The rows have no precision weights ({encoding.extras['weights'][0]}), so each "
-                "outcome is predicted with a weight of 1. Add the column, or use kind='mean'.",
+            raise CredoError(
+                "An outcome's noise depends on its precision weight, and the rows have none. Add "
+                f'{encoding.extras["weights"][0]}, or predict their means with kind="mean".'
             )
         return wanted
 

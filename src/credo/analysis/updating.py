@@ -9,11 +9,12 @@ import numpy as np
 
 from credo.analysis.widening import robustly
 from credo.design.rows import Source
-from credo.errors import CredoError, DataWarning, warn
+from credo.errors import CredoError
 from credo.formula import centring, dependence, levels
 from credo.formula.encoding import Encoding
 from credo.formula.learning import measuring, require_room
 from credo.formula.matching import require_same
+from credo.formula.outcome import censored_rows
 from credo.formula.specifying import respecified
 from credo.model.fitted import Model
 from credo.model.rebasing import Move, rebased
@@ -79,19 +80,17 @@ def _carried(model: Model, old: Encoding, new: Encoding) -> tuple[Model, Earlier
     return rebased(model, spec, columns, groups), Earlier(model, columns, groups, units)
 
 
-def _warn_beyond_knots(encoding: Encoding, measure: centring.Measure) -> None:
+def _refuse_beyond_knots(encoding: Encoding, measure: centring.Measure) -> None:
     for name, state in encoding.states.items():
         if "breaks" not in state:
             continue
         low, high = state["breaks"][0], state["breaks"][-1]
         x = measure(partial(encoding.numbers, encoding.factors[name])).distinct()
         if len(x) and max(low - x[0], x[-1] - high) > _BEYOND_THE_KNOTS * (high - low):
-            warn(
-                DataWarning,
-                f"The knots of {name!r} span {low:.4g} to {high:.4g}, and the new rows "
-                f"{x[0]:.4g} to {x[-1]:.4g}. Beyond its knots the curve is a straight line. To let "
-                "it bend there, fit all rows again.",
-                lasting=True,
+            raise CredoError(
+                f"The knots of {name!r} span {low:.4g} to {high:.4g}, and the new rows run from "
+                f"{x[0]:.4g} to {x[-1]:.4g}. Beyond its knots the curve could not follow them. "
+                "Fit all rows again."
             )
 
 
@@ -100,17 +99,25 @@ def _new_levels(encoding: Encoding, unknown: str, chunk: Chunk) -> levels.Found:
     return news.declared + news.unknown + levels.new_groups(encoding, chunk)
 
 
+def _counting(encoding: Encoding, censored: int | None) -> Encoding:
+    earlier = encoding.censored
+    return replace(
+        encoding, censored=None if earlier is None or censored is None else earlier + censored
+    )
+
+
 def updated(
     model: Model, encoding: Encoding, rows: Selection, count: int, unknown: str
 ) -> tuple[Model, Encoding, Source]:
     wider = levels.with_levels(encoding, rows.reduce(partial(_new_levels, encoding, unknown)))
     require_room(wider, count, rows.in_memory)
     measure = measuring(wider, rows)
-    _warn_beyond_knots(wider, measure)
+    _refuse_beyond_knots(wider, measure)
     if wider.centres or wider.groups:
         added = measure(lambda chunk: np.zeros(chunk.length)).weight()
         share = added / (model.moments.weight + added)
         wider = centring.pooled(wider, centring.measured(wider, measure), share)
+    wider = _counting(wider, censored_rows(wider, rows))
     source = rows.as_source(partial(wider.rows, training=True))
     carried, earlier = _carried(model, encoding, wider)
     later = robustly(carried.updated(source), wider, model.robustness, rows, source, [earlier])
@@ -150,7 +157,7 @@ def merged(
     require_same(ours, theirs := _in_order_of(theirs, ours))
     require_room(ours, 0, True)
     share = other.moments.weight / (model.moments.weight + other.moments.weight)
-    both = centring.pooled(ours, theirs, share)
+    both = _counting(centring.pooled(ours, theirs, share), theirs.censored)
     first, of_first = _carried(model, encoding, both)
     second, of_second = _carried(other, their_encoding, both)
     earlier = of_first, of_second

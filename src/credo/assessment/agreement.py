@@ -1,12 +1,12 @@
 """Does a fit agree with its own rows? No sandwich mends a wrong mean or predictive distribution."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy.special import bdtrc
 
 from credo.arrays import Array, floats
-from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows, Source
 from credo.distributions.posterior import Posterior
 from credo.families.base import Family
@@ -40,7 +40,7 @@ def _sums(model: Model, source: Source) -> Array:
         a, y = layout.predictor(rows, mean), rows.outcome
         with np.errstate(all="ignore"):
             fitted = family.expected(a, rows.outcomes)
-            one_trial = Outcomes(y[:, None], noise_sd=rows.outcomes[:, None].noise_sd)
+            one_trial = replace(rows.outcomes[:, None], trials=None)
             noise = family.noise(a[..., None], one_trial)[:, 0] * (
                 1 if rows.trials is None else rows.trials
             )

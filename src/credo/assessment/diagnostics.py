@@ -11,8 +11,8 @@ from credo.distributions.links import Log
 from credo.errors import (
     ApproximationWarning,
     CollinearityWarning,
+    CredoError,
     CredoWarning,
-    DataWarning,
     ModelFitWarning,
     PriorWarning,
     SeparationWarning,
@@ -164,11 +164,9 @@ def _unlogged_offset(model: Model, source: Source) -> None:
 
     total, gain, as_given, logged, negative = source.reduce(sums)
     if not negative and gain + total * np.log(as_given / logged) > max(10, 0.05 * total):
-        warn(
-            DataWarning,
-            "The offset looks unlogged: the counts follow its logarithm far better. The offset is "
-            "added to the log of the mean, so give log(exposure).",
-            lasting=True,
+        raise CredoError(
+            "The offset looks unlogged: the counts follow its logarithm far better, and an offset "
+            "is added to the log of the mean. Give that column as exposure= in place of offset=."
         )
 
 

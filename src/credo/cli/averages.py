@@ -19,6 +19,9 @@ Weights = Annotated[str | None, Option(help="A column of row weights. Default: t
 Balanced = Annotated[
     bool, Option("--balanced", help="Every level equally, and numbers at their means.")
 ]
+Horizon = Annotated[
+    float | None, Option(help="For times to an event: the mean of the time up to this horizon.")
+]
 Draws = Annotated[
     int | None, Option(help="Write so many joint draws as CSV, in place of the summary.")
 ]
@@ -62,6 +65,7 @@ def means(
     above: o.Above = None,
     median: o.Median = False,
     draws: Draws = None,
+    horizon: Horizon = None,
     level: o.Level = 0.95,
     as_json: o.Json = False,
     encoding: o.Encoding = None,
@@ -82,6 +86,7 @@ def means(
             above=above,
             median=median,
             draws=draws,
+            horizon=horizon,
         )
     print_answer(found, as_json, draws is not None)
 
@@ -104,6 +109,7 @@ def effect(
     above: o.Above = None,
     median: o.Median = False,
     draws: Draws = None,
+    horizon: Horizon = None,
     level: o.Level = 0.95,
     as_json: o.Json = False,
     encoding: o.Encoding = None,
@@ -128,5 +134,6 @@ def effect(
             above=above,
             median=median,
             draws=draws,
+            horizon=horizon,
         )
     print_answer(found, as_json, draws is not None, scale.endswith("ratio"))

@@ -12,6 +12,7 @@ class Outcomes:
     trials: Array | None = None
     noise_sd: Array | None = None
     censoring: Array | None = None  # 1 where the outcome lies above its value, -1 below, else 0
+    exposure: Array | None = None  # where the family's variance follows it
 
     def __getitem__(self, rows: Any) -> "Outcomes":
         """Any NumPy index, so `outcomes[:, None]` makes columns."""

@@ -12,6 +12,7 @@ from credo.design.rows import Rows, Source, Total, Visit, add
 from credo.threads import using_cores
 
 _FAN_IN = 8
+_SHUFFLE_TASKS = ("diskshuffle", "taskshuffle", "p2pshuffle", "hashjoinp2p")  # in an array's graph
 
 
 def is_dask(value: object) -> bool:
@@ -19,8 +20,15 @@ def is_dask(value: object) -> bool:
 
 
 def is_shuffled(value: Any) -> bool:
-    """Whether this is a Dask frame whose rows may come in another order at every computation."""
-    steps = value.optimize(fuse=False).expr.walk() if hasattr(value, "to_dask_array") else ()
+    """Whether the rows of a Dask collection may come in another order at every computation."""
+    if not hasattr(value, "to_dask_array"):
+        names = (
+            (str(key[0] if isinstance(key, tuple) else key) for key in value.__dask_graph__())
+            if is_dask(value)
+            else ()
+        )
+        return any(word in name for name in names for word in _SHUFFLE_TASKS)
+    steps = value.optimize(fuse=False).expr.walk()
     return any(word in type(step).__name__ for step in steps for word in ("Shuffle", "P2P"))
 
 

@@ -19,7 +19,7 @@ from credo.threads import LARGE_MATRIX, in_order
 Total = TypeVar("Total")
 Visit = Callable[["Rows", Any], tuple[Total, Any]]
 
-_PER_ROW = ("y", "weights", "offset", "trials", "noise_sd", "censoring")
+_PER_ROW = ("y", "weights", "offset", "trials", "noise_sd", "censoring", "exposure")
 _TASKS = 16
 _TAPER = 3
 _KERNEL_BLOCK_ROWS = 2**16
@@ -88,6 +88,7 @@ class Rows(Source):
     clusters: Indices | None = None  # rows x ways: their units and times, for robust intervals
     indivisible: bool = False  # a row is one observation, whatever its weight
     censoring: Array | None = None
+    exposure: Array | None = None  # its log is in the offset too
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
@@ -106,6 +107,7 @@ class Rows(Source):
             None if self.clusters is None else self.clusters[rows],
             self.indivisible,
             None if self.censoring is None else self.censoring[rows],
+            None if self.exposure is None else self.exposure[rows],
         )
 
     @property
@@ -117,7 +119,7 @@ class Rows(Source):
     def outcomes(self) -> Outcomes:
         """New rows, whose outcomes are not known, have zeros for them."""
         y = np.zeros(len(self)) if self.y is None else self.y
-        return Outcomes(y, self.trials, self.noise_sd, self.censoring)
+        return Outcomes(y, self.trials, self.noise_sd, self.censoring, self.exposure)
 
     @property
     def repeats(self) -> Array:

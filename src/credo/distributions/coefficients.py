@@ -60,12 +60,21 @@ class Coefficients(PosteriorMixture):
     """Sums of the coefficients, with the intercept taken at zero: one for each row of `mixing`."""
 
     def __init__(
-        self, posterior: Posterior, names: list[str], mixing: Matrix, constant: Array | float = 0.0
+        self,
+        posterior: Posterior,
+        names: list[str],
+        mixing: Matrix,
+        constant: Array | float = 0.0,
+        added: Array | float = 0.0,
     ) -> None:
-        """`mixing` covers the first coefficients; the others have no weight."""
+        """`mixing` covers the first coefficients; the others have no weight.
+
+        `added` is an independent variance of each sum, which only its own summaries include.
+        """
         super().__init__(posterior, (len(names),), every_draw(posterior))
         small = mixing.shape[0] * mixing.shape[1] < 2500  # SciPy's sparse calls are slow to start
         self.names, self._mixing = names, dense(mixing) if small else mixing
+        self._added = np.reshape(added, (-1, 1))
         self._constant = np.broadcast_to(constant, self._shape)[:, None]
 
     def _report(self, coefficients: Array) -> Array:
@@ -109,8 +118,13 @@ class Coefficients(PosteriorMixture):
     @cached_property
     def _whole(self) -> Table:
         if self._binned:
-            return self._binned.table(self._report(self._binned.draws.values) + self._constant)
-        return self._report(self._posterior.means.T) + self._constant, self._variances()
+            means, variances = self._binned.table(
+                self._report(self._binned.draws.values) + self._constant
+            )
+            return means, variances + self._added
+        return self._report(
+            self._posterior.means.T
+        ) + self._constant, self._variances() + self._added
 
     def _table(self, rows: slice) -> Table:
         return tuple(part[rows] for part in self._whole)

@@ -107,7 +107,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
     def _outcome_coder(self) -> Callable[[Any], Any]:
         return partial(labels.codes, self.classes_)
 
-    def _settings(self, y: Any) -> dict[str, Any]:
+    def _settings(self, y: Any, extras: dict[str, Any]) -> dict[str, Any]:
         several = y is not None and len(self.classes_) > 2
         outcomes = tuple(str(label) for label in self.classes_) if several else ()
         return {

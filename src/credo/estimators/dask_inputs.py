@@ -73,6 +73,15 @@ def map_blocks(
     from dask.delayed import delayed
 
     given = {"X": X} | columns
+    arrays = [
+        name for name, values in given.items() if not _is_frame(values) and is_shuffled(values)
+    ]
+    if arrays and any(np.ndim(values) for values in columns.values()):
+        raise CredoError(
+            f"{arrays[0]} is a Dask array that comes from a shuffled frame, whose rows take "
+            "another order each time that it is computed, so X and y cannot be paired. Pass "
+            "columns of the frame itself, or persist it before you make arrays of it."
+        )
     parts = {name: values.to_delayed() for name, values in given.items() if _is_frame(values)}
     if related := [name for name in columns if _related(X, given[name])]:
         names = ["X", *related]

@@ -81,7 +81,7 @@ class Learner(Intake):
         super().set_params(**prior_settings.folded(params, self.get_params(deep=False)))
         return self
 
-    def _settings(self, y: Any) -> dict[str, Any]:
+    def _settings(self, y: Any, extras: dict[str, Any]) -> dict[str, Any]:
         """This estimator's own part of the specification."""
         raise NotImplementedError
 
@@ -130,7 +130,7 @@ class Learner(Intake):
             intercept_prior=self.intercept_prior,
             forgetting=self.forgetting,
             per_row=tuple(name for name in ("offset", "trials") if name in extras),
-            **self._settings(y),
+            **self._settings(y, extras),
         )
 
     def _start(

@@ -10,7 +10,7 @@ from credo.arrays import Array
 from credo.design.rows import Rows
 from credo.errors import CredoError
 from credo.estimators.base import Estimator
-from credo.estimators.inputs import present
+from credo.estimators.inputs import build_rows, present
 from credo.families.catalogue import FAMILIES, family_named
 from credo.families.gaussian import Gaussian
 from credo.families.options import FamilyOptions
@@ -157,7 +157,7 @@ class BayesianLinearRegression(Regressor):
         tags.target_tags.multi_output = True
         return tags
 
-    def _settings(self, y: Any) -> dict[str, Any]:
+    def _settings(self, y: Any, extras: dict[str, Any]) -> dict[str, Any]:
         shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
         names = (
             getattr(y, "columns", [f"y{at}" for at in range(shape[1])]) if len(shape) == 2 else []
@@ -313,7 +313,7 @@ class BayesianGLM(Regressor):
         )
         return tags
 
-    def _settings(self, y: Any) -> dict[str, Any]:
+    def _settings(self, y: Any, extras: dict[str, Any]) -> dict[str, Any]:
         family = family_named(self.family)
         if family.step_key:
             raise CredoError("The ordinal family needs labels with an order. Use credo.fit.")
@@ -322,14 +322,25 @@ class BayesianGLM(Regressor):
                 f"The {self.family} family has an estimator of its own: BayesianLinearRegression "
                 "or BayesianLogisticRegression."
             )
-        knots: list[float] = []
-        if family.steps:
-            times = np.sort(np.asarray(y, float).ravel())
-            knots = np.unique(
-                np.log(np.quantile(times[times > 0], family.knot_shares(len(times))))
-            ).tolist()
-        options = FamilyOptions(self.link, self.power, knots=tuple(knots))
+        options = FamilyOptions(self.link, self.power)
+        if family.has_baseline and y is not None:
+            options = self._baseline(options, y, extras.get("sample_weight"))
         return {"family_name": self.family, "method": self.method, "options": options}
+
+    def _baseline(self, options: FamilyOptions, y: Any, weights: Any) -> FamilyOptions:
+        from credo.formula.outcome import baseline_of  # these bring in pandas and Arrow
+        from credo.formula.statistics import Variable
+        from credo.tables.base import Selection
+        from credo.tables.columns import Chunk
+
+        extras = present(sample_weight=weights)
+        rows = build_rows(
+            np.zeros((len(y := np.asarray(y)), 0)), y, extras, family_named(self.family)
+        )
+        table, repeats = Selection.of(Chunk({}, len(rows), str)), rows.repeats
+        repeats = repeats * max(len(rows) / max(rows.weight, 1e-300), 1)
+        times = Variable(table, lambda _: rows.outcome, lambda _: repeats)
+        return baseline_of(options, times, times)
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None

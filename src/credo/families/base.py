@@ -79,12 +79,15 @@ class Family(ABC):
     parameter_priors: ClassVar[tuple[type, ...]] = FOR_POSITIVES
     links: ClassVar[tuple[str, ...]] = ()  # the usual one first
     takes_further: ClassVar[tuple[str, ...]] = ()  # the parameters that may have a predictor
+    shares_terms: ClassVar[tuple[str, ...]] = ()  # those that by default have the mean's terms
     general: ClassVar[bool] = False  # whether it has only what `General` asks for
     concave: ClassVar[bool] = True  # if not, the posterior may have several modes
     offset_effect: ClassVar[int] = 1  # roughly, on the log of an outcome that it does not add to
     mean_cost: ClassVar[int] = 1  # of an expected outcome, in units of an exponential
     has_zeros: ClassVar[bool] = False  # whether a continuous outcome has a mass at zero
     gives_survival: ClassVar[bool] = False
+    has_baseline: ClassVar[bool] = False  # whether it must first learn knots from the times
+    follows_exposure: ClassVar[bool] = False  # whether its variance needs it, beside the offset
     step_sign: ClassVar[int] = 0  # if thresholds replace the intercept: the first is this times it
     step_key: ClassVar[str] = ""  # of their prior, if users can set it
 
@@ -192,11 +195,6 @@ class Family(ABC):
         """The sd of that prior."""
         return self.intercept_sd
 
-    @staticmethod
-    def knot_shares(events: float) -> Array:
-        """The quantiles of so many observed outcomes at which it needs knots."""
-        return np.zeros(0)
-
     def further_intercepts(self, moments: Moments) -> list[Further]:
         """One for each predictor after the first."""
         return []
@@ -274,6 +272,9 @@ class Family(ABC):
     @abstractmethod
     def expected(self, a: Array, outcomes: Outcomes) -> Array:
         """The mean outcome. `a` may have a first axis of draws."""
+
+    def require_mean(self, posterior: Posterior) -> None:  # noqa: B027
+        """Refuse, if under this posterior the outcome has no mean."""
 
     def averaged(self, a: Array, variance: Array) -> Array:
         """The mean outcome of one trial, where group effects add this variance to `a`.

@@ -1,5 +1,7 @@
 """The families by name."""
 
+from typing import Any
+
 from credo.errors import CredoError, listing, nearest
 from credo.families import (
     beta,
@@ -71,7 +73,9 @@ def family_named(
         raise CredoError(f"power belongs to the tweedie family, not the {name}. Leave it out.")
     if isinstance(family, binomial.Logistic) and options.link == binomial.Probit.name:
         family = binomial.Probit()
-    usual = options.link in (None, *family.links[:1]) and not (options.further or options.censoring)
+    usual = options.link in (None, *family.links[:1]) and not (
+        options.further or options.censoring or options.horizon
+    )
     return (
         family
         if usual and not family.general
@@ -83,9 +87,13 @@ def for_labels(classes: int) -> str:
     return binomial.Logistic.name if classes == 2 else multinomial.Multinomial.name
 
 
-def automatic(distinct: int, is_text: bool) -> str:
-    """The family of an outcome with so many distinct values, where the user names none."""
-    return for_labels(distinct) if is_text or distinct == 2 else gaussian.Gaussian.name
+def automatic(distinct: list[Any], is_text: bool) -> str:
+    """The family of an outcome with these values, where the user names none.
+
+    Two numbers are classes only if they are the usual codes for no and yes.
+    """
+    is_coded = distinct in ([0, 1], [1, 2], [-1, 1])
+    return for_labels(len(distinct)) if is_text or is_coded else gaussian.Gaussian.name
 
 
 def implied(name: str, carried: str) -> str:

@@ -98,7 +98,7 @@ def density_at(family: "General", a: Array, outcomes: Outcomes) -> Array:
 
 
 class NewOutcomes(FromDraws):
-    """The table is the predictors' draws, the trials, and each row's moments and tier."""
+    """The table is the predictors' draws, the trials, and each row's moments, tier and exposure."""
 
     def __init__(self, posterior: Posterior, rows: Rows, family: "General") -> None:
         super().__init__(posterior, rows)
@@ -113,6 +113,7 @@ class NewOutcomes(FromDraws):
             means, noise = (
                 m * trials[:, None] for m in self._drawn.moments_of(self._drawn.parts(a))
             )
+            noise = noise * self._drawn.noise_factor(self._rows.outcomes[rows][:, None])
             # A Student-t has a variance if nu is above 2, as it then is in nearly all draws.
             endless = np.isinf(noise)
             noise = np.where(endless & (endless.mean(axis=1) < _RARE)[:, None], np.nan, noise)
@@ -123,7 +124,8 @@ class NewOutcomes(FromDraws):
         others = [part.var(axis=1) for part in self._family.split(a)[1:] if self._family.further]
         doubt = np.max([doubt, *others, 0 * mean + self._logs.var(axis=0).sum()], axis=0)
         doubt[np.isinf(noise[:, 0]) | np.isnan(doubt)] = np.inf
-        return a, trials, mean, variance, doubt
+        exposure = trials if self._rows.exposure is None else self._rows.exposure[rows]
+        return a, trials, mean, variance, doubt, exposure
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
         return table[2], table[3]
@@ -136,7 +138,11 @@ class NewOutcomes(FromDraws):
         for tier in np.unique(tiers):
             at, count = tiers == tier, max(_TIERS[tier][1], 4 * self._family.dimensions)
             own = tuple(part[at] for part in table)
-            outcomes = Outcomes(x[at], None if self._rows.trials is None else own[1])[:, None]
+            trials, exposure = (
+                None if given is None else own[place]
+                for given, place in ((self._rows.trials, 1), (self._rows.exposure, 5))
+            )
+            outcomes = Outcomes(x[at], trials, exposure=exposure)[:, None]
             family = self._family.at(_matched(self._logs.T, count).T)
             found[at] = work(family, _matched_jointly(own[0], count), outcomes, own)
         return found

@@ -28,6 +28,9 @@ from credo.priors.scales import (
 )
 from credo.terms.base import NOISE
 
+# Fewer studies get a wider prior, so that even two cover their true mean 93% of the time.
+_TELLING_STUDIES = 8
+
 
 @dataclass(frozen=True)
 class Gaussian(Family):
@@ -61,10 +64,13 @@ class Gaussian(Family):
         return [Scale(name, prior, log(unit / 2)) for name in self.parameters]
 
     def unit(self, moments: Moments, outcome: int) -> float:
-        """The sd of y, but no less than its known noise: outcomes may agree by chance."""
+        """The sd of y. Studies may agree by chance, so with a known noise it is more for a few."""
         known = self.known * self.sigma * moments.typical_noise
         spread = float(moments.spread[outcome])
-        return known if known and moments.constant[outcome] else max(spread, known)
+        if not known:
+            return spread
+        few = max(_TELLING_STUDIES / moments.observations, 1)
+        return few * (known if moments.constant[outcome] else max(spread, known))
 
     def level(self, moments: Moments, outcome: int) -> float:
         return float(moments.mean[outcome])

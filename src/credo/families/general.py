@@ -34,6 +34,10 @@ Parts = list[Array]
 # The log likelihood; then its gradient, as a list; then minus its second derivatives, by pair.
 Terms = Iterator[Any]
 
+_TAIL_POINTS, _FAR_BEYOND_THE_MEAN = (
+    48,
+    300,
+)  # a lognormal of sigma 2 has under 3% of its mean beyond
 _STEP = 1e-3  # of a difference in the predictor
 
 
@@ -147,6 +151,24 @@ class General(Family):
     @abstractmethod
     def draw_from(self, parts: Parts, outcomes: Outcomes, random: np.random.Generator) -> Array: ...
 
+    def restricted_mean(self, parts: Parts, horizon: float) -> Array:
+        """The mean of min(y, horizon): the integral of the upper tail.
+
+        Past a horizon far beyond most outcomes the tail has vanished, so the rule ends there.
+        """
+        mean = next(self.moments_of(parts))
+        end, total = np.fmin(horizon, _FAR_BEYOND_THE_MEAN * mean), np.zeros(parts[0].shape)
+        for point, weight in zip(*np.polynomial.legendre.leggauss(_TAIL_POINTS), strict=True):
+            root = (
+                point + 1
+            ) / 2  # time is `end` times its fourth power, so early times get most points
+            total += 2 * weight * root**3 * self.tail_of(parts, Outcomes(end * root**4), True)
+        return floats(end * total)
+
+    def noise_factor(self, outcomes: Outcomes) -> Array | float:
+        """What a row's exposure multiplies the variance of `moments_of` by."""
+        return 1.0
+
     def largest(self, outcomes: Outcomes) -> Array | float:
         return np.inf
 
@@ -242,13 +264,17 @@ class General(Family):
     def expected(self, a: Array, outcomes: Outcomes) -> Array:
         drawn_first = a.ndim > 1 + (self.dimensions > 1)
         with np.errstate(all="ignore"):
-            mean = next(self.moments_of(self.parts(np.moveaxis(a, 0, -1) if drawn_first else a)))
+            parts, horizon = (
+                self.parts(np.moveaxis(a, 0, -1) if drawn_first else a),
+                self.options.horizon,
+            )
+            mean = self.restricted_mean(parts, horizon) if horizon else next(self.moments_of(parts))
         mean = np.moveaxis(mean, -1, 0) if drawn_first else mean
         return mean if outcomes.trials is None else mean * outcomes.trials
 
     def noise(self, a: Array, outcomes: Outcomes) -> Array:
         with np.errstate(all="ignore"):
-            return list(self.moments_of(self.parts(a)))[1]
+            return list(self.moments_of(self.parts(a)))[1] * self.noise_factor(outcomes)
 
     def latent_variance(self, moments: Moments) -> Array:
         """That of a lognormal with the spread of a typical outcome (Nakagawa et al., 2017)."""

@@ -13,6 +13,8 @@ from credo.arrays import Array, floats
 from credo.design.moments import Moments
 from credo.design.outcomes import Outcomes
 from credo.distributions.links import Log
+from credo.distributions.posterior import Posterior
+from credo.errors import CredoError
 from credo.families import laws
 from credo.families.base import Further, Where, Words
 from credo.families.gaussian import Gaussian
@@ -20,6 +22,8 @@ from credo.families.general import General, Parts, Terms
 from credo.families.outcomes import check_times
 from credo.priors.scales import HalfCauchy, HalfT, LogNormal, Scale
 from credo.terms.base import NOISE
+
+_NO_MEAN = 0.25  # the prior alone gives 2%, and with few rows the posterior stays near that
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +123,15 @@ class StudentT(Located):
     name, concave = "student_t", False
     words = Words("The centre of {}", "Outcomes scatter about it with Student-t noise.")
     nu: float = 5.0
+
+    def require_mean(self, posterior: Posterior) -> None:
+        chance = posterior.weights @ (self.at(posterior.parameters).nu <= 1)
+        if chance > _NO_MEAN:
+            raise CredoError(
+                f"The fitted tails are so heavy that nu is below 1 with a chance of {chance:.0%}, "
+                "and such a Student-t has no mean. Its coefficients describe the typical outcome. "
+                'For the mean, fit family="gaussian", whose intervals allow for heavy tails.'
+            )
 
     @property
     def law(self) -> laws.Law:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-CENSORING = ("event", "censor_below", "censor_above")
+LIMITS = ("censor_below", "censor_above")
+CENSORING = ("event", *LIMITS)
 
 
 @dataclass(frozen=True)
@@ -13,3 +14,7 @@ class FamilyOptions:
     censoring: tuple[str, ...] = ()  # which of `CENSORING` are given
     levels: tuple[str, ...] = ()  # of an ordered outcome
     knots: tuple[float, ...] = ()  # of a baseline hazard, in log time
+    visits: tuple[float, ...] = ()  # if times are rounded: an event lies after the visit before it
+    last_time: float | None = None  # of follow-up
+    by_exposure: bool = False  # whether the variance follows the exposure, as that of a sum does
+    horizon: float | None = None  # at which a mean time is cut off; a question sets it

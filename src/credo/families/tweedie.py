@@ -65,7 +65,7 @@ class Tweedie(General):
     """A Poisson number of gamma amounts, of variance dispersion × μ^power (Jørgensen, 1987)."""
 
     name, continuous, links, has_zeros = "tweedie", True, ("log", "identity"), True
-    takes_rates = True
+    takes_rates = follows_exposure = True
     words = Words(
         "The log of the expected {}",
         "Outcomes have the variance dispersion × mean^power, and may be zero.",
@@ -113,14 +113,18 @@ class Tweedie(General):
         rule = "The tweedie family needs outcomes of zero or more. Else use the gaussian."
         refuse_rows(outcomes.values < 0, outcomes.values, what, rule, where)
 
-    def _compound(self, parts: Parts) -> tuple[Array, Array, float]:
+    def noise_factor(self, outcomes: Outcomes) -> Array | float:
+        """A longer exposure brings more amounts, and not larger ones."""
+        return 1.0 if outcomes.exposure is None else floats(outcomes.exposure ** (1 - self.power))
+
+    def _compound(self, parts: Parts, outcomes: Outcomes) -> tuple[Array, Array, float]:
         """The mean number of amounts, and the scale and the shape of each."""
-        p, phi = self.power, self.dispersion
+        p, phi = self.power, self.dispersion * self.noise_factor(outcomes)
         rate = np.exp((2 - p) * parts[0]) / (phi * (2 - p))
         return rate, np.exp((p - 1) * parts[0]) * (phi * (p - 1)), (2 - p) / (p - 1)
 
     def terms(self, parts: Parts, outcomes: Outcomes) -> Terms:
-        (rate, scale, _), p = self._compound(parts), self.power
+        (rate, scale, _), p = self._compound(parts, outcomes), self.power
         yield -rate - (scaled := outcomes.values / scale)
         yield [(p - 1) * scaled - (2 - p) * rate]
         yield {(0, 0): (p - 1) ** 2 * scaled + (2 - p) ** 2 * rate}
@@ -148,6 +152,8 @@ class Tweedie(General):
         for own, (phi, p) in zip(found, distinct, strict=True):
             shape = (2 - p) / (p - 1)
             t = shape * (logs - log(phi * (p - 1))) - log(phi * (2 - p))
+            if outcomes.exposure is not None:
+                t += np.log(outcomes.exposure.ravel()[positive])
             own[positive] = _log_series(t, shape) - logs
         return floats(found[which.ravel()].T if outcomes.values.ndim > 1 else found[0])
 
@@ -157,8 +163,10 @@ class Tweedie(General):
 
     def tail_of(self, parts: Parts, outcomes: Outcomes, upper: bool) -> Array:
         """The tail away from the mean, as a sum over the number of amounts."""
-        (rate, scale, shape), y = self._compound(parts), outcomes.values
-        peak = y ** (2 - self.power) / (self.dispersion * (2 - self.power))
+        (rate, scale, shape), y = self._compound(parts, outcomes), outcomes.values
+        peak = y ** (2 - self.power) / (
+            self.dispersion * self.noise_factor(outcomes) * (2 - self.power)
+        )
         above, scaled = y > np.exp(parts[0]), y / scale
         rate, peak, shapes = np.broadcast_arrays(rate, peak, shape)
         stride, reach = _stride(peak, shapes), 7 * np.sqrt(peak) + 4
@@ -173,5 +181,5 @@ class Tweedie(General):
         return floats(np.where(above == upper, total, 1 - total))
 
     def draw_from(self, parts: Parts, outcomes: Outcomes, random: np.random.Generator) -> Array:
-        rate, scale, shape = self._compound(parts)
+        rate, scale, shape = self._compound(parts, outcomes)
         return floats(random.gamma(shape * random.poisson(np.minimum(rate, 1e15))) * scale)

@@ -106,6 +106,8 @@ class HurdlePoisson(_ExtraZeros):
         overdispersed="hurdle_negative_binomial",
     )
 
+    shares_terms = (_ZERO,)  # else nothing could change the chance of a zero
+
     def _of_zero(self, a: Array) -> Iterator[Array]:
         return self.plain_terms(a, Outcomes(np.zeros(())))
 

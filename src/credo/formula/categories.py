@@ -43,7 +43,7 @@ class Tally:
         used = [name for name, count in self.counts.items() if count]
         if self.order in _DECLARED:
             return used
-        return sorted(used, key=float if self.order == "numeric" else str)
+        return sorted(used, key=float if self.order in ("numeric", "lost") else str)
 
 
 def check_unknown(unknown: Any) -> str:
@@ -167,4 +167,4 @@ def _loose(label: str) -> str:
     """Also as today's labels, for those that older models and other files spell differently."""
     long = re.fullmatch(r"-?\d+\.(?=.{3})\d*[1-9](e-\d+)?", label)
     label = label_of(float(label) if long else label)
-    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", label.casefold())
+    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", label.casefold().removesuffix(" days"))

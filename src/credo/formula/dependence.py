@@ -10,7 +10,7 @@ import numpy as np
 from credo.arrays import Indices
 from credo.design.rows import Rows, Source
 from credo.errors import CredoError
-from credo.formula import categories, fields, times
+from credo.formula import categories, steps, times
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import Expression
@@ -18,7 +18,7 @@ from credo.formula.times import Time
 from credo.inference.sandwich.scatter import Dependence
 from credo.inference.sandwich.serial import Times
 from credo.tables.base import Selection
-from credo.tables.columns import Chunk, Labels
+from credo.tables.columns import Chunk, Labels, is_dates
 from credo.terms.field import Series
 
 _MANY_LEVELS = (
@@ -118,7 +118,7 @@ def _ways_along(
 ) -> Iterable[tuple[Times, Coder]]:
     """All rows of a time added up; and if there are several, the series that they belong to."""
     length, name = len(time.values), time.variable.name
-    spaced = not encoding.fields and fields.is_evenly_spaced(time.values)
+    spaced = not encoding.fields and steps.are_even(time.values, is_dates(first.columns.get(name)))
     yield Times(name, "", 1, length, spaced), partial(_cells, encoding, time, None)
     most = min(1.5 * time.rows, _MOST_SERIES, 4 * times.MOST_TIMES / length)
     ways = [

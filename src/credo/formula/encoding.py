@@ -19,10 +19,10 @@ from credo.design.rows import Rows
 from credo.errors import CredoError
 from credo.families.base import Family
 from credo.families.catalogue import family_named
-from credo.families.options import CENSORING, FamilyOptions
+from credo.families.options import CENSORING, LIMITS, FamilyOptions
 from credo.families.outcomes import check_trials, refuse_rows
 from credo.formula import categories, curves, smooths
-from credo.formula.censoring import sides_of
+from credo.formula.censoring import event_values, refuse_untransformed, sides_of
 from credo.formula.entries import Entries, assemble
 from credo.formula.expressions import Expression, called_name, expression
 from credo.formula.fields import nodes
@@ -63,6 +63,8 @@ class Encoding:
     further: dict[str, dict[str, Any]] = field(default_factory=dict)
     # Each one's factor, predictor and term.
     fields: list[dict[str, Any]] = field(default_factory=list)
+    censored: int | None = None  # how many rows are, if that is known
+    dates_in_utc: bool = False  # as in files of versions 1 and 2; else on their own clock
 
     def __post_init__(self) -> None:
         # Refuse other Python now, also when this comes from a model file.
@@ -114,7 +116,13 @@ class Encoding:
         used = [expression(*source) for source in sources]
         names = list(dict.fromkeys(name for each in used for name in each.columns))
         clusters = self.columns_of("clusters") if training else []
-        return Wanted(names, self.text_columns, clusters, training)
+        # A row that has no limit is not censored.
+        limits = [self.extras[name] for name in LIMITS if name in self.extras]
+        required = {
+            name for own in sources if own not in limits for name in expression(*own).columns
+        }
+        optional = [name for name in names if name not in required]
+        return Wanted(names, self.text_columns, clusters, training, optional, self.dates_in_utc)
 
     def columns_of(self, extra: str) -> list[str]:
         return list(expression(*self.extras[extra]).columns) if extra in self.extras else []
@@ -340,6 +348,9 @@ class Encoding:
                 labels, known = as_labels(chunk.numbers(labels, name)), {"0": 0, "1": 1}
             return floats(categories.codes(labels, known, chunk, name))
         y = self.numbers(self.outcome, chunk)
+        if "event" in self.extras and self.likelihood.gives_survival and not y.all():
+            # Such a row has the likelihood 1, as it does at the least time that has a logarithm.
+            y = np.where((y == 0) & (self.censoring_values("event", chunk) == 0), 1e-300, y)
         self.likelihood.check(Outcomes(y, trials), repr(name), chunk.where)
         return y
 
@@ -381,11 +392,25 @@ class Encoding:
             return floats(np.where(weights > 0, weights, 1.0) ** -0.5)
         return self.extra("noise_sd", chunk)
 
+    def censoring_values(self, keyword: str, chunk: Chunk) -> Array:
+        source = self.extras[keyword]
+        values = self._values(source, chunk)
+        return (
+            event_values(values, source[0], chunk)
+            if keyword == "event"
+            else chunk.numbers(values, source[0])
+        )
+
     def censoring(self, y: Array, chunk: Chunk) -> Array | None:
         given = {
-            n: (self.numbers(s, chunk), s[0]) for n, s in self.extras.items() if n in CENSORING
+            n: (self.censoring_values(n, chunk), s[0])
+            for n, s in self.extras.items()
+            if n in CENSORING
         }
-        return sides_of(y, given, expression(*self.outcome).name, chunk.where) if given else None
+        if not given:
+            return None
+        refuse_untransformed(y, given, outcome := expression(*self.outcome), chunk)
+        return sides_of(y, given, outcome.name, chunk.where)
 
     def cluster_labels(self, chunk: Chunk) -> Labels:
         source = self.extras["clusters"]
@@ -426,4 +451,5 @@ class Encoding:
             groupings,
             indivisible=self.weight_kind == "sampling",
             censoring=None if y is None else self.censoring(y, chunk),
+            exposure=self.extra("exposure", chunk) if self.options.by_exposure else None,
         )

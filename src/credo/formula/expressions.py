@@ -13,6 +13,7 @@ import numpy as np
 from credo import limits
 from credo.arrays import Array
 from credo.errors import CredoError, listing, nearest
+from credo.tables.cells import MISSING_MARK, are_codes
 from credo.tables.columns import Chunk, Column, Labels, as_labels, crossed, is_missing, label_of
 from credo.tables.dates import DATE, calendar_part, days_of
 
@@ -25,23 +26,29 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     **{name: (getattr(np, name), 1) for name in _UNARY_NAMES.split()},
     **{name: (getattr(np, name), 2) for name in ("minimum", "maximum", "power")},
     "clip": (np.clip, 3),
-    "where": (np.where, 3),
+    **dict.fromkeys(("where", "ifelse"), (np.where, 3)),
+    "pmin": (np.minimum, 2),
+    "pmax": (np.maximum, 2),
     **{name: (partial(calendar_part, name), 1) for name in CALENDAR},
 }
 SCALINGS = ("center", "scale", "standardize")
 FIELDS = ("ar1", "rw", "icar")
-_EXPANSIONS = ("C", "poly", "bs", "cr", "s", *FIELDS)
+OFFSET, SUCCESSES, SURVIVAL = "offset", "cbind", "Surv"  # they give a column its role
+_AS_CATEGORIES = ("factor", "as_factor", "as_character")  # Python cannot read R's as.factor
+_EXPANSIONS = ("C", "poly", "bs", "cr", "s", *FIELDS, *_AS_CATEGORIES, OFFSET, SUCCESSES, SURVIVAL)
+_ROLE_ARGUMENTS = {OFFSET: (1,), SUCCESSES: (2,), SURVIVAL: (1, 2)}
 _CONTRASTS = {"Treatment": "T", "contr.treatment": "T", "Sum": "S", "contr.sum": "S"}
 _FROM_R = {
-    **dict.fromkeys(("factor", "as.factor", "as.character"), "For categories, write C(x)."),
-    **dict.fromkeys(("as.numeric", "as.integer"), "Numbers need no conversion: write I(x)."),
-    **dict.fromkeys(("pmin", "pmax"), "Write minimum(a, b) or maximum(a, b)."),
+    **dict.fromkeys(("as_numeric", "as_integer"), "Numbers need no conversion: write I(x)."),
+    **dict.fromkeys(("te", "ti", "t2"), "For a surface, write s(x, z)."),
+    **dict.fromkeys(
+        ("us", "cs", "toep"),
+        "For correlated visits, write (1 | id) or (visit | id), and add '; sigma ~ C(visit)'.",
+    ),
     "relevel": "For another reference level, write C(x, Treatment('level')).",
     "interaction": "Cross columns with a colon: a:b.",
-    "cbind": "Write the successes left of ~, and give trials='successes + failures' (--trials).",
-    "offset": "Leave it out of the formula, and give offset='log(exposure)' (--offset).",
-    "ifelse": "Write where(condition, a, b).",
     "ns": "For a natural spline, write cr(x, df=4).",
+    "strata": "credo has no strata. Give each its own level with (1 | stratum).",
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -138,7 +145,7 @@ def _operands(node: ast.AST, text: str) -> list[ast.expr]:
                 )
             if name in _FROM_R:
                 raise CredoError(f"{text!r} is R's spelling. {_FROM_R[name]}")
-            known = ["I", *_EXPANSIONS, *SCALINGS, *FUNCTIONS]
+            known = ["I", *(n for n in _EXPANSIONS if "_" not in n), *SCALINGS, *FUNCTIONS]
             raise CredoError(
                 f"{text!r} calls {ast.unparse(function)!r}, which is not allowed in a formula."
                 f"{nearest(name, known)} Compute the column first, or use {listing(known, 40)}."
@@ -156,7 +163,7 @@ def _setting(node: ast.expr, text: str) -> Any:
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
         return letter, label_of(_setting(given[0], text)) if given else None
     try:
-        return ast.literal_eval(node)
+        return ast.literal_eval(ast.List(call.args) if called_name(call.func) == "c" else node)
     except (ValueError, TypeError):
         raise CredoError(
             f"In {text!r}, {ast.unparse(node)!r} is not allowed: an option must be a number, text, "
@@ -176,6 +183,7 @@ class Expression:
     beside: "Expression | None" = None  # a surface's second variable
     by: "Expression | None" = None  # which has a curve or a series for each of its levels
     source: str = ""  # its text, where its name would read a column for pi
+    parts: tuple[str, ...] = ()  # the texts of what `offset`, `cbind` or `Surv` is given
 
     @property
     def variable(self) -> "Expression":
@@ -265,8 +273,6 @@ class _Evaluation:
                 return label
             case ast.Constant(int(number) | float(number)):
                 return np.float64(repr(number + 0))  # through text, a huge integer is infinity
-            case ast.Compare(left, [op], [right]) if _is_text(left) or _is_text(right):
-                return _compare_labels(self.value(left), self.value(right), op, self.name)
             case ast.Compare(left, [op], [ast.Constant(str(day))]) if type(op) not in (
                 ast.Eq,
                 ast.NotEq,
@@ -275,10 +281,19 @@ class _Evaluation:
                 return Labels.of_truths(
                     _OPERATORS[type(op)](days, days_of((day,), self.name)[0]), np.isnan(days)
                 )
+            case ast.Compare(left, [op], [right]) if _is_text(left) or _is_text(right):
+                return _compare_labels(
+                    self.value(left), self.value(right), op, self.name, self.chunk
+                )
             case ast.BinOp(left, ast.MatMult(), right):
                 return crossed(
                     as_labels(self.column(left)), as_labels(self.column(right)), self.name
                 )
+            case ast.Call(function, [test, ast.Constant(str(yes)), ast.Constant(str(no))]) if (
+                called_name(function) in ("where", "ifelse")
+            ):
+                chosen = np.broadcast_to(self.numbers(test), self.chunk.length)
+                return Labels.of(np.asarray(chosen != 0, np.intp), np.array([no, yes]), self.name)
             case ast.Call(function, arguments) if (called := called_name(function)) in FUNCTIONS:
                 return FUNCTIONS[called][0](*map(self.numbers, arguments))
             case ast.Call(function, [argument]) if called_name(function) in SCALINGS:
@@ -293,11 +308,19 @@ class _Evaluation:
         return result
 
 
-def _compare_labels(left: Any, right: Any, op: ast.cmpop, text: str) -> Labels:
+def _compare_labels(left: Any, right: Any, op: ast.cmpop, text: str, chunk: Chunk) -> Labels:
     column, label = (right, left) if isinstance(left, str) else (left, right)
     if not isinstance(op, ast.Eq | ast.NotEq) or not isinstance(column, Labels | np.ndarray):
         raise CredoError(f"In {text!r}, text can only be compared with a column, by == or !=.")
     labels, label = as_labels(column), label_of(label)
+    marks = (at for at, name in enumerate(labels.names) if MISSING_MARK.fullmatch(name))
+    for at in marks if labels.order == "sorted" and not MISSING_MARK.fullmatch(label) else ():
+        if (rows := labels.codes == at).any() and not are_codes([label, *labels.names]):
+            raise CredoError(
+                f"In {text!r}, the column has {labels.names[at]!r} in "
+                f"{chunk.where(int(rows.argmax()))}. If that marks a missing value, leave the cell "
+                "empty. If it is a real label, give it a name in words."
+            )
     equal = labels.codes == (labels.names.index(label) if label in labels.names else -2)
     return Labels.of_truths(equal == isinstance(op, ast.Eq), is_missing(labels))
 
@@ -306,22 +329,58 @@ def _spelled(tree: ast.expr) -> str:
     return re.sub(r"""("[^"]*"|'[^']*')| @ """, lambda found: found[1] or ":", ast.unparse(tree))
 
 
+def text_of(tree: ast.expr) -> str:
+    """As `expression` reads it."""
+    name = column_name(tree)
+    return (
+        _spelled(tree)
+        if name is None
+        else name
+        if "." in name and " " not in name
+        else quoted(name)
+    )
+
+
+def _role(name: str, kind: str, arguments: list[ast.expr]) -> Expression:
+    if kind == SURVIVAL and len(arguments) == 3:
+        raise CredoError(
+            f"{name!r} has a start time, and credo cannot fit late entry. If every row starts at "
+            "0, write Surv(stop, event)."
+        )
+    if len(arguments) not in _ROLE_ARGUMENTS[kind]:
+        raise CredoError(
+            f"Cannot read {name!r}. Write offset(log(years)), cbind(successes, failures) or "
+            "Surv(time, event)."
+        )
+    second = Expression(name, arguments[1]) if arguments[1:] else None
+    return Expression(name, arguments[0], kind, beside=second, parts=tuple(map(text_of, arguments)))
+
+
 def _expansion(name: str, call: ast.Call) -> Expression:
     kind, (first, *given), named = (
         called_name(call.func),
         call.args,
         {str(k.arg): k.value for k in call.keywords},
     )
+    if kind in _ROLE_ARGUMENTS:
+        return _role(name, kind, [first, *given, *named.values()])
+    if kind in FIELDS and isinstance(first, ast.BinOp) and isinstance(first.op, ast.BitOr):
+        raise CredoError(
+            f"{name!r} is R's spelling. For a series in each group, write {kind}(t, by=g)."
+        )
+    kind = "C" if kind in _AS_CATEGORIES else kind
     beside = (
         given.pop(0) if kind == "s" and given and not isinstance(given[0], ast.Constant) else None
     )
     by = named.pop("by", None) if kind in ("s", "ar1", "rw") else None
-    if isinstance(by, ast.Call) and called_name(by.func) == "C" and by.args:
-        by = by.args[0]
+    by_levels = ""
+    if isinstance(by, ast.Call) and called_name(by.func) in ("C", *_AS_CATEGORIES) and by.args:
+        by, by_levels = by.args[0], "C"
     second, split = (
         None if node is None else Expression(column_name(node) or _spelled(node), node)
         for node in (beside, by)
     )
+    split = split and replace(split, expansion=by_levels)
     keywords = tuple((key, _setting(value, name)) for key, value in named.items())
     return Expression(
         name, first, kind, tuple(_setting(each, name) for each in given), keywords, second, split
@@ -340,15 +399,15 @@ def expression(text: str, is_column: bool = False) -> Expression:
         return found[1] or (_IN_PYTHON[found[3]] if found[3] else f"_quoted_({found[2]!r})")
 
     source = _QUOTED.sub(as_python, text.strip())
+    source = re.sub(
+        r"""("[^"]*"|'[^']*')|\bas\.(?=\w+\()""", lambda found: found[1] or "as_", source
+    )
     try:
         tree = ast.parse(source, mode="eval").body
-        name = _spelled(tree)
+        name = re.sub(r"\bas_(?=\w+\()", "as.", _spelled(tree))
     except (SyntaxError, ValueError):
         if re.search(r"\blambda\b", text):  # its colon was read as a crossing
             raise CredoError(f"{text!r} holds Python that is not allowed in a formula.") from None
-        if foreign := re.search(r"\b(as\.\w+)\(", text):  # `as` is a word of Python's
-            advice = _FROM_R.get(foreign[1], "Compute the column first.")
-            raise CredoError(f"{text!r} is R's spelling. {advice}") from None
         raise CredoError(f"Cannot read {text!r}. Quote an odd column name as `my name`.") from None
     except (RecursionError, MemoryError):
         raise CredoError("An expression is nested too deep. Compute it as a column.") from None

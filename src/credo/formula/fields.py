@@ -1,5 +1,7 @@
 """Series and maps: their nodes, learned from the table, and each row's node."""
 
+import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,52 +11,21 @@ from credo import limits
 from credo.arrays import Array, Indices
 from credo.errors import CredoError, listing
 from credo.families.outcomes import refuse_rows
-from credo.formula import categories
+from credo.formula import categories, steps
 from credo.formula.categories import Tally
-from credo.formula.expressions import Expression, Numbers
+from credo.formula.expressions import Expression, Numbers, column_name
 from credo.tables.base import Selection, Wanted
-from credo.tables.columns import Chunk, Labels, as_labels
+from credo.tables.columns import Chunk, Labels, as_labels, is_dates, label_of
 from credo.tables.opening import open_table
 from credo.tables.readers import Options
 from credo.terms.field import Map, Series
 
-_CALENDAR_STEPS = ((27.9, 31.1), (88.9, 92.1), (364.9, 366.1))  # in days
-_LONGEST = 1e12  # steps
 
-
-def _slack(step: float) -> float:
-    """How far from the grid a time may lie, in steps. Months and years differ in length."""
-    return 0.15 if any(low < step < high for low, high in _CALENDAR_STEPS) else 0.02
-
-
-def _step(times: Array, name: str) -> float:
-    gaps = np.diff(times)
-    usual = gaps[gaps < 1.2 * gaps.min()].mean()
-    step = float(np.ptp(times) / np.round(gaps / usual).sum())
-    places = (times - times[0]) / step
-    whole = (times == times.round()).all()
-    if (
-        np.abs(places - places.round()).max()
-        <= (_slack(step) if not whole or _slack(step) > 0.1 else 0)
-        and places[-1] < _LONGEST
-    ):
-        return step
-    if whole and np.ptp(times) < _LONGEST:
-        return float(np.gcd.reduce(gaps.astype(np.int64)))
-    at = int(np.abs(places - places.round()).argmax())
-    raise CredoError(
-        f"{name!r} needs equally spaced times, with any gaps. The closest two are {gaps.min():.6g} "
-        f"apart, and {times[at]:.10g} is no whole number of such steps after {times[0]:.10g}. "
-        "Round the times to a unit, as in ar1(round(24 * day)), or use a smooth, s(time)."
-    )
-
-
-def is_evenly_spaced(times: Array) -> bool:
-    """Whether a series could have these times."""
-    try:
-        return bool(np.median(np.diff(times)) < 3 * _step(times, ""))
-    except CredoError:
-        return False
+def _times(factor: Expression, numbers: Numbers, chunk: Chunk) -> tuple[Array, Array | None]:
+    """Each row's time; and for dates, the same in UTC."""
+    local = numbers(factor, chunk)
+    is_date = is_dates(chunk.columns.get(column_name(factor.tree) or ""))
+    return local, numbers(factor, replace(chunk, dates_in_utc=True)) if is_date else None
 
 
 def _series(
@@ -63,30 +34,41 @@ def _series(
     labels = rows.reduce(lambda chunk: Tally.of(factor.by_labels(chunk, scalings))).levels
     known = {label: at for at, label in enumerate(labels)}
 
-    def seen(chunk: Chunk) -> list[Any]:
+    def seen(chunk: Chunk) -> list[tuple[Array, bool]]:
         series = categories.codes(factor.by_labels(chunk, scalings), known, chunk, name, True)
-        return [np.unique(series + 1j * numbers(factor, chunk))]
+        local, elapsed = _times(factor, numbers, chunk)
+        instants = local if elapsed is None else elapsed
+        first = np.unique(series + 1j * instants, return_index=True)[1]
+        return [(np.array([series, local, instants])[:, first], elapsed is not None)]
 
-    pairs = np.unique(np.concatenate(rows.reduce(seen)))
-    if len(pairs) > limits.LEVELS:
+    parts, dated = zip(*rows.reduce(seen), strict=True)
+    series, local, elapsed = np.hstack(parts)
+    instants, first = np.unique(elapsed, return_index=True)
+    if len(instants) > limits.LEVELS:
         raise CredoError(f"{name!r} has over {limits.LEVELS:,} times. Round them to a longer unit.")
-    if len(times := np.unique(pairs.imag)) < 3 or len(pairs) == len(labels):
+    if len(instants) < 3 or len(np.unique(series + 1j * elapsed)) == len(labels):
         raise CredoError(f"{name!r} needs at least three times, and a series with more than one.")
-    step = _step(times, name)
-    counted = np.round((pairs.imag - times[0]) / step).astype(np.intp)
+    digits, clock, origin, step = steps.learn(local[first], instants if any(dated) else None, name)
+    times = (
+        elapsed if clock == steps.ELAPSED else steps.on_clock(steps.as_days(local, digits), clock)
+    )
+    pairs = np.unique(series + 1j * np.round((times - origin) / step))
     return Series(
         name,
         factor.expansion == "ar1",
-        float(times[0]),
+        origin,
         step,
         tuple(labels),
         pairs.real.astype(np.intp),
-        counted,
+        pairs.imag.astype(np.intp),
         copies,
+        clock,
+        digits,
+        float(local[first[0]] - instants[0]),
     )
 
 
-def _neighbours(given: Any) -> list[Labels]:
+def _neighbours(given: Any, areas: list[str]) -> list[Labels]:
     if given is None:
         raise CredoError("icar() needs neighbours=: a table or file with one pair of areas a row.")
     if isinstance(given, list | tuple | np.ndarray) and all(
@@ -99,11 +81,23 @@ def _neighbours(given: Any) -> list[Labels]:
             f"neighbours must have two columns, one for each area of a pair, not {listing(names)}."
         )
     chunk = table.select(Wanted(names, [], names)).whole()
-    return [as_labels(chunk.columns[name], name) for name in names]
+    sides = [as_labels(chunk.columns[name], name) for name in names]
+    heads = list(map(label_of, names))
+    if not isinstance(given, str | os.PathLike) or {
+        *areas,
+        *sides[0].names,
+        *sides[1].names,
+    }.isdisjoint(heads):
+        return sides
+    # The file has no header, so its first line is a pair too.
+    return [
+        Labels(np.append(own.codes, len(own.names)), (*own.names, head))
+        for own, head in zip(sides, heads, strict=True)
+    ]
 
 
-def _map(name: str, factor: Expression, neighbours: Any, copies: int) -> Map:
-    sides = _neighbours(neighbours)
+def _map(name: str, factor: Expression, neighbours: Any, areas: list[str], copies: int) -> Map:
+    sides = _neighbours(neighbours, areas)
     labels = categories.united([], (label for side in sides for label in side.names))
     known = {label: at for at, label in enumerate(labels)}
     pairs = np.column_stack(
@@ -131,7 +125,8 @@ def learn(
             f"Cannot use the options in {name!r}. A series takes by, and a map takes none."
         )
     if factor.expansion == "icar":
-        return _map(name, factor, neighbours, copies)
+        areas = rows.reduce(lambda chunk: Tally.of(as_labels(factor.evaluate(chunk, scalings))))
+        return _map(name, factor, neighbours, areas.levels, copies)
     return _series(name, factor, rows, numbers, scalings, copies)
 
 
@@ -155,18 +150,24 @@ def nodes(
     """Each row's node, where new ones follow the fitted; and those, as series + 1j × time."""
     if isinstance(field, Map):
         return _areas(field, factor, chunk, scalings), np.zeros(0, complex)
-    values, known = numbers(factor, chunk), {label: at for at, label in enumerate(field.labels)}
-    labels, places = factor.by_labels(chunk, scalings), (values - field.origin) / field.step
-    rule = f"The series has steps of {field.step:.6g} from {field.origin:.10g}. Use such a time."
-    # A step that was averaged over few months drifts.
-    slack = _slack(field.step) * np.maximum(np.abs(places) / max(field.times.max(), 1), 1)
-    refuse_rows(
-        np.abs(places - places.round()) > np.minimum(slack, 0.4),
-        values,
-        repr(field.name),
-        rule,
-        chunk.where,
+    (values, elapsed), known = (
+        _times(factor, numbers, chunk),
+        {v: at for at, v in enumerate(field.labels)},
     )
+    times = steps.on_clock(steps.as_days(values, field.digits), field.clock)
+    if field.clock == steps.ELAPSED:
+        times = values - field.zone if elapsed is None else elapsed
+    labels, places = factor.by_labels(chunk, scalings), (times - field.origin) / field.step
+    rule = (
+        f"The series has steps of {steps.in_words(field.step, field.clock)}, and that is no whole "
+        "number of them from its fitted times."
+    )
+    # A step that was averaged over few months drifts.
+    slack = steps.slack(field.step, field.clock) * np.maximum(
+        np.abs(places) / max(field.times.max(), 1), 1
+    )
+    off_grid = ~(np.abs(places - places.round()) <= np.minimum(slack, 0.4))
+    refuse_rows(off_grid, values, repr(field.name), rule, chunk.where)
     walk = partial(
         categories.codes, remedy="use ar1(), as a random walk has no start for a new series"
     )

@@ -12,16 +12,31 @@ from credo.arrays import Array, floats
 from credo.errors import CredoError, DataWarning, listing, warn
 from credo.families.catalogue import FAMILIES, automatic, for_labels
 from credo.families.options import CENSORING, FamilyOptions
-from credo.formula import categories, curves, fields, smooths
+from credo.formula import categories, curves, fields, smooths, training
 from credo.formula.categories import Tally
 from credo.formula.centring import Measure
 from credo.formula.encoding import Block, Encoding
-from credo.formula.expressions import FIELDS, Expression, column_name, expression, quoted, with_pi
-from credo.formula.missing import refuse_gaps, usable_rows
-from credo.formula.outcome import ordered_levels, with_events
+from credo.formula.expressions import (
+    FIELDS,
+    SURVIVAL,
+    Expression,
+    column_name,
+    expression,
+    quoted,
+    with_pi,
+)
+from credo.formula.outcome import ordered_levels, with_events, with_events_as_in_r
 from credo.formula.statistics import Variable
-from credo.formula.suspects import holds_dates, suspect
-from credo.formula.syntax import Parsed, Term, clauses, codings, parse, refuse_bare_names
+from credo.formula.suspects import Suspicion, holds_dates, missing_mark, suspect
+from credo.formula.syntax import (
+    Parsed,
+    Term,
+    clauses,
+    codings,
+    expressions_in,
+    parse,
+    refuse_bare_names,
+)
 from credo.model.fitted import require_weight
 from credo.tables.base import Selection, Table
 from credo.tables.columns import Chunk, Labels, as_labels, label_of
@@ -56,23 +71,10 @@ class _Learner:
         if "weights" not in self.encoding.extras:
             return
         weights = measuring(self.encoding, self.rows)(partial(_weights, self.encoding, 1.0))
-        count, total, squares, broken = weights.sum(
-            lambda w, _: (
-                len(w),
-                float(w.sum()),
-                float(w @ w),
-                int((np.abs(w - w.round()) > 1e-9 * w).sum()),
-            )
-        )
+        count, total, squares = weights.sum(lambda w, _: (len(w), float(w.sum()), float(w @ w)))
         require_weight(total)
-        if kind is None and broken:
-            warn(
-                DataWarning,
-                f"The weights count as repeats, as if there were {total:,.6g} rows, but {broken:,} "
-                "are not whole numbers. For a survey give weight_kind='sampling', and for inverse "
-                "variances 'precision'. 'frequency' keeps this fit, without the warning.",
-                lasting=True,
-            )
+        if kind is None:
+            training.require_counts(self.encoding, self.rows)
         if kind == "sampling":  # Kish's (1965) effective sample size
             self.encoding = replace(self.encoding, weight_unit=total / squares)
             total *= self.encoding.weight_unit
@@ -115,8 +117,10 @@ class _Learner:
         return dict(zip(wanted, self.rows.reduce(count), strict=True))
 
     def refuse_suspects(self, parsed: Expression, tally: Tally, is_outcome: bool = False) -> None:
-        if parsed.expansion or not (found := suspect(parsed.name, tally, is_outcome)):
-            return
+        if not parsed.expansion and (found := suspect(parsed.name, tally, is_outcome)):
+            self.report(parsed, found, f" For categories, write C({quoted(parsed.name)}).")
+
+    def report(self, parsed: Expression, found: Suspicion, otherwise: str = "") -> None:
         label, scalings = found.label, self.encoding.scalings
 
         def places(chunk: Chunk) -> list[str]:
@@ -127,10 +131,7 @@ class _Learner:
             return [chunk.where(int(row)) for row in rows[:1]]
 
         cell = f"{label!r} in {self.all_rows.reduce(places)[0]}"
-        message = (
-            f"Column {parsed.name!r} {found.finding} {cell}. {found.remedy} "
-            f"For categories, write C({quoted(parsed.name)})."
-        )
+        message = f"Column {parsed.name!r} {found.finding} {cell}. {found.remedy}{otherwise}"
         if found.certain:
             raise CredoError(message)
         warn(DataWarning, message)
@@ -150,7 +151,7 @@ class _Learner:
         found: list[Any] = tally.levels if tally else values.distinct().tolist()
         if ordered and len(found) <= FAMILIES[family].most_classes:
             found = ordered_levels(parsed, tally, values)
-        family = automatic(len(found), tally is not None) if family == "auto" else family
+        family = automatic(found, tally is not None) if family == "auto" else family
         if not (allowed := FAMILIES[family].most_classes):
             return family, []
         if len(levels := list(map(label_of, found))) < 2:
@@ -180,10 +181,10 @@ class _Learner:
 
     def group(self, factors: Term, effects: list[Term], predictor: str) -> dict[str, Any]:
         encoding, name = self.encoding, ":".join(factors)
-        levels = self.rows.reduce(
-            lambda c: Tally.of(encoding.group_labels(list(factors), c))
-        ).levels
-        if len(levels) < 2:
+        tally = self.rows.reduce(lambda c: Tally.of(encoding.group_labels(list(factors), c)))
+        if len(factors) == 1 and (found := missing_mark(tally)):
+            self.report(encoding.factor(name), found)
+        if len(levels := tally.levels) < 2:
             raise CredoError(
                 f"The grouping factor {name!r} has only one level, {listing(levels)}, so there is "
                 "no spread between groups to estimate. Drop the group term."
@@ -267,6 +268,14 @@ def learn(
         refuse_bare_names(formula, table.names, failed=True)
         raise
     refuse_bare_names(formula, table.names, failed=False)
+    for name in FAMILIES[family].shares_terms if family != "auto" else ():
+        own = parts[""]
+        fixed = [
+            term for term in own.terms if all(own.factors[n].expansion not in FIELDS for n in term)
+        ]
+        parts.setdefault(
+            name, Parsed(own.outcome, fixed, [], {n: own.factors[n] for t in fixed for n in t})
+        )
     shapes = {name: _smooth_terms(part) for name, part in parts.items()}
     if family != "auto" and FAMILIES[family].step_sign and () not in shapes[""][0]:
         shapes[""][0].insert(0, ())  # the thresholds stand in for it, and so decide the coding
@@ -296,9 +305,10 @@ def learn(
     labelled += [column for factor in coded if factor and (column := column_name(factor.tree))]
     labelled += encoding.columns_of("clusters")
     all_rows = table.select(replace(encoding.wanted(training=True), categories=labelled))
-    if clusters := encoding.columns_of("clusters"):
-        refuse_gaps(all_rows, clusters, "Every row needs its cluster. Fill it in, or drop the row.")
-    rows, count, text = usable_rows(all_rows, missing)
+    training.refuse_outcome_as_predictor(encoding)
+    # The groups are not learned yet, but their labels must not be taken for quantities.
+    named = replace(encoding, groups=[{"factors": group.factors} for group in parsed.groups])
+    rows, count, text = training.training_rows(named, all_rows, missing)
     if not count:
         raise CredoError("The table has no rows. It needs a header, then a line for each row.")
     for each in parsed.factors.values():
@@ -353,7 +363,13 @@ def learn(
         text_columns=sorted(text),
         terms=learner.blocks(shapes[""][0]),
         further=further,
-        options=replace(options, further=tuple(further), censoring=censoring, levels=levels),
+        options=replace(
+            options,
+            further=tuple(further),
+            censoring=censoring,
+            levels=levels,
+            by_exposure="exposure" in extras and FAMILIES[family].follows_exposure,
+        ),
         groups=sorted(groups, key=lambda group: len(group["levels"]) * len(group["spreads"])),
     )
     found = [
@@ -373,4 +389,6 @@ def learn(
         )
         encoding.fields.append({"factor": name, "predictor": predictor, "term": term})
     require_room(encoding, count, rows.in_memory)
-    return with_events(encoding, learner.variable(encoding.outcome)), rows
+    if any(own.expansion == SURVIVAL for own in expressions_in(clauses(formula)[""])):
+        encoding = with_events_as_in_r(encoding, learner.variable)
+    return with_events(encoding, learner.measure(partial(encoding.numbers, encoding.outcome))), rows

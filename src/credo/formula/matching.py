@@ -21,7 +21,9 @@ def require_same(one: Encoding, other: Encoding) -> None:
             continue
         if name in ("text_columns", "factors", "terms") and one.states != other.states:
             continue
-        if name in ("centres", "unknown") or _same(ours, theirs[name]):
+        if name == "dates_in_utc" and not any(one.factor(own).dates for own in one.factors):
+            continue
+        if name in ("centres", "unknown", "censored") or _same(ours, theirs[name]):
             continue
         what, pair = name, (ours, theirs[name])
         if name in ("states", "scalings"):

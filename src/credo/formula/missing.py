@@ -1,7 +1,7 @@
 """Rows with missing values: finding them, and telling the user."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from credo.arrays import Mask
 from credo.errors import CredoError, DataWarning, warn
 from credo.formula.expressions import quoted
+from credo.formula.sentinels import Extremes
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk, Labels, is_missing
 
@@ -18,7 +19,7 @@ def incomplete(chunk: Chunk) -> tuple[Mask, Counter[str]]:
     """The rows with a missing value, and how many each column lacks."""
     lacking, counts = np.zeros(chunk.length, dtype=bool), Counter[str]()
     for name, column in chunk.columns.items():
-        if (missing := is_missing(column)).any():
+        if name not in chunk.may_be_empty and (missing := is_missing(column)).any():
             lacking |= missing
             counts[name] = int(missing.sum())
     return lacking, counts
@@ -35,13 +36,14 @@ class _Survey(NamedTuple):
     gaps: Counter[str]  # by column
     text: Counter[str]  # has a key for each column that holds text
     places: list[str]  # of the first incomplete row of each chunk
+    extremes: tuple[Extremes | None, ...]  # of the columns that are read as quantities
 
     def __str__(self) -> str:
         shown = ", ".join(f"{name!r} {count:,}" for name, count in self.gaps.most_common(30))
         return f"{self.rows - self.complete:,} of {self.rows:,} rows have missing values ({shown})."
 
 
-def _survey(selection: Selection, missing: str) -> _Survey:
+def _survey(selection: Selection, missing: str, quantities: Sequence[str] = ()) -> _Survey:
     """Raises if there are gaps, and `missing` forbids them."""
 
     def count(chunk: Chunk) -> _Survey:
@@ -49,7 +51,9 @@ def _survey(selection: Selection, missing: str) -> _Survey:
         labels = {name: c for name, c in chunk.columns.items() if isinstance(c, Labels)}
         text = Counter(name for name, column in labels.items() if column.order != "boolean")
         first = [chunk.where(int(lacking.argmax()))] if gaps else []
-        return _Survey(chunk.length, int((~lacking).sum()), gaps, text, first)
+        columns = (chunk.columns[name] for name in quantities)
+        extremes = tuple(None if isinstance(c, Labels) else Extremes.of(c) for c in columns)
+        return _Survey(chunk.length, int((~lacking).sum()), gaps, text, first, extremes)
 
     found = _Survey(*selection.reduce(count))
     if found.gaps and missing == "error":
@@ -79,9 +83,17 @@ def report_unpredicted(selection: Selection, missing: str) -> None:
         warn(DataWarning, f"{found} They are left without a prediction.")
 
 
-def usable_rows(selection: Selection, missing: str) -> tuple[Selection, int, set[str]]:
-    """The rows without missing values, their count, and the columns that hold text."""
-    found = _survey(selection, missing)
+def usable_rows(
+    selection: Selection, missing: str, quantities: Sequence[str] = ()
+) -> tuple[Selection, int, set[str]]:
+    """The rows without missing values, their count, and the columns that hold text.
+
+    The `quantities` are searched for numbers that stand for a missing value.
+    """
+    found = _survey(selection, missing, quantities)
+    for name, extremes in zip(quantities, found.extremes, strict=True):
+        if extremes:
+            extremes.warn_of_codes(name)
     if not found.gaps:
         return selection, found.rows, set(found.text)
     emptiest = [name for name, count in found.gaps.most_common(12) if count > found.rows / 10]

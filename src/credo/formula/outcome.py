@@ -1,5 +1,6 @@
 """What a family learns from the outcome before the fit: its order, or a baseline's knots."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -7,11 +8,14 @@ import numpy as np
 
 from credo.arrays import Array, floats
 from credo.errors import CredoError, DataWarning, listing, warn
+from credo.families.baseline import with_baseline
+from credo.families.options import FamilyOptions
 from credo.formula import categories
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import Expression, quoted
 from credo.formula.statistics import Variable
+from credo.tables.base import Selection
 from credo.tables.columns import Chunk, label_of
 
 
@@ -40,12 +44,18 @@ def ordered_levels(outcome: Expression, tally: Tally | None, values: Variable) -
         gaps = np.setdiff1d(np.arange(found[0], found[-1]), found) if whole else found[:0]
         _warn_of_empty(outcome.name, list(map(label_of, gaps.tolist())))
         return list(map(label_of, found.tolist()))
+    column = quoted(outcome.columns[0])
     if "levels" in dict(outcome.keywords) or len(outcome.arguments) > 1:
         listed = categories.coding(outcome, tally)["levels"]
     elif tally.order == "ordered":
         listed = list(tally.counts)
+    elif tally.order == "lost":
+        raise CredoError(
+            f"The file says that {outcome.name!r} had an order of its own, but Parquet does not "
+            f"store the order of numbers. List its levels {listing(tally.levels)} from the lowest, "
+            f"as in C({column}, levels=[...]) ~ x."
+        )
     elif not (listed := _as_numbers(list(tally.counts))):
-        column = quoted(outcome.columns[0])
         raise CredoError(
             f"{outcome.name!r} has no stated order, and the alphabet's would be a guess. List its "
             f"levels {listing(tally.levels)} from the lowest, as in C({column}, levels=[...]) ~ x, "
@@ -64,25 +74,52 @@ def _seen(encoding: Encoding, weights: object, chunk: Chunk) -> Array:
     )
 
 
+def with_events_as_in_r(
+    encoding: Encoding, variable: Callable[[tuple[str, bool]], Variable]
+) -> Encoding:
+    """`Surv()` also takes 1 for a censored row and 2 for an event."""
+    if "event" not in encoding.extras or set(encoding.columns_of("event")) & set(
+        encoding.text_columns
+    ):
+        return encoding
+    text, is_column = source = encoding.extras["event"]
+    if variable(source).distinct().tolist() not in ([1, 2], [2]):
+        return encoding
+    coded = f"{quoted(text) if is_column else f'({text})'} == 2"
+    return replace(encoding, extras=encoding.extras | {"event": (coded, False)})
+
+
+def censored_rows(encoding: Encoding, rows: Selection) -> int | None:
+    def count(chunk: Chunk) -> int:
+        return int(np.count_nonzero(floats(encoding.censoring(encoding.outcomes(chunk), chunk))))
+
+    return rows.reduce(count) if encoding.options.censoring else None
+
+
 def with_events(encoding: Encoding, outcome: Variable) -> Encoding:
     """Refuses outcomes that are all censored. A baseline's knots go among those that are not."""
     family = encoding.likelihood
-    if not (encoding.options.censoring or family.knot_shares(1.0).size):
+    if not (encoding.options.censoring or family.has_baseline):
         return encoding
+    encoding = replace(encoding, censored=censored_rows(encoding, outcome.rows))
     seen = replace(outcome, weights=partial(_seen, encoding, outcome.weights))
-    if not (events := seen.weight()):
+    if not seen.weight():
         given = listing(f"{name}={encoding.extras[name][0]}" for name in encoding.options.censoring)
         raise CredoError(
             f"There are no events: under {given} every outcome is censored, so the data give only "
             "a bound. Check that it marks the rows as it should."
         )
-    if not (shares := family.knot_shares(events)).size:
+    if not family.has_baseline:
         return encoding
-    if len(knots := np.unique(np.log(seen.quantiles(shares)))) < 2:
-        knots = np.log(seen.distinct()[[0, -1]])
-    if knots[0] == knots[-1]:
-        raise CredoError(
-            "All events are at one time, which gives no baseline hazard. Fit family='logistic' to "
-            "the event, with link='cloglog'."
-        )
-    return replace(encoding, options=replace(encoding.options, knots=tuple(knots.tolist())))
+    return replace(encoding, options=baseline_of(encoding.options, outcome, seen))
+
+
+def _counts_at(times: Array, values: Array, weights: Array) -> Array:
+    return floats(np.bincount(np.searchsorted(times, values), weights, len(times)))
+
+
+def baseline_of(options: FamilyOptions, times: Variable, events: Variable) -> FamilyOptions:
+    """`events` are the `times`, with no weight for a censored row."""
+    distinct = times.distinct()
+    counts = (own.sum(partial(_counts_at, distinct)) for own in (events, times))
+    return with_baseline(options, events.quantiles, distinct, *counts)

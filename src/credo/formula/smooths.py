@@ -19,7 +19,8 @@ from credo.formula.categories import Tally
 from credo.formula.curves import State
 from credo.formula.expressions import Expression, Numbers, column_name
 from credo.formula.statistics import Variable
-from credo.tables.columns import Chunk
+from credo.tables.base import Selection
+from credo.tables.columns import Chunk, Labels
 from credo.terms.smooth import Smooth
 
 _MARGIN, _LARGEST_MARGIN, _CYCLE = 10, 40, 20
@@ -91,10 +92,12 @@ def _of_one(state: State, variables: list[Array]) -> Array:
 
 
 def _codes(factor: Expression, state: State, chunk: Chunk, scalings: Any) -> Indices:
-    if not factor.by:
+    if not state["labels"]:
         return np.zeros(chunk.length, np.intp)
     known = {label: at for at, label in enumerate(state["labels"])}
-    return categories.codes(factor.by_labels(chunk, scalings), known, chunk, factor.by.name)
+    return categories.codes(
+        factor.by_labels(chunk, scalings), known, chunk, str(factor.by and factor.by.name)
+    )
 
 
 def _variables(factor: Expression, numbers: Numbers, chunk: Chunk) -> list[Array]:
@@ -108,6 +111,8 @@ def columns(
     codes, count = _codes(factor, state, chunk, scalings), len(state["means"])
     own = _of_one(state, _variables(factor, numbers, chunk)) - state["means"][codes]
     own = np.split(own, [len(state["lines"]) // count], axis=1)[bends]
+    if factor.by and not state["labels"]:
+        own = own * (numbers(factor.by, chunk) / (state["by_size"] if bends else 1))[:, None]
     spread = np.zeros((len(own), count, own.shape[1]))
     spread[np.arange(len(own)), codes] = own
     return spread.reshape(len(own), count * own.shape[1])
@@ -151,6 +156,12 @@ def _sums(
     return floats(members * (1.0 if weights is None else weights(chunk)) @ own)
 
 
+def _is_number(by: Expression, rows: Selection, scalings: Any) -> bool:
+    """A number multiplies one curve, as in mgcv. Labels each have a curve of their own."""
+    first = next(chunk for chunk in rows.chunks() if chunk.length)
+    return not (by.expansion or isinstance(by.evaluate(first, scalings), Labels))
+
+
 def learn(
     factor: Expression, numbers: Numbers, scalings: Any, measure: Callable[[Any], Variable]
 ) -> State:
@@ -164,9 +175,12 @@ def learn(
             f"Cannot use the options in {factor.name!r}. It takes: k, period, by."
         ) from None
     rows, weights = variables[0].rows, variables[0].weights
-    labels = (
-        rows.reduce(lambda c: Tally.of(factor.by_labels(c, scalings))).levels if factor.by else []
-    )
+    labels, by_size = list[str](), 1.0
+    if factor.by and _is_number(factor.by, rows, scalings):
+        count, mean, squares = measure(partial(numbers, factor.by)).mean_and_squares()
+        by_size = float(np.sqrt(mean**2 + squares / count)) or 1.0
+    elif factor.by:
+        labels = rows.reduce(lambda chunk: Tally.of(factor.by_labels(chunk, scalings))).levels
     if len(labels) > limits.CURVES:
         raise CredoError(
             f"{factor.name!r} asks for {len(labels):,} curves, and the limit is {limits.CURVES}. "
@@ -183,6 +197,7 @@ def learn(
     means = sums[:, 1:] / np.maximum(sums[:, :1], np.finfo(float).tiny)
     return state | {
         "labels": labels,
+        "by_size": by_size,  # of a numeric by, so that the prior of its curve has no units
         "means": means,
         "lines": named,
         "width": means.size - len(named),

@@ -7,14 +7,11 @@ from typing import NamedTuple
 
 from credo.formula.categories import Tally
 from credo.formula.expressions import quoted
-from credo.tables.cells import NUMBER
+from credo.tables.cells import MISSING_MARK, NUMBER, are_codes
 from credo.tables.dates import DATE
+from credo.tables.header import SURVEY_IDS
 
 _MANY = 12
-# What people and programs write for a missing value: mere punctuation, or one of these.
-_MARK = re.compile(
-    r"[-\u2013\u2014?.*_/]+|#[A-Z/0]+[!?]?|<?n\.?/?a\.?>?|nan|null|\\N", re.IGNORECASE
-)
 _AMONG_NUMBERS = re.compile(r"missing|unknown|none|n\.?d\.?|x", re.IGNORECASE)
 _TRUTHS = ({"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"})
 _QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,'\s]*\D{0,4}")
@@ -44,16 +41,15 @@ def _dates(tally: Tally) -> Suspicion | None:
 
 
 def _missing_marks(levels: list[str], counts: Counter[str], is_outcome: bool) -> Suspicion | None:
-    marks = [level for level in levels if _MARK.fullmatch(level)]
+    marks = [level for level in levels if MISSING_MARK.fullmatch(level)]
     others = [level for level in levels if level not in marks]
     words = [level for level in others if not NUMBER.fullmatch(level)]
     numeric = len(others) - len(words) >= 2 and all(map(_AMONG_NUMBERS.fullmatch, words))
     if not (marks := marks or words * numeric) or not others:
         return None
     certain = is_outcome or numeric or {level.casefold() for level in others} in _TRUTHS
-    # NA is a level among country codes, - beside +, and either in a balanced design.
-    codes = all(re.fullmatch(r"[A-Z]{2}", level) for level in levels) or "+" in levels
-    if codes or (not certain and len({counts[level] for level in levels}) == 1):
+    # In a balanced design, such a label is as common as the others.
+    if are_codes(levels) or (not certain and len({counts[level] for level in levels}) == 1):
         return None
     remedy = "If that marks a missing value, leave the cell empty."
     return Suspicion(
@@ -108,6 +104,18 @@ def suspect(name: str, tally: Tally, is_outcome: bool) -> Suspicion | None:
     levels, counts = tally.levels, tally.counts
     if tally.order != "sorted" or not levels:
         return None
+    if ids := [level for level in levels if level.startswith(SURVEY_IDS)]:
+        remedy = "Drop the two rows of a survey's header, or give credo the file itself."
+        return Suspicion("has the label", ids[0], remedy)
     found = _dates(tally) or _numbers(levels, counts, is_outcome) or _letter_case(levels, counts)
     found = found or (None if is_outcome else _identifiers(name, levels, counts.total()))
     return found or _missing_marks(levels, counts, is_outcome)
+
+
+def missing_mark(tally: Tally) -> Suspicion | None:
+    """Among the labels of groups, which may be anything else."""
+    marks = [level for level in tally.levels if MISSING_MARK.fullmatch(level)]
+    if tally.order != "sorted" or not marks or are_codes(tally.levels):
+        return None
+    remedy = "If that marks a missing value, leave the cell empty."
+    return Suspicion("has the level", marks[0], remedy, certain=False)

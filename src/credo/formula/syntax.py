@@ -1,5 +1,6 @@
 """The algebra of terms, by formulaic. It would run any Python, so it sees only placeholders."""
 
+import ast
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,16 @@ from formulaic.parser.algos import tokenize
 
 from credo import limits
 from credo.errors import CredoError
-from credo.formula.expressions import FIELDS, Expression, expression
+from credo.formula.expressions import (
+    FIELDS,
+    OFFSET,
+    SUCCESSES,
+    SURVIVAL,
+    Expression,
+    column_name,
+    expression,
+    text_of,
+)
 
 Term = tuple[str, ...]  # the names of its factors; empty for the intercept
 Token = str | Expression
@@ -129,7 +139,10 @@ class _Expander:
 
     def terms(self, tokens: list[Token]) -> list[Term]:
         if "|" in tokens or "||" in tokens:
-            raise CredoError("Add a group term on its own, in brackets: 'y ~ x + (1 | group)'.")
+            raise CredoError(
+                "Add a group term on its own, in brackets: 'y ~ x + (1 | group)'. For the "
+                "predictors of extra zeros, write 'y ~ x; zero ~ z'."
+            )
         text = " ".join(t if isinstance(t, str) else self._placeholder(t) for t in tokens)
         others = [
             self._placeholder(expression(name, True)) for name in self.others if "." in tokens
@@ -178,8 +191,12 @@ def clauses(formula: str) -> dict[str, str]:
 
 def mentioned_columns(formula: str) -> list[str]:
     """Refuses a formula that is too large or holds other Python, before any data is read."""
-    tokens = [token for clause in clauses(formula).values() for token in _tokens(clause)]
-    return [name for t in tokens if isinstance(t, Expression) for name in t.columns]
+    found = (own for clause in clauses(formula).values() for own in expressions_in(clause))
+    return [name for own in found for name in own.columns]
+
+
+def expressions_in(clause: str) -> list[Expression]:
+    return [token for token in _tokens(clause) if isinstance(token, Expression)]
 
 
 def refuse_bare_names(formula: str, columns: Sequence[str], failed: bool) -> None:
@@ -201,6 +218,12 @@ def parse(formula: str, columns: Sequence[str]) -> Parsed:
             f"A formula has an outcome, a ~ and terms, as in 'y ~ x'; {formula[:200]!r} does not."
         )
     left, right = sides[0][1], sides[1][1]
+    if (
+        len(left) == 1
+        and isinstance(left[0], Expression)
+        and left[0].expansion in (SUCCESSES, SURVIVAL)
+    ):
+        left = [_plain(left[0].tree)]
     if len(left) != 1 or isinstance(left[0], str) or left[0].expansion not in ("", "C"):
         raise CredoError(
             "The left of ~ must be one column or expression, such as log(y) or I(a + b)."
@@ -211,8 +234,18 @@ def parse(formula: str, columns: Sequence[str]) -> Parsed:
         inner = _split(run[1:-1], ("|", "||")) if run[:1] == ["("] and run[-1] == ")" else []
         if len(inner) == 2 and sign != "-" and inner[0][1] and inner[1][1]:
             bars.append(inner)
-        else:
+        elif len(run) != 1 or sign == "-" or getattr(run[0], "expansion", "") != OFFSET:
             fixed += [sign, *run] if sign else run
+    fixed = fixed[fixed[:1] == ["+"] :]
+    if misplaced := [
+        t
+        for t in (*fixed, *(t for bar in bars for _, run in bar for t in run))
+        if getattr(t, "parts", ())
+    ]:
+        raise CredoError(
+            f"{misplaced[0].name!r} cannot stand there. cbind() and Surv() go left of the ~, and "  # type: ignore[union-attr]
+            "offset() is a term of its own."
+        )
     taken = [
         left[0],
         *(t for bar in bars for t in bar[1][1]),
@@ -223,11 +256,33 @@ def parse(formula: str, columns: Sequence[str]) -> Parsed:
     terms, groups = expander.terms(fixed or ["1"]), []
     for (_, effect_tokens), (bar, factor_tokens) in bars:
         effects = expander.terms(effect_tokens)
-        for factors in filter(None, expander.terms(factor_tokens)):
+        for grouping in filter(None, expander.terms(factor_tokens)):
             sets = [effects] if bar == "|" else [[effect] for effect in effects]
-            groups += [Group(chosen, factors) for chosen in sets]
+            groups += [Group(chosen, grouping) for chosen in sets]
     needed = [*terms, *(term for group in groups for term in (*group.effects, group.factors))]
-    return Parsed(left[0], terms, groups, {n: expander.factors[n] for term in needed for n in term})
+    factors = {name: expander.factors[name] for term in needed for name in term}
+    return _with_heights(Parsed(left[0], terms, groups, factors))
+
+
+def _plain(tree: ast.expr) -> Expression:
+    name = column_name(tree)
+    return expression(text_of(tree)) if name is None else expression(name, True)
+
+
+def _with_heights(parsed: Parsed) -> Parsed:
+    """A curve is centred, so its `by` needs a term that gives each curve its height."""
+    terms, factors = list(parsed.terms), dict(parsed.factors)
+    with_intercepts = [group.factors for group in parsed.groups if () in group.effects]
+    for by in (own.by for own in parsed.factors.values() if own.expansion == "s" and own.by):
+        present = (factors[term[0]] for term in (*terms, *with_intercepts) if len(term) == 1)
+        if all(
+            own.expansion in ("s", *FIELDS) or text_of(own.tree) != text_of(by.tree)
+            for own in present
+        ):
+            height = expression(f"C({text_of(by.tree)})") if by.expansion else _plain(by.tree)
+            factors[height.name] = height
+            terms.insert(sum(len(term) < 2 for term in terms), (height.name,))
+    return Parsed(parsed.outcome, terms, parsed.groups, factors)
 
 
 def codings(terms: list[Term], categories: Collection[str]) -> list[list[list[tuple[str, bool]]]]:

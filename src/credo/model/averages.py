@@ -29,7 +29,15 @@ class Setting(NamedTuple):
     """The rows, cell after cell, with some columns set. Each has its share of its cell."""
 
     rows: Rows
-    shares: Array
+    shares: Array  # for a slope, over the step in the column
+    plain_shares: Array
+
+
+class Sample(NamedTuple):
+    """How a survey drew the rows."""
+
+    units: Indices  # each row's cluster, or its own number
+    spreads: Array  # what multiplies a row's share, where it stands for several independent ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +52,7 @@ class Question:
     before: Indices | None
     scale: str
     log_unit: float | None  # of a logged outcome
+    sample: Sample | None  # if the rows are one, their average is uncertain too
 
     @property
     def averages(self) -> int:
@@ -114,9 +123,43 @@ def _drawn_averages(model: Model, question: Question, draws: JointDraws) -> Arra
     return totals.reshape(-1, classes, count)
 
 
+def _sampling_roots(model: Model, question: Question) -> Array:
+    """Averages x classes x k: a root of the covariance that comes from which rows were drawn.
+
+    It is that of a weighted mean (Binder, 1983), of the expected outcomes at the posterior mean.
+    """
+    posterior, starts, sample = model.posteriors[0], question.starts, question.sample
+    assert sample is not None
+    node = np.array([posterior.weights.argmax()])
+    at_mean = JointDraws(node, posterior.mean[:, None], posterior.parameters[node])
+    count, classes = int(sample.units.max()) + 1, max(len(model.spec.classes), 1)
+    require_memory(
+        count * question.averages * classes, "The rows' influence", "Ask for fewer cells."
+    )
+    parts = []
+    for rows, shares, plain in question.settings():
+        values = expected(model, at_mean, rows, question.population).reshape(len(rows), classes)
+        for own in (slice(*ends) for ends in pairwise(starts)):
+            terms = shares[own, None] * values[own]
+            terms = (terms - np.outer(plain[own], terms.sum(axis=0))) * sample.spreads[own, None]
+            parts += [np.bincount(sample.units[own], column, count) for column in terms.T]
+    root = floats(np.linalg.qr(np.transpose(parts), mode="r")).T
+    return floats(root * np.sqrt(count / max(count - 1, 1))).reshape(question.averages, classes, -1)
+
+
+def _sampling_noise(roots: Array, count: int) -> Array:
+    """Fixed draws come in opposite pairs. A pair shares its noise, which is so uncorrelated."""
+    half = np.random.default_rng(1).standard_normal((roots.shape[-1], -(-count // 2)))
+    if count > 4:
+        half = (half - half.mean(axis=1, keepdims=True)) / half.std(axis=1, keepdims=True)
+    return floats(roots @ np.tile(half, 2)[:, :count])
+
+
 def _drawn_results(model: Model, question: Question, draws: JointDraws) -> Array:
     """Results x draws, with each result's classes together."""
     averages = _drawn_averages(model, question, draws)
+    if question.sample:
+        averages += _sampling_noise(_sampling_roots(model, question), averages.shape[-1])
     results = averages[question.after]
     if question.before is not None:
         before = averages[question.before]
@@ -154,7 +197,7 @@ def _linear_results(model: Model, question: Question) -> Coefficients | None:
     layout, size = posterior.layout, posterior.prior.size
     remedy = "Ask for fewer values or cells at a time."
     require_memory(max(question.averages, len(question.after)) * size, "The averages", remedy)
-    for rows, shares in question.settings():
+    for rows, shares, _ in question.settings():
         pairs = zip_longest(rows.groups, question.population)
         if any(not averaged and (group.codes >= group.levels).any() for group, averaged in pairs):
             return None
@@ -166,7 +209,12 @@ def _linear_results(model: Model, question: Question) -> Coefficients | None:
     table = table[question.after] - (0 if question.before is None else table[question.before])
     # The features are measured from the layout's shift already.
     unmoved = replace(posterior, layout=replace(layout, shift=0 * layout.shift))
-    return Coefficients(unmoved, [""] * len(table), table[:, :-1], table[:, -1])
+    added: Array | float = 0.0
+    if question.sample:
+        roots = _sampling_roots(model, question)[:, 0]
+        roots = roots[question.after] - (0 if question.before is None else roots[question.before])
+        added = (roots**2).sum(axis=1)
+    return Coefficients(unmoved, [""] * len(table), table[:, :-1], table[:, -1], added)
 
 
 def results(model: Model, question: Question) -> Quantities:

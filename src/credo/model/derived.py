@@ -43,7 +43,11 @@ def ratios(model: Model, logs: Coefficients, of_outcome: float | None) -> Expone
             "effect() for scale='ratio'."
         )
     natural = Coefficients(
-        logs._posterior, logs.names, unit * logs._mixing, unit * logs._constant[:, 0]
+        logs._posterior,
+        logs.names,
+        unit * logs._mixing,
+        unit * logs._constant[:, 0],
+        unit**2 * logs._added,
     )
     return Exponentiated(natural, model.spec.family.is_exact)
 

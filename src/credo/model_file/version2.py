@@ -3,6 +3,24 @@
 from typing import Any
 
 Record = dict[str, Any]
+# The values under which each record means what it did.
+_ADDED: dict[str, Record] = {
+    "encoding": {"censored": None, "dates_in_utc": True},
+    "series": {"clock": "", "digits": "", "zone": 0.0},
+    "family_options": {"visits": [], "last_time": None, "by_exposure": False},
+    "rows": {"exposure": None},
+    "compound": {"by_size": 1.0},
+    "structured": {"fixed": 0},
+}
+
+
+def _completed(node: Any) -> Any:
+    if isinstance(node, list):
+        return list(map(_completed, node))
+    if not isinstance(node, dict):
+        return node
+    added = _ADDED.get(kind, {}) if isinstance(kind := node.get("kind"), str) else {}
+    return {name: _completed(part) for name, part in node.items()} | added
 
 
 def _robustness(content: Record) -> Record:
@@ -25,4 +43,5 @@ def _robustness(content: Record) -> Record:
 
 
 def migrate(content: Record) -> Record:
+    content = dict(_completed(content))
     return content | {"model": content["model"] | {"robustness": _robustness(content)}}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -22,6 +22,11 @@ class Wanted:
     as_text: Collection[str] = ()  # kept as written, even if they look numeric
     categories: Collection[str] = ()  # in these, 1.1 and 1.10 are two labels
     observations: bool = True  # then a row of totals is refused
+    may_be_empty: Collection[str] = ()  # in these, an empty cell leaves its row complete
+    dates_in_utc: bool = False  # else a date with a time zone counts on its own clock
+
+    def marked(self, chunk: Chunk) -> Chunk:
+        return replace(chunk, may_be_empty=self.may_be_empty, dates_in_utc=self.dates_in_utc)
 
 
 class Table(ABC):
@@ -30,7 +35,11 @@ class Table(ABC):
     options = Options()
 
     @abstractmethod
-    def select(self, wanted: Wanted) -> "Selection": ...
+    def _select(self, wanted: Wanted) -> "Selection": ...
+
+    def select(self, wanted: Wanted) -> "Selection":
+        found = self._select(wanted)
+        return found.map(wanted.marked) if wanted.may_be_empty or wanted.dates_in_utc else found
 
     @cached_property
     def _by_spelling(self) -> dict[str, list[str]]:

@@ -13,8 +13,17 @@ from credo.tables.readers import Options
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
 # Only among numbers do these mean missing. Among labels, NA is Namibia and None is a category.
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "nan", "null", "none", ".", "<na>"])
+# What people and programs write for a missing value: mere punctuation, or one of these.
+MISSING_MARK = re.compile(
+    r"[-\u2013\u2014?.*_/]+|#[A-Z/0]+[!?]?|<?n\.?/?a\.?>?|nan|null|\\N", re.IGNORECASE
+)
 _TRUTHS = pa.array(["true", "false"])
 _NO_TEXT = pa.scalar(None, pa.string())
+
+
+def are_codes(labels: Collection[str]) -> bool:
+    """Whether a missing mark among them is a level: NA among countries, or - beside +."""
+    return all(re.fullmatch(r"[A-Z]{2}", label) for label in labels) or "+" in labels
 
 
 def _number_pattern(point: str, thousands: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from math import isclose
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ import pandas as pd
 from credo import limits
 from credo.arrays import Array, Indices, Mask
 from credo.errors import CredoError
-from credo.tables.dates import DATE, days_of
+from credo.tables.dates import DATE, DURATION, PERIOD, days_in, days_of
 
 _CLOCK = re.compile(r"(\d{4}-\d\d-\d\d|-?\d+ days)[T ](\d\d:\d\d)(:\d\d)?(\.\d+)?(Z|[-+][\d:]+)?")
 _FLOAT32_DIGITS = 9
@@ -23,7 +23,7 @@ _FLOAT32_DIGITS = 9
 class Labels:
     codes: Indices  # -1 is missing
     names: tuple[str, ...]
-    order: str = "sorted"  # or a categorical's "own" or "ordered"; "numeric", or "boolean"
+    order: str = "sorted"  # or a categorical's "own" or "ordered"; "numeric", "lost" or "boolean"
 
     def __getitem__(self, rows: Any) -> "Labels":
         return replace(self, codes=self.codes[rows])
@@ -99,7 +99,9 @@ def crossed(outer: Labels, inner: Labels, name: str) -> Labels:
 def is_dates(column: Any) -> bool:
     """By its first labels, so that a stray one among them is named when they are read."""
     names = column.names[:9] if isinstance(column, Labels) else ()
-    return 2 * sum(bool(DATE.fullmatch(name)) for name in names) > len(names)
+    return 2 * sum(bool(DATE.fullmatch(name) or PERIOD.fullmatch(name)) for name in names) > len(
+        names
+    )
 
 
 def is_missing(column: Column) -> Mask:
@@ -111,17 +113,25 @@ class Chunk:
     columns: dict[str, Column]
     length: int
     where: Callable[[int], str]  # a row's place, as the user would look for it
+    may_be_empty: Collection[str] = ()  # as in `Wanted`
+    dates_in_utc: bool = False
 
     def __getitem__(self, rows: Indices) -> "Chunk":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Chunk(columns, len(rows), lambda row: self.where(int(rows[row])))
+        return replace(
+            self, columns=columns, length=len(rows), where=lambda row: self.where(int(rows[row]))
+        )
 
     def numbers(self, column: Column, what: str) -> Array:
         if not isinstance(column, Labels):
             return column
         values = np.full(len(column.names) + 1, np.nan)
         if dated := is_dates(column):
-            values[:-1] = days_of(column.names, what)
+            values[:-1] = days_of(column.names, what, self.dates_in_utc)
+        elif any(map(DURATION.fullmatch, column.names[:9])):
+            values[:-1] = days_in(
+                [name if DURATION.fullmatch(name) else None for name in column.names]
+            )
         for at in np.flatnonzero(np.isnan(values[:-1])).tolist():
             name = column.names[at]
             try:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from credo.arrays import floats
 from credo.errors import CredoError
 from credo.tables.columns import Column, Labels, as_labels
+from credo.tables.dates import days_in
 
 EXACT_INTEGERS = 2**53  # from here on a float would merge neighbours, so a whole number is a label
 
@@ -18,6 +19,8 @@ EXACT_INTEGERS = 2**53  # from here on a float would merge neighbours, so a whol
 def from_distinct(codes: Any, distinct: Any, name: str) -> Column:
     """The column that holds `distinct[codes]`, an array of Python objects. -1 is missing."""
     kind = pd.api.types.infer_dtype(distinct)
+    if kind == "timedelta":
+        return floats(np.append(days_in(list(distinct)), np.nan)[codes])
     if kind == "boolean":
         return Labels.of_truths(np.append(np.asarray(distinct, bool), False)[codes], codes < 0)
     if kind in ("floating", "integer", "mixed-integer-float", "decimal", "empty"):
@@ -38,6 +41,8 @@ def from_pandas(series: Any, name: str) -> Column:
         return from_arrow(pa.chunked_array(pa.array(series.array)), name)
     if dtype.kind == "b":
         return Labels.of_truths(series.to_numpy(bool, na_value=False), series.isna().to_numpy())
+    if dtype.kind == "m":
+        return days_in(series)
     if dtype.kind == "c":
         raise CredoError(f"Column {name!r} is complex. Use its real and imaginary parts.")
     if dtype.kind in "fiu":
@@ -55,8 +60,8 @@ def from_pandas(series: Any, name: str) -> Column:
     return from_distinct(codes, distinct.to_numpy(object), name)
 
 
-def from_arrow(column: Any, name: str, categorical: bool = False) -> Column:
-    """`categorical` says that pandas held the column as categories, which have an order."""
+def from_arrow(column: Any, name: str, held_as: str = "") -> Column:
+    """`held_as` is "ordered" or "own" if pandas held the column as categories."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         values = pa.large_string() if pa.types.is_string_view(kind.value_type) else kind.value_type
@@ -66,11 +71,18 @@ def from_arrow(column: Any, name: str, categorical: bool = False) -> Column:
             )
         )
         numeric = pa.types.is_integer(values) or pa.types.is_floating(values)
-        if kind.ordered or categorical:
+        if kind.ordered or held_as:
             return labels
         return replace(labels, order="numeric" if numeric else "sorted")
-    if categorical:  # Parquet keeps only text as a dictionary
-        return as_labels(from_arrow(column, name), name)
+    if held_as:  # Parquet keeps only text as a dictionary, and so loses the order of numbers
+        labels = as_labels(from_arrow(column, name), name)
+        return (
+            replace(labels, order="lost")
+            if (held_as, labels.order) == ("ordered", "numeric")
+            else labels
+        )
+    if pa.types.is_duration(kind) or getattr(kind, "extension_name", "") == "pandas.period":
+        return from_pandas(column.to_pandas(), name)
     if pa.types.is_floating(kind) or pa.types.is_null(kind):
         return floats(pc.cast(column, pa.float64()).to_numpy())
     if pa.types.is_integer(kind):
@@ -87,9 +99,12 @@ def from_arrow(column: Any, name: str, categorical: bool = False) -> Column:
     return Labels.of(coded.indices.fill_null(-1).to_numpy(), coded.dictionary, name)
 
 
-def pandas_roles(schema: Any) -> tuple[set[str], set[str]]:
+def pandas_roles(schema: Any) -> tuple[set[str], dict[str, str]]:
     """Which of an Arrow schema's columns pandas held as its index, and which as categories."""
     notes = schema.pandas_metadata or {}
     index = {name for name in notes.get("index_columns", ()) if isinstance(name, str)}
     columns = (c for c in notes.get("columns", ()) if c.get("pandas_type") == "categorical")
-    return index, {column.get("field_name", column["name"]) for column in columns}
+    return index, {
+        c.get("field_name", c["name"]): "ordered" if c["metadata"].get("ordered") else "own"
+        for c in columns
+    }

@@ -3,6 +3,7 @@
 import io
 import lzma
 import re
+import tempfile
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,7 +18,7 @@ import pyarrow.compute as pc
 from credo.arrays import Indices
 from credo.errors import CredoError, listing
 from credo.tables.cells import NUMBER, tidy
-from credo.tables.dialect import LONGEST_LINE, sniff
+from credo.tables.dialect import LONGEST_LINE, sniff, squeezed
 from credo.tables.header import SEARCHED_ROWS
 from credo.tables.readers import UNNAMED, Batch, Options, Reader, text_batch
 
@@ -76,7 +77,7 @@ class CsvReader(Reader):
         if any("\0" in line for line in lines):
             raise self._not_text()
         lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
-        self.separator, self.header_lines, self.names = sniff(lines, expected)
+        self.separator, self.header_lines, self.names, self._is_aligned = sniff(lines, expected)
         self.index = [name for name in self.names if name.startswith(UNNAMED)]
         if not self.names:
             raise CredoError(f"{path.name} is empty. It needs a header, then a line for each row.")
@@ -106,6 +107,19 @@ class CsvReader(Reader):
             f"{len(self.names)}: {row.text[:60]!r}. {cause}"
         )
 
+    @contextmanager
+    def _bytes(self) -> Iterator[Any]:
+        """Arrow takes each space for a separator, so aligned columns go through a plain copy."""
+        with _unpacked(self.path) as stream:
+            if not self._is_aligned:
+                yield stream
+                return
+            with tempfile.TemporaryFile() as copy, io.TextIOWrapper(stream, self.encoding) as file:
+                lines = iter(lambda: file.readline(2 * LONGEST_LINE), "")
+                copy.writelines(squeezed(line).encode() for line in lines)
+                copy.seek(0)
+                yield copy
+
     def _records(self, first: int, odd: list[Any]) -> Iterator[list[Any]]:
         """Batches of columns, from this line on. Records of another width go to `odd`."""
         from pyarrow import csv
@@ -120,7 +134,7 @@ class CsvReader(Reader):
             block_size=LONGEST_LINE,
             skip_rows=first - 1,
             column_names=names,
-            encoding=self.encoding,
+            encoding="utf-8" if self._is_aligned else self.encoding,
         )
         parse = csv.ParseOptions(
             delimiter=self.separator,
@@ -129,7 +143,7 @@ class CsvReader(Reader):
             invalid_row_handler=set_aside,
         )
         convert = csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-        with _unpacked(self.path) as stream:
+        with self._bytes() as stream:
             for batch in csv.open_csv(stream, read, parse, convert):
                 yield batch.columns
         yield [pa.array([], pa.string())] * len(names)  # odd records may come after the last batch

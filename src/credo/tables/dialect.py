@@ -1,6 +1,7 @@
 """The separator and the header of a CSV file, from its first lines."""
 
 import csv
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ class Dialect(NamedTuple):
     separator: str
     header_lines: int  # up to the end of the header
     names: list[str]
+    is_aligned: bool = False  # whether a run of spaces is one separator
 
 
 def _split(lines: list[str], separator: str) -> tuple[list[list[str]], list[int]]:
@@ -35,7 +37,7 @@ def _rated(
     if (header := find_header(rows, expected)) is None:
         return (-1,), Dialect(separator, 0, [])
     cells, width = rows[header.at], header.width
-    below = [at for at in range(header.at + 1, len(rows)) if any(map(str.strip, rows[at]))]
+    below = [at for at in range(header.last + 1, len(rows)) if any(map(str.strip, rows[at]))]
     regular = [rows[at] for at in below if len(rows[at]) == width]
     quoted = all(lines[ends[at - 1]].startswith('"') for at in below)
     if not any(cell.strip() for row in (cells, *regular) for cell in row[min(width, len(cells)) :]):
@@ -45,7 +47,7 @@ def _rated(
         cells = ["", *cells] if distinct else cells
     matching = sum(len(rows[at]) == len(cells) for at in below)
     share, several = matching / len(below) if below else 1.0, len(cells) > 1
-    dialect = Dialect(separator, ends[header.at], column_names(cells))
+    dialect = Dialect(separator, ends[header.last], column_names(cells))
     if separator == " " and not (share > 0.5 and (header.named or quoted)):
         return (-1,), dialect
     return (
@@ -54,6 +56,13 @@ def _rated(
     ), dialect
 
 
+def squeezed(line: str) -> str:
+    """With one space between its cells, and none around them."""
+    return re.sub(r'("[^"]*")| +', lambda found: found[1] or " ", line.strip(" \r\n")) + "\n"
+
+
 def sniff(lines: list[str], expected: Collection[str]) -> Dialect:
-    rated = (_rated(lines, separator, expected) for separator in _SEPARATORS)
+    rated = [_rated(lines, separator, expected) for separator in _SEPARATORS]
+    rating, aligned = _rated(list(map(squeezed, lines)), " ", expected)
+    rated.append((rating, aligned._replace(is_aligned=True)))
     return max(rated, key=lambda pair: pair[0])[1]

@@ -17,6 +17,7 @@ from credo.tables.base import Selection, Table, Wanted
 from credo.tables.columns import Chunk, require_few_levels
 from credo.tables.csv_reader import CsvReader
 from credo.tables.excel_reader import ExcelReader
+from credo.tables.labelled_reader import PROGRAMS, LabelledReader
 from credo.tables.parquet_reader import ParquetReader
 from credo.tables.pieces import File, Piece, chunk_of, typed
 from credo.tables.readers import UNNAMED, Batch, Options, Reader
@@ -55,6 +56,14 @@ def _open_reader(path: Path, options: Options, expected: Collection[str]) -> Rea
         start = file.read(4)
     if suffix in (".parquet", ".pq") or (not suffix and start == b"PAR1"):
         return ParquetReader(path)
+    if suffix in PROGRAMS:
+        return LabelledReader(path, options)
+    if suffix in (".rds", ".rda", ".rdata"):
+        reading = f'readRDS("{path.name}")' if suffix == ".rds" else f'get(load("{path.name}"))'
+        raise CredoError(
+            f"{path.name} is one of R's own files, which credo cannot read. Convert it in R: "
+            f'write.csv({reading}, "{path.stem}.csv", row.names = FALSE, na = "")'
+        )
     if suffix in _WORKBOOKS:
         return ExcelReader(path, options, expected)
     if start == b"PK\x03\x04" and suffix != ".zip":
@@ -188,7 +197,7 @@ class FileTable(Table):
                 parts.append(delayed(read, traverse=False)())
         return parts
 
-    def select(self, wanted: Wanted) -> Selection:
+    def _select(self, wanted: Wanted) -> Selection:
         own = {name: self.find(name) for name in wanted.names}
         survey = self._survey(wanted)
         if wanted.observations:
@@ -227,7 +236,7 @@ class FileTable(Table):
             shown = [
                 piece.columns[n] if survey.kinds.get(n) == "," else batch.cells[n] for n in names
             ]
-            yield chunk_of([piece], own), pa.table(shown, names=names)
+            yield wanted.marked(chunk_of([piece], own)), pa.table(shown, names=names)
 
     def _has_cells(self, name: str) -> bool:
         """False for the column that a separator at the end of each line seems to start."""

@@ -30,12 +30,12 @@ class FrameTable(Table):
         labels = dict(zip(self.names, self.frame.columns, strict=True))
         return {name: labels[self.find(name)] for name in names}
 
-    def select(self, wanted: Wanted) -> Selection:
+    def _select(self, wanted: Wanted) -> Selection:
         return Selection.of(_frame_chunk(self.frame, self.own_names(wanted.names)))
 
 
 class DaskTable(FrameTable):
-    def select(self, wanted: Wanted) -> Selection:
+    def _select(self, wanted: Wanted) -> Selection:
         from dask.delayed import delayed
 
         own = self.own_names(wanted.names)
@@ -50,9 +50,11 @@ class ArrowTable(Table):
         self.table, self.names = table, list(table.column_names)
         self.index, self.categorical = pandas_roles(table.schema)
 
-    def select(self, wanted: Wanted) -> Selection:
+    def _select(self, wanted: Wanted) -> Selection:
         own = {name: self.find(name) for name in wanted.names}
-        columns = {n: from_arrow(self.table[c], n, c in self.categorical) for n, c in own.items()}
+        columns = {
+            n: from_arrow(self.table[c], n, self.categorical.get(c, "")) for n, c in own.items()
+        }
         return Selection.of(_chunk(columns, len(self.table)))
 
 
@@ -62,7 +64,7 @@ class PolarsTable(Table):
     def __init__(self, frame: Any) -> None:
         self.frame, self.names = frame.lazy(), list(frame.collect_schema())
 
-    def select(self, wanted: Wanted) -> Selection:
+    def _select(self, wanted: Wanted) -> Selection:
         import polars as pl
 
         own = {name: self.find(name) for name in wanted.names}

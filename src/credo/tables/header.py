@@ -8,6 +8,7 @@ from credo.tables.cells import NUMBER
 from credo.tables.readers import UNNAMED
 
 SEARCHED_ROWS = 100
+SURVEY_IDS = '{"ImportId":'
 Row = Sequence[str]
 
 
@@ -15,6 +16,7 @@ class Header(NamedTuple):
     at: int
     named: int  # how many of the expected columns it has
     width: int  # of most rows below it
+    last: int  # the last row of the header: a survey's export has up to two more
 
 
 def _filled(row: Row) -> int:
@@ -28,6 +30,14 @@ def _has_number(row: Row) -> bool:
 def _usual_width(rows: Sequence[Row]) -> int:
     widths = Counter(map(len, rows))
     return max(widths, key=lambda width: (widths[width], width))
+
+
+def _further_rows(rows: Sequence[Row]) -> int:
+    """Below the names, Qualtrics writes the questions' texts, and in a CSV file their ids too."""
+    for at in (2, 1):
+        if len(rows) > at and any(cell.startswith(SURVEY_IDS) for cell in rows[at]):
+            return at
+    return int(len(rows) > 1 and ("StartDate", "Start Date") in zip(*rows[:2], strict=False))
 
 
 def find_header(rows: Sequence[Row], expected: Collection[str]) -> Header | None:
@@ -52,7 +62,10 @@ def find_header(rows: Sequence[Row], expected: Collection[str]) -> Header | None
     else:
         filled = [_filled(row) * (len(row) == width) for row in rows]
         best = next(at for at, count in enumerate(filled) if count > max(filled) / 2)
-    return Header(places[best], named[best], _usual_width(rows[best + 1 :] or rows[best:]))
+    last = best + _further_rows(rows[best:])
+    return Header(
+        places[best], named[best], _usual_width(rows[last + 1 :] or rows[best:]), places[last]
+    )
 
 
 def column_names(cells: Row) -> list[str]:

@@ -68,5 +68,7 @@ def chunk_of(pieces: list[Piece], own_names: dict[str, str]) -> Chunk:
     except pa.ArrowException as error:
         raise CredoError(f"The files' columns differ in type: {error}.") from None
     categorical = pieces[0].reader.categorical
-    columns = {n: from_arrow(table[own], n, own in categorical) for n, own in own_names.items()}
+    columns = {
+        n: from_arrow(table[own], n, categorical.get(own, "")) for n, own in own_names.items()
+    }
     return Chunk(columns, int(starts[-1]), where)

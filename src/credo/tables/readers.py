@@ -1,10 +1,11 @@
 """What every file reader offers: batches of Arrow columns, with each row's number."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Reader(ABC):
     path: Path
     names: list[str]
     index: Collection[str] = ()
-    categorical: Collection[str] = ()
+    categorical: Mapping[str, str] = MappingProxyType({})  # as `pandas_roles` gives them
     unit = "row"
     separator: str | None = None  # None where the columns have types; else cells are text
 

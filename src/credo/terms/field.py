@@ -5,7 +5,7 @@ is proper. With several classes, each node has a coefficient for each predictor.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import log
 from typing import Any
@@ -18,6 +18,8 @@ from credo.algebra.sparse import Triangle
 from credo.arrays import LOG_TWO_PI, Array, Indices, Matrix, floats
 from credo.priors.scales import PartialCorrelation, Scale
 from credo.terms.base import Scales, Term
+
+_LEVEL_SD = 5.0  # of a map's piece, in the predictor's unit: as Weak() gives a balanced dummy
 
 
 def zero_sum_basis(pieces: Indices, order: Indices, keep_lone: bool) -> Matrix:
@@ -55,10 +57,11 @@ class Field(Term):
 
 @dataclass(frozen=True, eq=False)
 class Structured(Field):
-    """A precision that is `unit` over sd²."""
+    """A precision that is `unit` over sd². The last `fixed` coefficients have just `unit`."""
 
     unit: Matrix
     log_det: float  # of that
+    fixed: int = 0
 
     @cached_property
     def pattern(self) -> tuple[Indices, Indices]:
@@ -66,12 +69,12 @@ class Structured(Field):
         return rows, self.at[self.unit.indices]
 
     def entries(self, scales: Scales) -> Array:
-        return floats(np.exp(-2 * scales[f"sd({self.name})"])[..., None] * self.unit.data)
+        scaled = self.pattern[0] <= self.at[len(self.at) - self.fixed - 1]
+        return floats(np.exp(-2 * scales[f"sd({self.name})"])[..., None] ** scaled * self.unit.data)
 
     def log_normaliser(self, scales: Scales) -> Array:
-        return floats(
-            self.log_det / 2 - len(self.at) * (scales[f"sd({self.name})"] + LOG_TWO_PI / 2)
-        )
+        scaled = (len(self.at) - self.fixed) * scales[f"sd({self.name})"]
+        return floats((self.log_det - len(self.at) * LOG_TWO_PI) / 2 - scaled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +160,9 @@ class Series(_OfNodes):
     series: Indices
     times: Indices
     copies: int = 1
+    clock: str = ""  # in which the origin and the step count; see `formula/steps.py`
+    digits: str = ""  # how a number spells a date, such as yyyymm
+    zone: float = 0.0  # the days by which the first time's clock is ahead of UTC
 
     @property
     def nodes(self) -> int:
@@ -193,7 +199,8 @@ class Series(_OfNodes):
 class Map(_OfNodes):
     """Neighbours differ little (Besag, 1974).
 
-    Each connected piece sums to zero, and the geometric mean of its variances is sd². An island's
+    Each connected piece varies about a level of its own, which for the largest piece is zero. The
+    geometric mean of its variances is sd². An island's
     effect is independent, with that sd (Freni-Sterrantino, Ventrucci and Rue, 2018).
     """
 
@@ -224,10 +231,16 @@ class Map(_OfNodes):
 
         bare = Map(name, labels, pairs, copies)
         order = reverse_cuthill_mckee(sparse.csr_matrix(bare._laplacian), symmetric_mode=True)
-        return Map(name, labels, pairs, copies, zero_sum_basis(bare._pieces, order, True))
+        sizes = np.bincount(bare._pieces)
+        others = np.setdiff1d(np.flatnonzero(sizes > 1), sizes.argmax())
+        levels = sparse.eye_array(len(sizes), format="csr")[bare._pieces][:, others]
+        basis = sparse.hstack([zero_sum_basis(bare._pieces, order, True), levels], format="csr")
+        return Map(name, labels, pairs, copies, basis)
 
     def build(self, at: Indices, given: Mapping[str, Any], unit: float) -> tuple[Term, list[Scale]]:
-        basis, sizes = self.basis, np.bincount(self._pieces)
+        sizes = np.bincount(self._pieces)
+        basis = self.basis[:, : self.nodes - np.count_nonzero(sizes > 1)]
+        levels = self.basis.shape[1] - basis.shape[1]
         plain = self._laplacian + sparse.diags_array(floats(sizes[self._pieces] == 1))
         own = sparse.csr_array(basis.T @ plain @ basis)
         structure = (abs(own) + abs(basis.T) @ abs(basis)).sign()
@@ -235,6 +248,10 @@ class Map(_OfNodes):
         logs = np.log(factor.row_products(basis, basis, {}))
         typical = np.exp(np.bincount(self._pieces, logs) / sizes)[self._pieces]
         precision = basis.T @ (sparse.diags_array(typical) @ plain) @ basis
-        return _structured(at, self.name, precision, self.copies), [
-            Scale.of_sd(self.sd_names[0], given, unit)
-        ]
+        precision = sparse.block_diag(
+            [precision, sparse.eye_array(levels) / (_LEVEL_SD * unit) ** 2]
+        )
+        term = replace(
+            _structured(at, self.name, precision, self.copies), fixed=levels * self.copies
+        )
+        return term, [Scale.of_sd(self.sd_names[0], given, unit)]

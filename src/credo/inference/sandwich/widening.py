@@ -111,6 +111,8 @@ def gather(
 
 def plain_misfit(influence: Influence, shares: Array, rows: Rows) -> Array | None:
     """If some of the rows leave no doubt of misfit: how much wider each interval should be."""
+    if not len(rows):
+        return None
     samples = sampling.strata(rows, sampling.first_size(influence, rows))
     observed, expected = sum(factor * rough_sums(influence, own) for own, factor in samples)  # type: ignore[misc]
     spare = max(1 - influence.count / len(rows), 0.5)

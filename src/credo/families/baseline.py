@@ -1,0 +1,49 @@
+"""What the Cox family learns from the times before a fit."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from credo.arrays import Array
+from credo.errors import CredoError
+from credo.families.options import FamilyOptions
+
+MOST_VISITS = 1000  # with more distinct times, no tie is large enough to matter
+_MOST_PIECES = 8
+# Times count as rounded if one of them has so many events, and such a share of all.
+_TIED_EVENTS, _TIED_SHARE = 5, 0.03
+
+
+def with_baseline(
+    options: FamilyOptions,
+    quantiles: Callable[[Array], Array],
+    times: Array,
+    events: Array,
+    rows: Array,
+) -> FamilyOptions:
+    """`quantiles` are the event times'. `events` and `rows` are counts at the distinct `times`.
+
+    If those are over `MOST_VISITS`, the counts may be pooled between them.
+    """
+    pieces = int(np.clip(round(events.sum() ** (1 / 3)), 1, _MOST_PIECES))
+    knots = np.unique(quantiles((np.arange(pieces + 1) + 0.5) / (pieces + 1)))
+    visits = times[(events > 0) | ((rows > 1) & (times > 1e-200))]
+    tied = len(times) <= MOST_VISITS and events.max() >= max(
+        _TIED_EVENTS, _TIED_SHARE * events.sum()
+    )
+    if tied:  # a piece without a visit of its own would not be determined
+        knots = np.unique(visits[np.minimum(np.searchsorted(visits, knots), len(visits) - 1)])
+    if len(knots) < 2:
+        knots = times[events > 0][[0, -1]]
+    if knots[0] == knots[-1]:
+        raise CredoError(
+            "All events are at one time, which gives no baseline hazard. Fit family='logistic' to "
+            "the event, with link='cloglog'."
+        )
+    return replace(
+        options,
+        knots=tuple(np.log(knots).tolist()),
+        visits=tuple(visits.tolist()) if tied else (),
+        last_time=float(times[-1]),
+    )
