@@ -33,7 +33,7 @@ SHAPES = [(1, 1), (64, 100), (200, 128), *((60 + 3 * width, width) for width in 
 def test_the_kernel_was_built():
     """The variable names the folder from which it must have been loaded."""
     assert products._kernel.widest_lanes() in (
-        (2,) if platform.machine() == "aarch64" else (0, 4, 8)
+        (2,) if platform.machine() in ("aarch64", "arm64") else (0, 4, 8)
     )
     assert os.environ["CREDO_EXPECT_KERNEL"] in products._kernel.__file__
 

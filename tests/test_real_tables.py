@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import credo
+from benchmarks.real_coverage import table
 from credo import CredoError
 
 
@@ -163,3 +164,16 @@ def test_two_dask_arrays_behind_a_shuffle_are_refused(data):
     kept, plain = frame.persist(), credo.BayesianLinearRegression().fit(data[["x"]], data["y"])
     arrays = kept[["x"]].to_dask_array(lengths=True), kept["y"].to_dask_array(lengths=True)
     same(credo.BayesianLinearRegression().fit(*arrays), plain)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::credo.CredoWarning")
+def test_published_formulas_are_taken_as_typed_in_r(shared):
+    """Only the formulas are at issue, so the quickest method will do."""
+    for name, case in shared.values("reference/published-models").items():
+        data, family = table(name.partition("#")[0]), case["family"]
+        if family == "binomial" and "cbind" not in case["formula"]:
+            family = "logistic"
+        method = "auto" if family == "gaussian" else "laplace"
+        fit = credo.fit(case["formula"], data, family=family, method=method, robust=False)
+        assert len(fit.summary()) > len(case["lme4"]["name"]), name

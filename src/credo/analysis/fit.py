@@ -261,7 +261,7 @@ class Fit(Questions, Checks):
             file.write(page.encode())
 
     def drop_rows(self) -> "Fit":
-        """Forget the recent training rows that the fit holds, and that a pickle would hold.
+        """Forget the recent training rows that the fit holds.
 
         Returns
         -------

@@ -14,7 +14,7 @@ from credo.analysis.fit import Fit
 from credo.analysis.updating import check_forgetting
 from credo.analysis.widening import robustly
 from credo.assessment.agreement import failed_checks
-from credo.assessment.diagnostics import diagnose
+from credo.assessment.diagnostics import diagnose, fitted_with_weak_default
 from credo.errors import CredoError, ModelFitWarning, collecting_warnings, issue, listing, warn
 from credo.families.catalogue import family_named, implied
 from credo.families.options import FamilyOptions
@@ -25,7 +25,6 @@ from credo.formula.learning import learn, measuring
 from credo.formula.roles import with_roles
 from credo.formula.specifying import specification
 from credo.formula.syntax import mentioned_columns, refuse_bare_names
-from credo.model.fitted import Model
 from credo.model.robustness import Robustness
 from credo.tables.opening import open_table
 from credo.tables.readers import Options
@@ -237,7 +236,7 @@ def fit(
         learned = centring.centred(learned, specification(learned, *settings), measure)
         learned = replace(learned, unknown=unknown)
         source = rows.as_source(partial(learned.rows, training=True))
-        model = Model.fit(specification(learned, *settings), source)
+        model = fitted_with_weak_default(specification(learned, *settings), source)
         diagnose(model, source, list(found), learned.logs_offset)
         setting = replace(
             setting,

@@ -1,6 +1,7 @@
 """Warnings about a fitted model that an analyst would want before reading its table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,18 +17,22 @@ from credo.errors import (
     ModelFitWarning,
     PriorWarning,
     SeparationWarning,
+    collecting_warnings,
+    issue,
     listing,
     warn,
 )
 from credo.families.univariate import Univariate
 from credo.model.assignment import assign
 from credo.model.fitted import Model
+from credo.model.specification import Specification
 from credo.priors.coefficients import Weak
 from credo.terms.slopes import Ordered, is_shrinking
 
 _ROWS_A_COEFFICIENT = 2.5
 _DOMINATED, _CONTRADICTED = 0.7, 3.5
 _INFLATION, _MOST_COLUMNS = 200.0, 500
+_WIDENINGS = 4  # of the default prior, each by a factor of ten
 _WELL_DETERMINED, _MOVED = 3.0, 1.0  # in the standard errors that the data alone give
 
 
@@ -55,8 +60,11 @@ def _fitted_coefficients(model: Model) -> Coefficients:
     )
 
 
-def _default_prior_moves(model: Model) -> bool:
-    """Divide the default priors out of the posterior, and see where the data alone would put it."""
+def _moved_by_weak_priors(model: Model) -> dict[int, float]:
+    """The well-determined coefficients that `Weak` priors move, by so many standard errors.
+
+    Dividing those priors out of the posterior shows where the data alone would put it.
+    """
     spec, posterior = model.spec, model.posteriors[0]
     prior, width = posterior.prior, posterior.layout.width
     own = [
@@ -65,7 +73,7 @@ def _default_prior_moves(model: Model) -> bool:
     starts = spec.intercept + width * np.arange(spec.family.predictors)
     at = np.add.outer(starts, np.array(own, np.intp)).ravel()
     if not 0 < len(at) <= _MOST_COLUMNS or posterior.is_sketch:
-        return False
+        return {}
     sd = prior.sd_at(prior.start)[at]
     likeliest, white = int(posterior.weights.argmax()), np.zeros((prior.size, len(at)))
     white[at, np.arange(len(at))] = 1 / sd
@@ -76,15 +84,34 @@ def _default_prior_moves(model: Model) -> bool:
     move = vectors @ (mean @ vectors * kept / (1 - kept))
     error = np.sqrt(vectors**2 @ (kept / (1 - kept)))
     moved = (np.abs(mean + move) > _WELL_DETERMINED * error) & (np.abs(move) > _MOVED * error)
-    if moved.any():
+    return dict(zip(at[moved].tolist(), np.abs(move / error)[moved].tolist(), strict=True))
+
+
+def fitted_with_weak_default(spec: Specification, source: Source) -> Model:
+    """The default prior is meant to be weak. Where it is not, it is widened for another fit."""
+    for attempt in range(_WIDENINGS + 1):
+        with collecting_warnings() as found:
+            model = Model.fit(spec, source)
+        default = spec.default_slope_prior
+        chosen = any(isinstance(p, Weak) and p is not default for *_, p in assign(spec).slopes)
+        separated = any(isinstance(warning, SeparationWarning) for warning in found)
+        if attempt == _WIDENINGS or chosen or separated or not _moved_by_weak_priors(model):
+            break
+        spec = replace(spec, default_slope_prior=Weak(10 * default.scale))
+    for warning in found:
+        issue(warning)
+    return model
+
+
+def _weak_prior_moves(model: Model) -> bool:
+    if moved := _moved_by_weak_priors(model):
         warn(
             PriorWarning,
-            f"The default prior moves {listing(dict.fromkeys(map(spec.name_of, at[moved])))} by up "
-            f"to {np.abs(move / error)[moved].max():.1f} of the data's own standard errors. "
-            "Widen it, with prior=Weak(25). If an interaction or a power lacks its lower terms, "
-            "centre its columns.",
+            f"The Weak() prior moves {listing(dict.fromkeys(map(model.spec.name_of, moved)))} by "
+            f"up to {max(moved.values()):.1f} of the data's own standard errors. Give it a larger "
+            "scale. If an interaction or a power lacks its lower terms, centre its columns.",
         )
-    return bool(moved.any())
+    return bool(moved)
 
 
 def _prior_against_data(model: Model, explained: bool) -> None:
@@ -191,7 +218,7 @@ def diagnose(
     causes = CollinearityWarning | SeparationWarning
     explained = _few_rows(model) or any(isinstance(warning, causes) for warning in earlier)
     separated = any(isinstance(warning, SeparationWarning) for warning in earlier)
-    if separated or not _default_prior_moves(model):
+    if separated or not _weak_prior_moves(model):
         _prior_against_data(model, explained or _near_collinearity(model))
     warn_of_ard(model)
     if source is None:

@@ -68,19 +68,28 @@ def _without(
         return None
 
 
-def _refit(model: Model, rows: Rows, row: int) -> float:
-    spec, weights = model.spec, rows.repeats.copy()
+def _refit(model: Model, rows: Rows, fold: list[int]) -> list[float]:
+    """The log density of each row of the fold, given the rows outside it."""
+    spec, weights, first = model.spec, rows.repeats.copy(), fold[0]
     slow = spec.levelled or spec.family.general
     if (draws := model.posteriors[0].draws) and slow and not spec.family.is_exact:
         spec = replace(spec, method=draws.start)  # chains for each refit would take minutes
-    weights[row] -= rows.own_weight[row]
-    if not (posteriors := _without(model, spec, replace(rows, weights=weights), f"row {row}")):
-        return -np.inf
-    if posteriors[0].method == "exact" and rows.noise_sd is None and rows.own_weight[row] == 1:
+    weights[fold] -= rows.own_weight[fold]
+    if not (posteriors := _without(model, spec, replace(rows, weights=weights), f"row {first}")):
+        return [-np.inf] * len(fold)
+    alone = len(fold) == 1 and rows.own_weight[first] == 1
+    if posteriors[0].method == "exact" and rows.noise_sd is None and alone:
         # A gross outlier lies beyond the other rows' grid of scales; the evidences need no tails.
         pairs = zip(model.posteriors, posteriors, strict=True)
-        return sum(whole.log_evidence - rest.log_evidence for whole, rest in pairs)
-    return float(log_densities(spec, posteriors, rows[row : row + 1])[0])
+        return [sum(whole.log_evidence - rest.log_evidence for whole, rest in pairs)]
+    return list(log_densities(spec, posteriors, rows[np.array(fold)]))
+
+
+def _folds(worst_first: list[int], count: int) -> list[list[int]]:
+    """The worst `count` rows one by one, and the rest dealt into as many folds."""
+    rest = sorted(worst_first[count:])
+    dealt = [rest[at::count] for at in range(min(count, len(rest)))]
+    return [[row] for row in worst_first[:count]] + dealt
 
 
 def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
@@ -104,10 +113,10 @@ def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
         pointwise, doubtful, weights = np.concatenate(source.reduce(of_block), axis=1)
         worst_first = [int(row) for row in np.argsort(pointwise) if doubtful[row]]
         allowed = min(_REFITS, _REFIT_ROWS // len(pointwise)) if isinstance(source, Rows) else 0
-        for row in worst_first[:allowed]:
+        for fold in _folds(worst_first, allowed):
             assert isinstance(source, Rows)
-            pointwise[row] = _refit(model, source, row)
-    if left := sorted(worst_first[allowed:]):
+            pointwise[fold] = _refit(model, source, fold)
+    if not allowed and (left := sorted(worst_first)):
         warn(
             ApproximationWarning,
             f"{len(left):,} rows (the first is row {left[0]}) each move the posterior so much that "

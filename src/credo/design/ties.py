@@ -27,6 +27,12 @@ class Ties:
         ours, theirs = (each.weights * (each.values == values) for each in (self, other))
         return Ties(values, ours + theirs)
 
+    def common(self, weight: float) -> "Ties":
+        """Without the extremes that few of the rows' `weight` share, which would give rows away."""
+        rare = self.weights < max(_PROBE_SHARE * weight, 2)
+        rare[2] = False
+        return Ties(np.where(rare, np.inf, self.values), np.where(rare, 0.0, self.weights))
+
 
 def _of_dense(X: Array, repeats: Array) -> Ties:
     X, repeats = (X, repeats) if repeats.all() else (X[repeats > 0], repeats[repeats > 0])

@@ -154,9 +154,10 @@ def require_same_extras(fitted: tuple[str, ...], extras: dict[str, Any], to_fit:
     for name in fitted:
         if name not in extras:
             raise CredoError(
-                f"The model was fitted with {name}, so these rows need {name}= too. A search or a "
-                "cross-validation passes it on after "
-                "sklearn.set_config(enable_metadata_routing=True)."
+                f"The model was fitted with {name}, so these rows need {name}= too. To cross-"
+                "validate it, call sklearn.set_config(enable_metadata_routing=True), and give "
+                "cross_val_score or a search scoring=credo.log_density_scorer. cross_val_predict "
+                "cannot pass it to predict."
             )
     # A new offset moves a prediction and harms nothing; new trials have no meaning without a fit's.
     unexpected = extras.keys() - {*fitted, "sample_weight", *(() if to_fit else ("offset",))}

@@ -251,7 +251,7 @@ class Learner(Intake):
         return merged
 
     def drop_rows(self) -> Self:
-        """Forget the recent training rows that the model holds, and that a pickle would hold.
+        """Forget the recent training rows that the model holds.
 
         Predictions stay as they are. Later updates are less exact, as after `save`.
 

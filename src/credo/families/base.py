@@ -52,7 +52,7 @@ class Words(NamedTuple):
     separated: str = "the two classes"  # what a separating column tells apart
     all_alike: str = "Every row has the same outcome"
     overdispersed: str = ""  # the family to use if the outcomes vary more than this one allows
-    needless: str = ""  # what it means if a further intercept has no limit
+    needless: str = ""  # what it means if the chance of a zero has no lower limit
 
 
 class Further(NamedTuple):

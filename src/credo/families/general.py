@@ -39,6 +39,7 @@ _TAIL_POINTS, _FAR_BEYOND_THE_MEAN = (
     300,
 )  # a lognormal of sigma 2 has under 3% of its mean beyond
 _STEP = 1e-3  # of a difference in the predictor
+_LEAST_LOG_TAIL = -600.0  # a float underflows at -708
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,8 +186,10 @@ class General(Family):
                 found[at] = np.log(self.tail_of([parts[0][at] + step], own, side > 0))
             return found
 
-        seen = outcomes.censoring == 0
-        yield np.where(seen, next(observed), middle := logs(0.0))
+        # Where a tail underflows, nearly all of it lies at the limit, and the density stands in.
+        far = ~((middle := logs(0.0)) > _LEAST_LOG_TAIL)
+        seen = (outcomes.censoring == 0) | far
+        yield np.where(seen, next(observed) + np.where(far, self.base(outcomes), 0.0), middle)
         above, below = logs(_STEP), logs(-_STEP)
         yield [np.where(seen, next(observed)[0], (above - below) / (2 * _STEP))]
         yield {

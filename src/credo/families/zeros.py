@@ -65,7 +65,7 @@ class ZeroInflatedPoisson(_ExtraZeros):
         "rows whose counts are all zero from the rest",
         "Every count is zero",
         "zero_inflated_negative_binomial",
-        "The counts need no extra zeros: try a family without them",
+        "the counts need no extra zeros",
     )
 
     def terms(self, parts: Parts, outcomes: Outcomes) -> Terms:
@@ -103,7 +103,10 @@ class HurdlePoisson(_ExtraZeros):
     words = ZeroInflatedPoisson.words._replace(
         predictor="The log of the rate behind the positive values of {}",
         scatter="A row is zero with the log odds 'zero'.",
+        separated="rows with no count above 1 from the rest",
+        all_alike="No count is above 1",
         overdispersed="hurdle_negative_binomial",
+        needless="no count is zero",
     )
 
     shares_terms = (_ZERO,)  # else nothing could change the chance of a zero

@@ -86,4 +86,5 @@ def specification(
 def respecified(spec: Specification, encoding: Encoding) -> Specification:
     """With the same settings, for other levels and centres."""
     new = specification(encoding, spec.prior, spec.method, spec.noise_sd, spec.forgetting)
+    new = replace(new, default_slope_prior=spec.default_slope_prior)
     return replace(new, implied_intercept=None) if spec.implied_intercept is None else new

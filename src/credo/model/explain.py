@@ -13,6 +13,7 @@ from credo.arrays import Array
 from credo.design.moments import Moments
 from credo.design.rows import NonFiniteError, Source
 from credo.design.sufficient import SufficientStatistics
+from credo.distributions.posterior import Posterior
 from credo.errors import (
     ApproximationWarning,
     CollinearityWarning,
@@ -22,12 +23,19 @@ from credo.errors import (
     warn,
 )
 from credo.inference.end_error import PROMISED
+from credo.inference.scales.rules import ImproperError
 from credo.inference.separation import SeparationError
+from credo.model.assignment import assign
 from credo.model.specification import INTERCEPT, Specification
+from credo.priors.coefficients import Flat
+from credo.terms.base import NOISE
+from credo.terms.heavy_tailed import Student
 from credo.terms.prior import Prior
 from credo.terms.slopes import is_shrinking
 
 _LARGEST_CHECKED = 1500
+_NEARLY_CERTAIN = 2.5  # in log odds
+_MANY_TIES = 0.2  # a share of the rows
 
 
 def _names(spec: Specification, coefficients: Iterable[int]) -> list[str]:
@@ -36,14 +44,48 @@ def _names(spec: Specification, coefficients: Iterable[int]) -> list[str]:
 
 def _separates(spec: Specification, coefficients: Iterable[int]) -> str:
     names = _names(spec, coefficients)
+    censored = spec.options.censoring and spec.family.continuous
     if names == [INTERCEPT]:
-        return spec.family.words.all_alike
+        return "Every outcome is censored" if censored else spec.family.words.all_alike
     subject = (
         f"Column {listing(names)} separates"
         if len(names) == 1
         else f"Columns {listing(names)} separate"
     )
+    if censored:
+        rows = "without events" if "event" in spec.options.censoring else "that are all censored"
+        return f"{subject} rows {rows} from the rest"
     return f"{subject} {spec.family.words.separated}"
+
+
+def _refuse_vanishing_noise(spec: Specification, source: Source | None) -> None:
+    """After a fit has failed: name the rows that it can match exactly, if that is the cause."""
+    if spec.family.is_exact or not spec.family.continuous or source is None:
+        return
+    flat = any(isinstance(given, Flat) for *_, given in assign(spec).slopes)
+    if NOISE in spec.family.further and not flat:
+        raise CredoError(
+            "For some rows sigma shrinks to zero, since the mean can match them exactly: their "
+            "outcome is constant, or each is the only such row of its group. Leave out the term of "
+            "'sigma ~' that singles those rows out."
+        ) from None
+    values, counts = source.peek(lambda rows: np.unique(rows.outcome, return_counts=True))
+    if (share := counts.max() / counts.sum()) > _MANY_TIES and counts.max() > 2:
+        raise CredoError(
+            f"{share:.0%} of the outcomes equal {values[counts.argmax()]:g}. The "
+            f"{spec.family.name} family's noise shrinks to zero around so many ties. Use "
+            "family='gaussian' for the mean, or family='tweedie' for amounts that are often zero."
+        ) from None
+
+
+def refuse_constant_outcome(spec: Specification, moments: Moments) -> None:
+    """With no scatter, a family's dispersion has no limit. A few rows may agree by rounding."""
+    learns_scatter = spec.family.continuous and (spec.family.parameters or spec.family.further)
+    if learns_scatter and moments.constant[-1] and moments.rows > len(spec.columns) + 2:
+        raise CredoError(
+            f"Every outcome is {moments.mean_outcome:g}, so the {spec.family.name} family has "
+            "nothing to learn from. Check that the outcome is the column that you meant."
+        )
 
 
 @contextmanager
@@ -63,7 +105,11 @@ def naming_causes(spec: Specification, source: Source | None = None) -> Iterator
             f"{_separates(spec, error.coefficients)}, so a flat prior has no posterior. "
             "Use a proper prior, such as prior=Weak()."
         ) from None
+    except ImproperError:
+        _refuse_vanishing_noise(spec, source)
+        raise
     except SingularError as error:
+        _refuse_vanishing_noise(spec, source)
         names = _names(spec, error.involved())
         slopes = [name for name in names if name != INTERCEPT]
         cause = f"Columns {listing(names)} are collinear"
@@ -76,18 +122,28 @@ def naming_causes(spec: Specification, source: Source | None = None) -> Iterator
 
 
 def warn_of_separation(
-    spec: Specification, coefficients: Iterable[int], heavy_tailed: bool
+    spec: Specification, coefficients: Iterable[int], posterior: Posterior, source: Source
 ) -> None:
-    names, needless = _names(spec, coefficients := list(coefficients)), spec.family.words.needless
-    if needless and names == [f"{spec.family.further[0]}:{INTERCEPT}"]:
-        warn(SeparationWarning, f"{needless}. Only its prior limits {names[0]!r}.")
-        return
+    names, words = _names(spec, coefficients := list(coefficients)), spec.family.words
+    cause = _separates(spec, coefficients)
+    if words.needless:  # a second predictor is the log odds of a zero, and may run off either way
+        odds = source.peek(lambda rows: posterior.layout.predictor(rows, posterior.mean)[:, 1])
+        own = [name for name in names if name.startswith(f"{spec.family.further[0]}:")]
+        if odds.min() > _NEARLY_CERTAIN:
+            cause = "Every count is zero"
+        elif own == names and odds.max() < _NEARLY_CERTAIN:
+            where = "" if odds.max() < -_NEARLY_CERTAIN or np.ptp(odds) == 0 else "In some rows, "
+            cause = f"{where}{words.needless}".capitalize()
+            warn(SeparationWarning, f"{cause}. Only the prior limits {listing(names)}.")
+            return
+        elif own:
+            cause = f"{listing(own)} separates rows whose counts are all zero from the rest"
     warn(
         SeparationWarning,
-        f"{_separates(spec, coefficients)}. The data then give no upper limit to the effect, and "
-        "its size comes from the prior: set one that you can defend."
+        f"{cause}. The data then give no upper limit to the effect, and its size comes from the "
+        "prior: set one that you can defend."
         + " Under heavy tails it may have no mean or sd, so read its interval."
-        * heavy_tailed,
+        * bool(posterior.prior.terms_of(Student)),
     )
 
 

@@ -18,13 +18,14 @@ from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_ne
 from credo.inference.plan import needs_refining, plan_for_size
 from credo.inference.stream import Retired, Stream, capacity
 from credo.model.assignment import assign
-from credo.model.explain import naming_causes, warn_of_columns
+from credo.model.explain import naming_causes, refuse_constant_outcome, warn_of_columns
 from credo.model.resolve import needs_ties, resolve
 from credo.model.robustness import Robustness
 from credo.model.solve_glm import measure_and_start, solve_glm
 from credo.model.solve_large import solve_large
 from credo.model.solve_linear import solve_linear, solve_linear_rows
 from credo.model.specification import Specification
+from credo.priors.coefficients import Weak
 from credo.terms.slopes import Uniform
 from credo.threads import using_cores
 
@@ -165,6 +166,7 @@ class Model:
     def _glm(spec: Specification, source: Source) -> "Model":
         moments, start = measure_and_start(spec, source)
         require_weight(moments.weight)
+        refuse_constant_outcome(spec, moments)
         rows = aged(source, spec.forgetting)
         posterior, whole = solve_glm(spec, moments, rows, start=start)
         kept = not (posterior.is_sketch or posterior.layout.is_sparse)
@@ -303,7 +305,10 @@ class Model:
         self.spec.require_same(later.spec)
         if self.spec.forgetting < 1:
             ours = ours.discounted(self.spec.forgetting**later.moments.rows)
-        model = Model(self.spec, self.moments + later.moments, ours + theirs)  # type: ignore[operator]
+        spec, default = self.spec, later.spec.default_slope_prior
+        if isinstance(default, Weak) and default.scale > spec.default_slope_prior.scale:
+            spec = replace(spec, default_slope_prior=default)  # the later rows needed it wider
+        model = Model(spec, self.moments + later.moments, ours + theirs)  # type: ignore[operator]
         model.column_statistics = add(self.column_statistics, later.column_statistics)
         model.told = self.told + later.told
         if isinstance(model.memory, Stream) and model.memory.overfull:
@@ -336,8 +341,20 @@ class Model:
         if self.holds_rows and not keep_rows:
             model.memory = Stream(self.whole) if self.whole else None
             model.column_statistics = self.column_statistics if self.whole else None
+        if self.moments.ties and not keep_rows:
+            model.moments = replace(
+                self.moments, ties=self.moments.ties.common(self.moments.weight)
+            )
         model.robustness = self.robustness.for_saving(model.memory is not None, keep_rows)
         return model
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds no more of the rows than a model file does by default."""
+        return vars(self.for_saving(keep_rows=False) if self.solved or self.holds_rows else self)
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        """A copy keeps its rows. A model is never changed, so the two can share their parts."""
+        return replace(self)
 
     def require_training_rows(self, source: Source, purpose: str) -> None:
         self.posteriors[0].covariances.require_whole(purpose)

@@ -26,7 +26,6 @@ from credo.model.specification import Specification
 
 _KINDS = ("outcome", "mean", "link")
 _INTEGRATIONS = ("quadrature", "probit", "plugin")
-_COPIED_ELEMENTS = 2**22
 
 
 def _labelled(spec: Specification, names: Sequence[str]) -> list[str]:
@@ -55,10 +54,10 @@ def summary_table(
 def predictive(
     spec: Specification, posteriors: Sequence[Posterior], rows: Rows, kind: str, keep: bool = True
 ) -> Distribution:
-    """`keep` says that the distribution outlives the call, and so must not share small inputs."""
+    """`keep` says that the distribution outlives the call, and so must not share its input."""
     if kind not in _KINDS:
         raise CredoError(f"Unknown kind {kind!r}. Use one of {listing(_KINDS)}.")
-    if keep and rows.X.size <= _COPIED_ELEMENTS:
+    if keep:
         rows = rows.copy()
     with naming_causes(spec, rows):
         if kind == "link" and spec.family.steps:  # which has no intercept

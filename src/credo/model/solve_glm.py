@@ -28,7 +28,6 @@ from credo.model.resolve import needs_ties, resolve
 from credo.model.solve_large import solve_large
 from credo.model.specification import Specification
 from credo.model.structure import with_best_structure
-from credo.terms.heavy_tailed import Student
 from credo.terms.prior import Prior
 from credo.threads import LARGE_MATRIX
 
@@ -166,7 +165,7 @@ def solve_glm(
         result = approximate.fit(problem, spec.method, start.factor if start else None)
     precision, posterior = result.factor.precision, result.posterior
     if len(result.separating):
-        explain.warn_of_separation(spec, result.separating, bool(prior.terms_of(Student)))
+        explain.warn_of_separation(spec, result.separating, posterior, source)
     # Under separation most rows have no curvature, and sound columns can look collinear.
     gram = None if len(result.separating) else precision.head
     explain.warn_of_redundancy(spec, moments, prior, gram)

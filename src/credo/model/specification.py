@@ -21,6 +21,7 @@ from credo.terms.field import Map, Series
 from credo.terms.group import Group
 from credo.terms.smooth import Smooth
 
+_MAY_DIFFER = ("as_written", "implied_intercept", "groups", "default_slope_prior")
 INTERCEPT = "Intercept"
 _METHODS = ("auto", *METHODS)
 
@@ -241,7 +242,7 @@ class Specification:
         for name in (setting.name for setting in dataclasses.fields(self) if self is not other):
             ours, theirs = getattr(self, name), getattr(other, name)
             setting = name.removesuffix("_name").replace("_", " ")
-            if name not in ("as_written", "implied_intercept", "groups") and np.any(ours != theirs):
+            if name not in _MAY_DIFFER and np.any(ours != theirs):
                 raise CredoError(
                     f"The models differ in {setting}: {ours!r:.200} against "
                     f"{theirs!r:.200}. Only like models can be merged."

@@ -111,6 +111,15 @@ def _by_noise(
         """Expanded near the posterior, where the squares are residuals and nothing cancels."""
         return expand((squares * sd**-2 + density).normalised.mean)
 
+    def attempt(squares: Quadratic, finest: float) -> Quadratic | None:
+        """None if levels with fewer rows than effects make so small a noise sd singular."""
+        try:
+            return nearer(squares, finest)
+        except (SingularError, np.linalg.LinAlgError):
+            if not 0 < finest < sd:
+                raise
+            return None
+
     sd, floor = float(prior.noise_at(start)), 300 * rounding
     for _ in range(2):
         squares = nearer(squares, sd)
@@ -123,7 +132,8 @@ def _by_noise(
         # A series with a row at each time can pass through them all, with no fault in the data.
         spare = max(weight - prior.size, 0) if layout.is_sparse else weight
         finest, reach = (finest, 30) if spare else (finest / 10, 3)
-        closest = nearer(squares, finest)
+        while (closest := attempt(squares, finest)) is None:
+            finest *= 10
         if -2 * closest.value < weight * max(finest, 1e-4 * sd) ** 2:
             squares = nearer(closest, finest)
             lacking = max(max(spare, 1) * finest**2 + 2 * squares.value, 0.0)

@@ -10,6 +10,7 @@ from credo.arrays import Array
 from credo.distributions.covariances import Factorised
 from credo.inference.likelihood import Likelihood
 from credo.inference.methods.correction import measure_skew
+from credo.inference.methods.differences import bending
 from credo.inference.methods.ep import propagate
 from credo.inference.methods.laplace import newton
 from credo.inference.scales.driver import Data, Found
@@ -71,6 +72,9 @@ class Laplace(Data):
 
 class CorrectedLaplace(Laplace):
     def correction(self, likelihood: Likelihood, factor: Quadratic, posterior: Normalised) -> Array:
+        if len(factor.point) > len(posterior.factorisation.head.upper):  # it has group effects
+            found = bending(likelihood, factor.point, posterior.mean, posterior.factorisation)
+            return found.gradient
         covariance = Factorised((posterior.factorisation,)).average(np.ones(1), len(factor.point))
         skew = measure_skew(likelihood, factor, posterior.mean, covariance)
         return skew.gradient + skew.drift_gradient

@@ -26,10 +26,13 @@ _WIDEST_SD = 0.7
 _ROUGH = 0.1  # in posterior sds
 _EVENNESS = 0.4  # the error of even points, over that of random ones
 
-_IMPROPER = (
-    "The posterior of the unknown scales does not level off, so it has no finite integral. "
-    "Give the noise and the slopes proper priors, or add rows."
-)
+
+class ImproperError(CredoError):
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "The posterior of the unknown scales does not level off, so it has no finite integral. "
+            "Give the noise and the slopes proper priors, or add rows."
+        )
 
 
 def _nodes(
@@ -71,7 +74,7 @@ def scan(
         low, high = grid[kept[0] - 1], grid[kept[-1] + 1]
         finer = max(1.15 * (curvature / sharpest) ** 0.5, 1.5) if curvature < 200 * sharpest else 16
         count = int((kept[-1] - kept[0] + 2) * finer) + 2
-    raise CredoError(_IMPROPER)
+    raise ImproperError
 
 
 def best_rule(
@@ -105,7 +108,7 @@ def _lattice(
         z = stretch * step * np.array(front)
         away, widths = sds * np.sinh(z) / stretch, sds * step * np.cosh(z)
         if np.abs(away).max() > 200:
-            raise CredoError(_IMPROPER)
+            raise ImproperError
         values, payloads = zip(*evaluate(mode + away), strict=True)
         masses = np.array(values) + np.log(widths).sum(axis=1)
         cells += zip(masses, mode + away, widths, values, payloads, strict=True)
