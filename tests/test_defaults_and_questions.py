@@ -342,3 +342,11 @@ def test_a_series_may_be_by_two_columns(rows):
     )
     fits = (credo.fit(f"t ~ ar1(step, by={by})", data) for by in ("`my site`:half", "both"))
     assert_allclose(*(fit.summary() for fit in fits), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::credo.ApproximationWarning")
+def test_a_curve_through_few_values_goes_on_as_mgcvs():
+    """The trees were measured at seven ages, up to 1,582 days. mgcv gives 159 ± 24."""
+    fit = credo.fit("circumference ~ s(age) + (age | Tree)", table("datasets/Orange"))
+    ahead = fit.predict({"age": [2000], "Tree": [1]}, "mean", groups="typical")
+    assert ahead["mean"].item() == pytest.approx(159, abs=12)

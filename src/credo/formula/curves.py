@@ -110,11 +110,9 @@ def _cr(x: Variable, df: Any) -> State:
 
 def _smooth(x: Variable, k: Any = None) -> State:
     distinct = require_distinct(x, _FEWEST_SMOOTHED)
-    size = min(_SMOOTH_SIZE, len(distinct)) if k is None else whole(k, "k", 4, limits.BASIS_COLUMNS)
-    if size > len(distinct):
-        raise CredoError(
-            f"the column has too few distinct values, {len(distinct)}, for k={size}. Lower k."
-        )
+    # Few distinct values need no fewer knots: the penalty settles the curve between them, and
+    # coarse knots would bend its ends.
+    size = _SMOOTH_SIZE if k is None else whole(k, "k", 4, limits.BASIS_COLUMNS)
     return {"width": size - 2, "first": 1, "breaks": distinct[[0, -1]].tolist(), "degree": 3}
 
 

@@ -137,8 +137,10 @@ def _shape(
         phases = (distinct[0] / float(period)).round(9) % 1
         ranges, distinct = [[0.0, float(period)]], [np.unique(phases)]
     usual, most = (_MARGIN, _LARGEST_MARGIN) if factor.beside else (_CYCLE, limits.BASIS_COLUMNS)
+    fewest = 4 if factor.beside or period is not None else usual  # an open curve keeps its knots
     sizes = [
-        min(usual, max(len(v), 4)) if k is None else curves.whole(k, "k", 4, most) for v in distinct
+        min(usual, max(len(v), fewest)) if k is None else curves.whole(k, "k", 4, most)
+        for v in distinct
     ]
     return {"ranges": ranges, "sizes": sizes, "cyclic": period is not None}
 
