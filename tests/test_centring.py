@@ -174,12 +174,16 @@ def test_the_scale_of_a_meta_analysis_counts_the_known_noise():
         assert 0.3 < table.loc["sd(1|study)", "upper"] < 1
 
 
-def test_a_default_prior_that_moves_a_clear_coefficient_warns():
+@pytest.mark.filterwarnings("ignore::credo.CollinearityWarning")
+def test_a_default_prior_that_would_move_a_clear_coefficient_is_widened():
+    """Without z, a shift of x is another model, so x cannot be centred."""
     data = table().assign(x=lambda d: d["x"] + 2000)
-    with pytest.warns(credo.PriorWarning):  # without z, a shift of x is another model
-        credo.fit(
-            "y ~ x * g + x:z", data.assign(y=data["y"] + (data["g"] == "b") * (data["x"] - 2000))
-        )
+    data["y"] += (data["g"] == "b") * (data["x"] - 2000)
+    found, flat = (
+        credo.fit("y ~ x * g + x:z", data, **given).summary()
+        for given in ({}, {"prior": credo.Flat()})
+    )
+    assert ((found["mean"] - flat["mean"]).abs() < flat["sd"]).all()
 
 
 @pytest.mark.parametrize("keep_rows", [False, True])

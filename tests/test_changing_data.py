@@ -76,13 +76,14 @@ def gap(table, batch):
 )
 @pytest.mark.slow
 def test_gaussian_updates_through_a_file_give_the_batch_fit(formula, keywords, tmp_path):
+    """The model's own posterior is exact. `test_robust.py` has the updates of its widening."""
     first, *later = parts(DATA, 10)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", credo.CredoWarning)
-        fit = credo.fit(formula, first, unknown="prior", **keywords)
+        fit = credo.fit(formula, first, unknown="prior", robust=False, **keywords)
         for part in later:
             fit = reopened(fit, tmp_path).update(part)
-        batch = credo.fit(formula, DATA, **keywords)
+        batch = credo.fit(formula, DATA, robust=False, **keywords)
     assert gap(fit.summary(), batch.summary()) < 0.01
     assert gap(fit.predict(DATA[::50], "mean"), batch.predict(DATA[::50], "mean")) < 0.01
     if "|" in formula:

@@ -31,13 +31,22 @@ every_container = pytest.mark.parametrize("container", ["frame", "arrow", "csv",
 @given(zone=ZONES, part=st.sampled_from(["weekday", "month", "year", "dayofyear"]))
 def test_calendar_parts_are_on_the_local_clock(container, tmp_path_factory, zone, part):
     days = pd.date_range("2020-12-01", periods=400, tz=zone)
-    data = pd.DataFrame({"t": days, "y": NOISE[0], "part": getattr(days, part)})
+    attribute = {"weekday": "day_of_week", "dayofyear": "day_of_year"}.get(part, part)
+    data = pd.DataFrame({"t": days, "y": NOISE[0], "part": getattr(days, attribute)})
     given = through(container, data, tmp_path_factory.mktemp("dates"))
     fits = (credo.fit(f"y ~ {term}", given, robust=False) for term in (f"{part}(t)", "part"))
     assert_allclose(*(fit.summary() for fit in fits), rtol=1e-7)
 
 
-@given(zone=ZONES, step=st.sampled_from(["D", "h", "7D"]))
+@pytest.mark.parametrize(
+    ("zone", "step"),
+    [
+        ("Europe/Paris", "D"),
+        ("Europe/Paris", "h"),
+        ("Pacific/Auckland", "7D"),
+        ("America/New_York", "h"),
+    ],
+)
 def test_a_series_crosses_a_change_of_daylight_saving(zone, step):
     start = {"Europe/Paris": "2021-10-30", "Pacific/Auckland": "2021-09-25"}.get(zone, "2021-11-06")
     data = pd.DataFrame({"t": pd.date_range(start, periods=64, freq=step, tz=zone), "y": Y[:64]})

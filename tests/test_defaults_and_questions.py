@@ -197,6 +197,7 @@ def test_a_row_censored_at_time_zero_adds_nothing(family, random):
     assert_allclose(*(fit.summary().loc["x"] for fit in fits), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_exposure_scales_a_tweedies_variance(random):
     years = np.tile([0.05, 1], 1500)
     data = pd.DataFrame({"years": years, "loss": random.gamma(2 * random.poisson(years), 50)})

@@ -41,7 +41,8 @@ def test_it_answers_every_question(case, data, tmp_path):
     assert fit.predictive_check(data)["p_above"].iloc[0] == pytest.approx(0.5, abs=0.3)
     assert 0 < fit.r2(data)["mean"] < 1
     means = fit.predictive(data, "mean").mean().mean(axis=0)
-    assert_allclose(fit.means(data)["mean"], means, rtol=0.01, atol=0.002)
+    unrestricted = {"horizon": 1e4} if case == "cox" else {}
+    assert_allclose(fit.means(data, **unrestricted)["mean"], means, rtol=0.01, atol=0.002)
     assert (fit.effect(data, "x")["sd"] > 0).all()
     with warnings.catch_warnings(action="ignore", category=credo.ModelFitWarning):
         ranked = credo.compare({"x": fit, "none": fitted(case, data, "g", **QUICK)}, data)
@@ -57,14 +58,17 @@ def test_it_answers_every_question(case, data, tmp_path):
 def test_groups_and_smooths_in_every_predictor(case, data, tmp_path):
     with warnings.catch_warnings(action="ignore", category=credo.ApproximationWarning):
         fit = fitted(case, data, "s(x, k=5) + (1 | site)", **QUICK)
-    assert len(fit.edf()) == 1 + (";" in fit.formula)
+    assert len(fit.edf()) == 1 + (";" in fit.formula or "hurdle" in case)
     assert np.isfinite(fit.group_effects(total=True)).all(axis=None)
     new = data[:3].assign(site="new")
     own, fresh = (fit.predictive(rows, "link").std() for rows in (data[:3], new))
     assert (fresh > own).all()
     averaged = fit.predictive(new, "mean", groups="population").mean()
     assert_allclose(fit.predictive(new, "mean").mean(), averaged, rtol=0.02, atol=0.01)
-    assert_allclose(fit.means(new)["mean"], averaged.mean(axis=0), rtol=0.02, atol=0.005)
+    unrestricted = {"horizon": 1e4} if case == "cox" else {}
+    assert_allclose(
+        fit.means(new, **unrestricted)["mean"], averaged.mean(axis=0), rtol=0.02, atol=0.005
+    )
     fit.save(tmp_path / "model")
     pd.testing.assert_frame_equal(credo.load(tmp_path / "model").summary(), fit.summary())
 

@@ -37,6 +37,7 @@ def test_conventions_of_a_refined_fit(name):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::credo.ModelFitWarning")  # of the absurd prior
 def test_grid_search_over_a_pipeline_of_data_frames():
     X, y, _ = problem("logistic")
     pipeline = make_pipeline(
