@@ -86,6 +86,7 @@ def test_updates_do_not_repeat_a_warning(tmp_path):
 )
 @pytest.mark.slow
 def test_very_few_rows_raise_no_other_librarys_warnings(rows, terms, options):
+    pytest.importorskip("matplotlib.pyplot")  # what it says on import is not about the fit
     data = pd.DataFrame({"y": [3, 5, 4], "x": [1.0, 2.5, 2], "k": [0, 1, 3]})[:rows]
     with warnings.catch_warnings(record=True, action="always") as raised, suppress(CredoError):
         fit = credo.fit(f"y ~ {terms}", data, **{"family": "gaussian"} | options)
