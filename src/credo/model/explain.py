@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from credo.algebra.factorisation import (
 from credo.algebra.precision import Dense
 from credo.arrays import Array
 from credo.design.moments import Moments
-from credo.design.rows import NonFiniteError, Source
+from credo.design.rows import NonFiniteError, Rows, Source
 from credo.design.sufficient import SufficientStatistics
 from credo.distributions.posterior import Posterior
 from credo.errors import (
@@ -70,7 +71,7 @@ def _refuse_vanishing_noise(spec: Specification, source: Source | None) -> None:
             "'sigma ~' that singles those rows out."
         ) from None
     values, counts = source.peek(lambda rows: np.unique(rows.outcome, return_counts=True))
-    if (share := counts.max() / counts.sum()) > _MANY_TIES and counts.max() > 2:
+    if counts.max(initial=0) > 2 and (share := counts.max() / counts.sum()) > _MANY_TIES:
         raise CredoError(
             f"{share:.0%} of the outcomes equal {values[counts.argmax()]:g}. The "
             f"{spec.family.name} family's noise shrinks to zero around so many ties. Use "
@@ -121,13 +122,18 @@ def naming_causes(spec: Specification, source: Source | None = None) -> Iterator
         ) from None
 
 
+def _range_of_zero_odds(posterior: Posterior, rows: Rows) -> list[float]:
+    odds = posterior.layout.predictor(rows, posterior.mean)[:, 1]
+    return [odds.min(), odds.max()] if len(rows) else []
+
+
 def warn_of_separation(
     spec: Specification, coefficients: Iterable[int], posterior: Posterior, source: Source
 ) -> None:
     names, words = _names(spec, coefficients := list(coefficients)), spec.family.words
     cause = _separates(spec, coefficients)
     if words.needless:  # a second predictor is the log odds of a zero, and may run off either way
-        odds = source.peek(lambda rows: posterior.layout.predictor(rows, posterior.mean)[:, 1])
+        odds = np.array(source.reduce(partial(_range_of_zero_odds, posterior)))
         own = [name for name in names if name.startswith(f"{spec.family.further[0]}:")]
         if odds.min() > _NEARLY_CERTAIN:
             cause = "Every count is zero"
