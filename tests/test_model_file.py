@@ -160,6 +160,14 @@ def test_version_1_files_still_open(name):
         assert_allclose(updated.predictive(rows).mean(), case["updated"], rtol=0.01, atol=room)
 
 
+def old_model(name, saved_again, path):
+    model = credo.load(FIXTURES / f"{name}.credo")
+    if saved_again:
+        model.save(path, keep_rows=True)
+        model = credo.load(path)
+    return model
+
+
 KINDS = json.loads((FIXTURES / "v1-kinds.json").read_text())
 OLD_ROWS = pd.DataFrame(KINDS.pop("table"))
 
@@ -169,10 +177,8 @@ OLD_ROWS = pd.DataFrame(KINDS.pop("table"))
 @pytest.mark.parametrize("name", KINDS)
 def test_every_kind_of_version_1_model(name, saved_again, path):
     """The numbers are those that the first release gave for these files."""
-    case, model, rows, extras = KINDS[name], credo.load(FIXTURES / f"v1-{name}.credo"), OLD_ROWS, {}
-    if saved_again:
-        model.save(path, keep_rows=True)
-        model = credo.load(path)
+    case, rows, extras = KINDS[name], OLD_ROWS, {}
+    model = old_model(f"v1-{name}", saved_again, path)
     if is_fit := isinstance(model, credo.Fit):
         assert list(model.warnings) == case["warnings"]
         assert model.loo(rows).elpd == pytest.approx(case["loo"], abs=1e-6)
@@ -280,10 +286,7 @@ ROWS_OF_VERSION_2 = pd.DataFrame(VERSION_2.pop("table"))
 @pytest.mark.parametrize("name", VERSION_2)
 def test_every_kind_of_version_2_model(name, saved_again, path):
     """The second release wrote these files, and gave these numbers. Never write them again."""
-    case, model = VERSION_2[name], credo.load(FIXTURES / f"v2-{name}.credo")
-    if saved_again:
-        model.save(path, keep_rows=True)
-        model = credo.load(path)
+    case, model = VERSION_2[name], old_model(f"v2-{name}", saved_again, path)
     rows, is_fit = ROWS_OF_VERSION_2, isinstance(model, credo.Fit)
     if is_fit:
         assert list(model.warnings) == case["warnings"]

@@ -23,6 +23,7 @@ from credo.analysis.averaging import (
 from credo.arrays import Array, floats
 from credo.errors import CredoError, listing
 from credo.formula.encoding import Encoding
+from credo.formula.monomials import variable_of
 from credo.model.fitted import Model
 
 
@@ -59,7 +60,7 @@ def _fitted_values(averaging: Averaging, name: str) -> Array:
     if name not in spec.columns:
         raise CredoError(f"{name!r} has only one value in these rows. Give low and high.")
     at = spec.columns.index(name)
-    mean = moments.mean[at] + averaging.encoding.centres.get(f"Q({name!r})", 0.0)
+    mean = moments.mean[at] + averaging.encoding.centres.get(variable_of(name), 0.0)
     variance, low = moments.squares[at] / moments.weight, np.floor(mean)
     if np.isclose(variance, (mean - low) * (low + 1 - mean)):  # as only two neighbouring codes give
         return floats([low, low + 1])

@@ -17,7 +17,7 @@ from credo.analysis.description import description
 from credo.analysis.predictions import indexed_like, prediction_table
 from credo.analysis.questions import Questions
 from credo.analysis.report_page import report_page
-from credo.assessment.diagnostics import diagnose, still_standing
+from credo.assessment.diagnostics import diagnose, moved_by_weak_priors, still_standing
 from credo.atomic import FilePath, PathOrFile, replacing
 from credo.design.rows import Source
 from credo.distributions.base import Distribution
@@ -114,7 +114,8 @@ class Fit(Questions, Checks):
         with collecting_warnings() as found, using_cores():
             model, encoding, source = change()
             if model is not self._model:
-                diagnose(model, source, list(found), encoding.logs_offset)
+                moved = moved_by_weak_priors(model, found)
+                diagnose(model, source, list(found), encoding.logs_offset, moved)
         issue_news(found, [type(warning).__name__ for warning in earlier])
         if model is self._model:
             return self

@@ -236,8 +236,8 @@ def fit(
         learned = centring.centred(learned, specification(learned, *settings), measure)
         learned = replace(learned, unknown=unknown)
         source = rows.as_source(partial(learned.rows, training=True))
-        model = fitted_with_weak_default(specification(learned, *settings), source)
-        diagnose(model, source, list(found), learned.logs_offset)
+        model, moved = fitted_with_weak_default(specification(learned, *settings), source)
+        diagnose(model, source, list(found), learned.logs_offset, moved)
         setting = replace(
             setting,
             by_row=setting.by_row or (weight_kind == "sampling" and not setting.unit),

@@ -60,11 +60,14 @@ def _fitted_coefficients(model: Model) -> Coefficients:
     )
 
 
-def _moved_by_weak_priors(model: Model) -> dict[int, float]:
+def moved_by_weak_priors(model: Model, earlier: Sequence[CredoWarning]) -> dict[int, float]:
     """The well-determined coefficients that `Weak` priors move, by so many standard errors.
 
-    Dividing those priors out of the posterior shows where the data alone would put it.
+    Dividing those priors out of the posterior shows where the data alone would put it. If the
+    fit's `earlier` warnings tell of separation, the data alone put it nowhere.
     """
+    if any(isinstance(warning, SeparationWarning) for warning in earlier):
+        return {}
     spec, posterior = model.spec, model.posteriors[0]
     prior, width = posterior.prior, posterior.layout.width
     own = [
@@ -87,31 +90,32 @@ def _moved_by_weak_priors(model: Model) -> dict[int, float]:
     return dict(zip(at[moved].tolist(), np.abs(move / error)[moved].tolist(), strict=True))
 
 
-def fitted_with_weak_default(spec: Specification, source: Source) -> Model:
-    """The default prior is meant to be weak. Where it is not, it is widened for another fit."""
+def fitted_with_weak_default(spec: Specification, source: Source) -> tuple[Model, dict[int, float]]:
+    """The default prior is meant to be weak. Where it is not, it is widened for another fit.
+
+    The second result is what the final priors still move, for `diagnose`.
+    """
     for attempt in range(_WIDENINGS + 1):
         with collecting_warnings() as found:
             model = Model.fit(spec, source)
         default = spec.default_slope_prior
         chosen = any(isinstance(p, Weak) and p is not default for *_, p in assign(spec).slopes)
-        separated = any(isinstance(warning, SeparationWarning) for warning in found)
-        if attempt == _WIDENINGS or chosen or separated or not _moved_by_weak_priors(model):
+        moved = moved_by_weak_priors(model, found)
+        if attempt == _WIDENINGS or chosen or not moved:
             break
         spec = replace(spec, default_slope_prior=Weak(10 * default.scale))
     for warning in found:
         issue(warning)
-    return model
+    return model, moved
 
 
-def _weak_prior_moves(model: Model) -> bool:
-    if moved := _moved_by_weak_priors(model):
-        warn(
-            PriorWarning,
-            f"The Weak() prior moves {listing(dict.fromkeys(map(model.spec.name_of, moved)))} by "
-            f"up to {max(moved.values()):.1f} of the data's own standard errors. Give it a larger "
-            "scale. If an interaction or a power lacks its lower terms, centre its columns.",
-        )
-    return bool(moved)
+def _warn_of_moves(model: Model, moved: dict[int, float]) -> None:
+    warn(
+        PriorWarning,
+        f"The Weak() prior moves {listing(dict.fromkeys(map(model.spec.name_of, moved)))} by "
+        f"up to {max(moved.values()):.1f} of the data's own standard errors. Give it a larger "
+        "scale. If an interaction or a power lacks its lower terms, centre its columns.",
+    )
 
 
 def _prior_against_data(model: Model, explained: bool) -> None:
@@ -213,12 +217,14 @@ def diagnose(
     source: Source | None,
     earlier: list[CredoWarning],
     logged_offset: bool,
+    moved: dict[int, float],
 ) -> None:
     """`earlier` are the fit's own warnings: a cause that they name is not told again."""
     causes = CollinearityWarning | SeparationWarning
     explained = _few_rows(model) or any(isinstance(warning, causes) for warning in earlier)
-    separated = any(isinstance(warning, SeparationWarning) for warning in earlier)
-    if separated or not _weak_prior_moves(model):
+    if moved:
+        _warn_of_moves(model, moved)
+    else:
         _prior_against_data(model, explained or _near_collinearity(model))
     warn_of_ard(model)
     if source is None:

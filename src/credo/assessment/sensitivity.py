@@ -21,7 +21,8 @@ def sensitivity(model: Model, source: Source, factor: float) -> tuple[list[str],
             issue(warning)
     names, own = summary_table(model.spec, model.posteriors, 0.95)
     others = np.array([summary_table(m.spec, m.posteriors, 0.95)[1] for m in refits])
-    shown = summary_table(model.spec, model.widened.posteriors, 0.95)[1]
+    widened = model.widened
+    shown = own if widened is model else summary_table(model.spec, widened.posteriors, 0.95)[1]
     sds = np.where(np.isfinite(shown[:, 1]), shown[:, 1], (shown[:, 3] - shown[:, 2]) / 4)
     with np.errstate(invalid="ignore"):
         moves = np.abs(others - own).max(axis=0) / sds[:, None]

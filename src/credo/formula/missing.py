@@ -63,12 +63,16 @@ def _survey(selection: Selection, missing: str, quantities: Sequence[str] = ()) 
     return found
 
 
+def complete_apart_from(chunk: Chunk, names: Collection[str]) -> Mask:
+    others = {name: column for name, column in chunk.columns.items() if name not in names}
+    return ~incomplete(replace(chunk, columns=others))[0]
+
+
 def refuse_gaps(selection: Selection, names: Collection[str], remedy: str) -> None:
     """For columns whose gaps must not drop a row that is otherwise complete."""
 
     def look(chunk: Chunk) -> None:
-        others = {name: column for name, column in chunk.columns.items() if name not in names}
-        complete = ~incomplete(replace(chunk, columns=others))[0]
+        complete = complete_apart_from(chunk, names)
         for name in names:
             if (gaps := is_missing(chunk.columns[name]) & complete).any():
                 raise CredoError(

@@ -85,4 +85,9 @@ def monomial(node: ast.expr, scalings: Mapping[str, Any]) -> Monomial:
     if found and len(found.zeros) <= _HIGHEST_DEGREE and 0 < abs(found.constant) < np.inf:
         return found
     name = column_name(node)
-    return Monomial(1.0, ((ast.unparse(node) if name is None else f"Q({name!r})", 0.0),))
+    return Monomial(1.0, ((ast.unparse(node) if name is None else variable_of(name), 0.0),))
+
+
+def variable_of(column: str) -> str:
+    """The name under which a column's centre is kept."""
+    return f"Q({column!r})"

@@ -92,12 +92,10 @@ def _of_one(state: State, variables: list[Array]) -> Array:
 
 
 def _codes(factor: Expression, state: State, chunk: Chunk, scalings: Any) -> Indices:
-    if not state["labels"]:
+    if not (factor.by and state["labels"]):
         return np.zeros(chunk.length, np.intp)
     known = {label: at for at, label in enumerate(state["labels"])}
-    return categories.codes(
-        factor.by_labels(chunk, scalings), known, chunk, str(factor.by and factor.by.name)
-    )
+    return categories.codes(factor.by_labels(chunk, scalings), known, chunk, factor.by.name)
 
 
 def _variables(factor: Expression, numbers: Numbers, chunk: Chunk) -> list[Array]:

@@ -74,10 +74,9 @@ def _is_on_grid(times: Array) -> bool:
 def _clock(local: Array, elapsed: Array) -> str:
     """Months, unless the dates follow a shorter rhythm, as every fourth Monday does."""
     if np.diff(dates.months_of(local)).min() > 0 and np.diff(local).min() >= _SHORTEST_MONTH:
-        same_day = (
-            np.ptp(dates.day_of_month(local)) == 0 or np.ptp(dates.day_of_month(local + 1)) == 0
-        )
-        near = np.ptp(dates.day_of_month(local)) <= 6  # such as each month's last working day
+        spread = np.ptp(dates.day_of_month(local))
+        same_day = spread == 0 or np.ptp(dates.day_of_month(local + 1)) == 0
+        near = spread <= 6  # such as each month's last working day
         if same_day or (near and not _is_on_grid(local)):
             return MONTHS
     # Across a change of daylight saving, hours follow the elapsed time and days the local clock.

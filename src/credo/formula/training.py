@@ -1,6 +1,5 @@
 """The rows that a model is fitted to, and the tables that would make that fit mislead."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,7 @@ from credo.errors import CredoError
 from credo.families.options import LIMITS
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
-from credo.formula.missing import incomplete, refuse_gaps, usable_rows
+from credo.formula.missing import complete_apart_from, refuse_gaps, usable_rows
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk, Labels, is_missing
 
@@ -23,8 +22,7 @@ _LARGE_WEIGHT, _MANY_ROWS, _SMALL_COUNT = 20, 30, 5
 def _empty_outcomes(encoding: Encoding, keyword: str, chunk: Chunk) -> tuple[Array, list[str]]:
     """Counts of rows, by whether they may be censored and whether they lack their outcome."""
     outcome = expression(*encoding.outcome).columns
-    others = {name: column for name, column in chunk.columns.items() if name not in outcome}
-    chunk = chunk[np.flatnonzero(~incomplete(replace(chunk, columns=others))[0])]
+    chunk = chunk[np.flatnonzero(complete_apart_from(chunk, outcome))]
     empty = np.any([is_missing(chunk.columns[name]) for name in outcome], axis=0)
     values = encoding.censoring_values(keyword, chunk)
     censored = values == 0 if keyword == "event" else ~np.isnan(values)
