@@ -1,7 +1,5 @@
 """No default prior depends on where a column's zero is."""
 
-import warnings
-
 import formulaic
 import numpy as np
 import pandas as pd
@@ -199,11 +197,12 @@ def test_updates_and_merges_move_the_centres(tmp_path, terms, outcome, options, 
     first.save(tmp_path / "first", keep_rows)
     first, expected = credo.load(tmp_path / "first"), whole.predictive(data, "link")
     stale = outcome == "won" and not keep_rows
-    with warnings.catch_warnings(action="ignore" if stale else "error"):
-        warnings.simplefilter("ignore", credo.ModelFitWarning)
-        joined = first.update(data[1000:]), second.merge(first)
-    for fit in joined:
-        found = fit.predictive(data, "link")
+    for join in (lambda: first.update(data[1000:]), lambda: second.merge(first)):
+        if stale:  # the later rows move the posterior too far for a summary of the first
+            with pytest.raises(credo.CredoError, match="moved far"):
+                join()
+            continue
+        found = (fit := join()).predictive(data, "link")
         gap = np.abs(found.mean() - expected.mean()) / expected.std()
-        assert np.median(gap) < 1 if stale else gap.max() < 1e-6
+        assert gap.max() < 1e-6
         assert np.isfinite(fit.loo(data).elpd)  # it knows its rows again

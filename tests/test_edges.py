@@ -1,6 +1,5 @@
 """Fits at the edge are right, or say what is wrong."""
 
-import warnings
 from contextlib import nullcontext
 
 import numpy as np
@@ -43,31 +42,29 @@ def test_other_perfect_fits(formula, y):
     assert_allclose(fit.predict(data)["upper"], data["y"], atol=1e-3)
 
 
-@pytest.mark.parametrize("method", ["auto", "ep"])
-def test_the_mean_of_a_level_without_events(method):
+def test_the_mean_of_a_level_without_events():
     data = {"y": [3, 2, 0, 4, 1, 0] * 10, "g": list("abc") * 20}
-    fit = credo.fit("y ~ (1 | g)", data, family="poisson", method=method)
-    # Only a Gaussian's tail needs a cap.
-    with pytest.warns(credo.ApproximationWarning) if method == "ep" else nullcontext():
-        table = fit.predict({"g": ["a", "c"]})
+    table = credo.fit("y ~ (1 | g)", data, family="poisson").predict({"g": ["a", "c"]})
     assert table["mean"][0] == pytest.approx(3.5, abs=0.1)
     assert 0 < table["mean"][1] < 0.2
     assert table["sd"][1] < 0.6
 
 
-@pytest.mark.parametrize("levels", [5, 10, 20, 200])
-def test_the_mean_of_a_new_level(levels, random):
+@pytest.mark.parametrize("family", ["poisson", "tweedie"])
+@pytest.mark.parametrize("levels", [4, 20, 200])
+def test_a_new_levels_mean_is_its_mean_or_is_infinite(levels, family, random):
     g = np.arange(10 * levels) % levels
-    y = random.poisson(np.exp(1 + 0.7 * random.normal(size=levels)[g]))
-    new = credo.fit("y ~ (1 | g)", {"y": y, "g": g}, family="poisson").predictive(
-        {"g": [-1]}, "mean"
-    )
-    with warnings.catch_warnings(record=True, action="always") as raised:
-        mean, sd = new.mean()[0], new.std()[0]
-    draws = np.minimum(new.sample(100_000, 0), new.ppf(0.99 if raised else 1))
-    assert mean == pytest.approx(draws.mean(), rel=0.25)
-    assert sd == pytest.approx(draws.std(), rel=0.25)
-    assert bool(raised) == (levels == 5) or levels in (10, 20)
+    y = random.poisson(np.exp(1 + (1.5 if levels == 4 else 0.7) * random.normal(size=levels)[g]))
+    power = {"power": 1.3} if family == "tweedie" else {}
+    fit = credo.fit("y ~ (1 | g)", {"y": y, "g": g}, family=family, robust=False, **power)
+    with pytest.warns(credo.PriorWarning, match="infinite") if levels == 4 else nullcontext():
+        row = fit.predict({"g": [-1]}, "mean").iloc[0]
+    draws = fit.predictive({"g": [-1]}, "mean").sample(100_000, 0)
+    if levels == 4:
+        assert row["mean"] == row["sd"] == np.inf
+        assert row["median"] == pytest.approx(np.median(draws), rel=0.1)
+    else:
+        assert_allclose(row[["mean", "sd"]], [draws.mean(), draws.std()], rtol=0.25)
 
 
 def test_an_idle_column_changes_nothing_for_the_others(random):
@@ -115,13 +112,15 @@ def test_an_offset_without_its_logarithm(random):
 def test_a_drift_is_remembered_from_one_saved_day_to_the_next(drift, random, tmp_path):
     def day(number):
         x = random.normal(size=5000)
-        return {"x": x, "k": random.binomial(1, expit(-2 + 0.5 * x + drift * number))}
+        return pd.DataFrame({"x": x, "k": random.binomial(1, expit(-2 + 0.5 * x + drift * number))})
 
-    fit = credo.fit("k ~ x", day(0))
-    for number in range(1, 30):
-        fit.save(tmp_path / "model")
-        with warnings.catch_warnings(record=True, action="always") as raised:
-            fit = credo.load(tmp_path / "model").update(day(number))
-    assert [each.category for each in raised] == [credo.ApproximationWarning] * bool(drift)
-    fit.save(tmp_path / "model")
-    assert credo.load(tmp_path / "model").warnings == tuple(str(each.message) for each in raised)
+    days, path = list(map(day, range(30))), tmp_path / "model"
+    credo.fit("k ~ x", days[0]).save(path)
+    with pytest.raises(credo.CredoError, match="set forgetting") if drift else nullcontext():
+        for later in days[1:]:
+            credo.load(path).update(later).save(path)
+    fit = credo.load(path)
+    whole = credo.fit("k ~ x", pd.concat(days)[: fit._model.moments.rows]).summary()
+    assert ((fit.summary() - whole)["mean"].abs() / whole["sd"]).max() < 0.2
+    for later in days[fit._model.moments.rows // 5000 :]:
+        fit = fit.update(later, forgetting=0.999)

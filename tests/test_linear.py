@@ -171,6 +171,7 @@ def test_several_outcomes_are_fitted_each_on_its_own(random):
 
 def test_basis_and_sampled_functions(random):
     x = random.uniform(-1, 1, (30, 1))
+    x -= x.mean()
     y = x[:, 0] ** 2 + 0.1 * random.normal(size=30)
     by_function = Linear(basis=lambda x: x ** [1, 2]).fit(x, y)
     by_transformer = Linear(basis=PolynomialFeatures(2, include_bias=False)).fit(x, y)

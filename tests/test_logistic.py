@@ -127,7 +127,12 @@ def test_ard_shrinks_idle_columns(random):
 @pytest.mark.parametrize(
     ("limit", "method"), [("ep.SWEEPS", "ep"), ("laplace._NEWTON_STEPS", "laplace")]
 )
-def test_failure_to_converge_is_never_silent(monkeypatch, limit, method):
+def test_a_fit_that_has_not_converged_goes_on_or_is_refused(monkeypatch, limit, method):
     monkeypatch.setattr(f"credo.inference.methods.{limit}", 1)
-    with pytest.warns(credo.ApproximationWarning):
-        Classifier(method=method, **FIXED).fit(*problem("logistic", 30)[:2])
+    X, y, _ = problem("logistic", 30)
+    with pytest.raises(credo.CredoError, match="did not converge"):
+        Classifier(method=method, **FIXED).fit(X, y)
+    hindered = Classifier(**FIXED).fit(X, y)
+    monkeypatch.undo()
+    assert hindered.method_ == "refined"
+    assert max(distance(hindered, Classifier(method="refined", **FIXED).fit(X, y))) < 0.03

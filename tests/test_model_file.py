@@ -204,7 +204,13 @@ def test_every_kind_of_version_1_model(name, saved_again, path):
     else:
         y = OLD_ROWS[case["outcome"]].to_numpy()[: rows.shape[0]]
         later = merged.posterior_, model.partial_fit(rows, y, **extras).posterior_
-    for posterior, expected in zip(later, (case["merged"], case["updated"]), strict=True):
+    means = case["merged"], case["updated"]
+    if name.startswith("interaction"):  # an update centres the columns, as a new fit does
+        both, prior = pd.concat([rows, rows[:20]]), model._model.spec.prior
+        whole = credo.fit(model.formula, both, prior=prior, robust=False).posterior
+        assert np.abs((later[1].mean() - whole.mean()) / whole.std()).max() < 0.2
+        later, means = later[:1], means[:1]
+    for posterior, expected in zip(later, means, strict=True):
         # That release had no draws, and its means were good to 0.05 sd.
         tolerance = 0.05 if getattr(posterior, "_binned", None) else 0.005
         assert np.abs((posterior.mean()[:12] - expected) / posterior.std()[:12]).max() < tolerance

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import credo
 from benchmarks.families import MODELS, table
@@ -216,11 +216,18 @@ def test_the_report_and_new_levels(case, data, tmp_path):
     assert new.std() > 3 * known.std()
 
 
-def test_two_populations_give_a_warning(random):
+@pytest.mark.parametrize("method", ["corrected_laplace", "auto"])
+def test_two_populations_give_a_posterior_with_both_modes(method, random):
     y = np.append(random.normal(-6, 0.5, 20), random.normal(6, 0.5, 20))
-    prior = {"nu": credo.LogNormal(0, 0.05), "sigma": credo.LogNormal(-0.7, 0.05)}
-    with pytest.warns(credo.ApproximationWarning, match="several modes"):
-        credo.fit("y ~ 1", {"y": np.append(y, -y)}, family="student_t", prior=prior, **QUICK)
+    y = np.append(y + np.eye(40)[0] / 3, -y)
+    prior = {"nu": credo.LogNormal(0, 0.001), "sigma": credo.LogNormal(-0.7, 0.001)}
+    with pytest.warns(credo.ModelFitWarning, match="separate modes"):
+        fit = credo.fit("y ~ 1", {"y": y}, family="student_t", prior=prior, method=method)
+    grid = np.linspace(-8, 8, 8001)
+    mass = softmax(stats.cauchy.logpdf(y[:, None], grid, np.exp(-0.7)).sum(axis=0))
+    exact = [mass @ grid, *np.interp([0.025, 0.975], mass.cumsum(), grid), mass[4000:].sum()]
+    found = fit.summary().loc["Intercept", ["mean", "lower", "upper", "p_positive"]]
+    assert_allclose(found, exact, atol=0.06)
 
 
 def test_gross_outliers_do_not_move_the_student_t(data):

@@ -120,17 +120,49 @@ def test_the_same_on_every_run_and_through_batches():
     )
 
 
-def test_an_update_without_the_rows_says_that_their_skew_is_lost(tmp_path):
+def test_an_update_without_the_rows_keeps_their_skew(tmp_path):
     interval_ends.fit_trial(7, 1).save(tmp_path / "trial.credo")
-    with pytest.warns(credo.ApproximationWarning, match="keep_rows"):
-        credo.load(tmp_path / "trial.credo").update({"arm": [0], "events": [1], "n": [10]})
+    more = {"arm": [0], "events": [1], "n": [10]}
+    exact = interval_ends.fit_trial(7, 1).update(more).summary()
+    found = credo.load(tmp_path / "trial.credo").update(more).summary()
+    assert (found - exact).abs().div(exact["sd"], axis=0).max(axis=None) < 0.1
 
 
-def test_past_the_budget_the_cheaper_answer_stays(monkeypatch):
-    monkeypatch.setattr(limits, "REFINED_WORK", 1e4)
-    with pytest.warns(credo.ApproximationWarning, match=r"about 0\.\d sd.*method='refined' lifts"):
+def test_only_a_lack_of_memory_leaves_the_gaussians(monkeypatch):
+    monkeypatch.setattr(limits, "REFINED_ELEMENTS", 100)
+    with pytest.warns(credo.ApproximationWarning, match=r"too much memory.*about 0\.\d sd"):
         assert interval_ends.fit_trial(7, 1).method == "ep"
-    assert interval_ends.fit_trial(7, 1, method="refined").method == "refined"
+    with pytest.raises(credo.CredoError, match="too much memory"):
+        interval_ends.fit_trial(7, 1, method="refined")
+
+
+def test_long_work_reports_its_progress(monkeypatch, caplog):
+    monkeypatch.setattr("credo.progress._QUIET_SECONDS", 0)
+    interval_ends.fit_trial(7, 1)
+    assert "drawing from the exact posterior" in caplog.text
+    assert caplog.text.count("pass method='ep'") == 1
+
+
+@pytest.mark.parametrize("family", ["gaussian", "logistic"])
+def test_the_limits_of_ard_against_quadrature(family, random):
+    X = random.normal(size=(40, 2)) @ [[1, 0.8], [0, 0.6]]
+    X = (X - X.mean(axis=0)) / X.std(axis=0)
+    y = X[:, 0] + random.logistic(size=40)
+    y, known = (y, {"noise_sd": 1.8}) if family == "gaussian" else (1 * (y > 0), {})
+    model = estimator(family, credo.ARD(), fit_intercept=False, **known).fit(X, y)
+    unit = model._model.posteriors[0].prior.heavy_tailed.sd[0]
+    edges = np.sinh(np.linspace(-7.5, 7.5, 402)) * 0.005
+    grid, logs = (edges[1:] + edges[:-1]) / 2, np.linspace(-10, 10, 81)
+    sds = unit * (np.exp(-2 * np.add.outer(logs, logs)) + 2.5**-2) ** -0.5
+    cells = np.diff(stats.norm.cdf(edges, 0, sds[..., None]))
+    given_shared = np.einsum("l,tlw->tw", 1 / np.cosh(logs), cells)
+    prior = given_shared.T / np.cosh(logs + np.log(2)) @ given_shared
+    a = X[:, 0] * grid[:, None, None] + X[:, 1] * grid[:, None]
+    each = -((y - a) ** 2) / 2 / 1.8**2 if known else y * a - np.logaddexp(0, a)
+    mass = prior * np.exp(each.sum(axis=2))
+    cdfs = [np.cumsum(mass.sum(axis=axis)) / mass.sum() for axis in (1, 0)]
+    exact = np.transpose([np.interp([0.025, 0.975], cdf, edges[1:]) for cdf in cdfs])
+    assert np.abs((model.posterior_.interval() - exact) / model.posterior_.std()).max() < 0.1
 
 
 def test_check_judges_the_ends():
@@ -240,13 +272,7 @@ def test_shrinkage_in_the_columns_own_units():
     assert_allclose(plain.coef_, turn @ turned.coef_, atol=1e-8)
 
 
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({"prior": credo.ARD(), "method": "refined"}, "ARD"),
-        ({"prior": {"x0": credo.ARD(), "*": credo.Cauchy()}}, "cannot be mixed"),
-    ],
-)
-def test_what_cannot_be_refined_is_refused(options, cause):
-    with pytest.raises(credo.CredoError, match=cause):
+def test_two_kinds_of_heavy_tails_are_refused():
+    options = {"prior": {"x0": credo.ARD(), "*": credo.Cauchy()}}
+    with pytest.raises(credo.CredoError, match="cannot be mixed"):
         estimator("logistic", **options).fit(*problem("logistic")[:2])

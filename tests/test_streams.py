@@ -42,11 +42,35 @@ def test_state_is_bounded_and_the_posterior_stays_near_the_batch_fit(family, mon
 
 
 @pytest.mark.filterwarnings("ignore::credo.SeparationWarning")
-def test_rows_sorted_by_label_get_a_warning():
+@pytest.mark.parametrize("batch", [1, 500])
+@pytest.mark.parametrize("shuffled", [0, 11_000])
+def test_rows_sorted_by_label_are_refused_and_leave_the_model_as_it_was(shuffled, batch):
     X, y, _ = problem("logistic", 30_000)
-    order = np.argsort(y)
-    with pytest.warns(credo.ApproximationWarning):
-        streamed(estimator("logistic"), X[order], y[order], {}, 500)
+    order = np.append(np.arange(shuffled), shuffled + np.argsort(y[shuffled:]))
+    X, y, model, taken = X[order], y[order], estimator("logistic"), 0
+
+    def feed():
+        nonlocal taken
+        for taken in range(0, len(y), batch):
+            model.partial_fit(
+                X[taken:][:batch], y[taken:][:batch], classes=None if taken else [0, 1]
+            )
+
+    with pytest.raises(credo.CredoError, match="the model is unchanged"):
+        feed()
+    assert model._model.moments.rows == taken
+    if shuffled and batch > 1:
+        assert distance(model, estimator("logistic").fit(X[:taken], y[:taken]))[0] < 0.2
+
+
+def test_a_stream_keeps_the_rows_of_a_rare_level():
+    X, y, _ = problem("logistic", 25_000)
+    X, y[:8] = np.column_stack([X, np.arange(len(y)) < 8]), np.arange(8) < 1
+    model = streamed(estimator("logistic", credo.Weak(0.1)), X, y, {}, 2500)
+    whole = estimator("logistic", credo.Weak(0.1)).fit(X, y).posterior_
+    assert (
+        np.abs(np.subtract(model.posterior_.interval(), whole.interval()) / whole.std()).max() < 0.1
+    )
 
 
 @pytest.mark.parametrize("family", ["gaussian", "logistic"])

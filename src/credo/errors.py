@@ -97,6 +97,14 @@ class ModelFitWarning(CredoWarning):
     """
 
 
+class Unconverged(ApproximationWarning):
+    """A method's report that it stopped short. Another method takes over, or the fit is refused."""
+
+
+class InexactUpdate(ApproximationWarning):
+    """A summary of older rows no longer serves. `refusing_inexact` turns it into an error."""
+
+
 _collected: ContextVar[list[CredoWarning] | None] = ContextVar("collected", default=None)
 
 
@@ -135,6 +143,17 @@ def collecting_warnings() -> Iterator[list[CredoWarning]]:
         yield found
     finally:
         _collected.reset(token)
+
+
+@contextmanager
+def refusing_inexact(told: Collection[str]) -> Iterator[list[CredoWarning]]:
+    """Around an update. Its other warnings are issued afterwards, as by `issue_news`."""
+    with collecting_warnings() as found:
+        yield found
+    for warning in found:
+        if isinstance(warning, InexactUpdate):
+            raise CredoError(f"{warning} The update was refused, and the model is unchanged.")
+    issue_news(found, told)
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

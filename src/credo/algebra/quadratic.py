@@ -8,7 +8,7 @@ import numpy as np
 
 from credo.algebra.factorisation import Factorisation
 from credo.algebra.precision import Precision
-from credo.arrays import LOG_TWO_PI, Array
+from credo.arrays import LOG_TWO_PI, Array, floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,16 @@ class Quadratic:
         fall = self.precision.times(step)
         value = self.value + (self.gradient - 0.5 * fall) @ step
         return Quadratic(point, value, self.gradient - fall, self.precision)
+
+    def values(self, points: Array) -> Array:
+        """The log factor at each column."""
+        steps = points - self.point[:, None]
+        slopes = self.gradient[:, None] - self.precision @ steps / 2
+        return floats(self.value + np.einsum("is,is->s", slopes, steps))
+
+    def gradients(self, points: Array) -> Array:
+        """Its gradient at each column."""
+        return self.gradient[:, None] - self.precision @ (points - self.point[:, None])
 
     def __add__(self, other: "Quadratic") -> "Quadratic":
         other = other.at(self.point)

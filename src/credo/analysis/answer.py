@@ -42,7 +42,7 @@ def summarised(
 ) -> pd.DataFrame:
     """Of a ratio, `p_positive` is the chance of over 1."""
     table = summary_frame(names, summary_rows(quantities, level, float(is_ratio)))
-    if median:
+    if median or np.isinf(table["mean"]).any():
         table["median"] = quantities.ppf(np.full((1, 1), 0.5))[0]
     if above is not None:
         finite_number(above, "above")

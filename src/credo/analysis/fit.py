@@ -21,7 +21,7 @@ from credo.assessment.diagnostics import diagnose, moved_by_weak_priors, still_s
 from credo.atomic import FilePath, PathOrFile, replacing
 from credo.design.rows import Source
 from credo.distributions.base import Distribution
-from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
+from credo.errors import CredoError, CredoWarning, refusing_inexact
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
 from credo.formula.missing import complete_rows, incomplete
@@ -111,12 +111,12 @@ class Fit(Questions, Checks):
     def _followed_by(
         self, change: Callable[[], _Change], earlier: tuple[CredoWarning, ...]
     ) -> "Fit":
-        with collecting_warnings() as found, using_cores():
+        told = [type(warning).__name__ for warning in earlier]
+        with refusing_inexact(told) as found, using_cores():
             model, encoding, source = change()
             if model is not self._model:
                 moved = moved_by_weak_priors(model, found)
                 diagnose(model, source, list(found), encoding.logs_offset, moved)
-        issue_news(found, [type(warning).__name__ for warning in earlier])
         if model is self._model:
             return self
         warnings = (*still_standing(earlier, found), *found)
@@ -127,8 +127,8 @@ class Fit(Questions, Checks):
     ) -> "Fit":
         """Add rows, and the levels that they bring. Knots and reference levels stay as they are.
 
-        It is exact for the Gaussian family. The others hold their recent rows and a summary of
-        the rest, and warn if that costs accuracy.
+        It is exact for the Gaussian family. The others hold up to 10,000 rows and a summary of
+        the rest. If that summary would cost accuracy, the update is refused.
 
         Parameters
         ----------

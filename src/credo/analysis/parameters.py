@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from credo.analysis import export
 from credo.analysis.answer import summarised
 from credo.analysis.base import Fitted
 from credo.analysis.contrasts import contrasts
@@ -14,6 +15,7 @@ from credo.distributions.base import Distribution, check_draws, generator
 from credo.distributions.coefficients import Coefficients
 from credo.distributions.marginals import summary_rows
 from credo.errors import CredoError
+from credo.formula.missing import complete_rows
 from credo.frames import summary_frame
 from credo.model import derived, predict
 from credo.model.explain import warn_of_skewed_levels
@@ -67,7 +69,7 @@ class Parameters(Fitted):
         """
         (names, rows), groups = self._summary_rows(level, exponentiate), self._model.spec.groups
         table = summary_frame(names, rows)
-        if median:
+        if median or (exponentiate and np.isinf(table["mean"]).any()):
             table["median"] = self._summary_rows(_AT_THE_MEDIAN, exponentiate)[1][:, 2]
         if len(groups) < 2:
             return table
@@ -199,7 +201,7 @@ class Parameters(Fitted):
         values = np.vstack([*found.values(), *(effects[at] for at in order)])
         return pd.DataFrame(values.T, columns=[*found, *names])
 
-    def to_arviz(self, draws: int = 4000, random_state: Seed = None) -> Any:
+    def to_arviz(self, draws: int = 4000, random_state: Seed = None, *, data: Any = None) -> Any:
         """Draw from the posterior, for ArviZ.
 
         A coefficient named `chain` or `draw` gets an underscore after its name.
@@ -207,46 +209,30 @@ class Parameters(Fitted):
         Parameters
         ----------
         draws
-            How many independent draws to make.
+            How many independent draws to make. They are dealt into four chains.
         random_state
             A seed, or a NumPy generator.
+        data
+            The table that was fitted. It adds the outcomes, their log likelihood and draws of new
+            ones, which `arviz.loo` and `arviz.plot_ppc` need.
 
         Returns
         -------
-        ArviZ's data, with one chain. It has a variable for each row of the summary, and for each
-        group effect one such as `1|site`, with a dimension for the levels.
+        ArviZ's data. It has a variable for each row of the summary. Each group effect, series and
+        map has one with a value for each level, time or area, and each smooth has its spline
+        coefficients.
 
         Examples
         --------
         >>> import credo
         >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
         >>> fit = credo.fit("y ~ x", data)
-        >>> fit.to_arviz(100)["posterior"]["x"].shape
-        (1, 100)
+        >>> fit.to_arviz(100, data=data)["log_likelihood"]["y"].shape
+        (4, 25, 6)
         """
-        try:
-            import arviz
-        except ImportError:
-            raise CredoError(
-                "to_arviz needs ArviZ. Install credo with its extra: '.[arviz]'."
-            ) from None
-        found, effects = self._joint_draws(draws, random_state)
-
-        def free(name: str, own: bool = False) -> str:
-            key = name.replace("/", "\N{DIVISION SLASH}")
-            while key in ("chain", "draw") or (key in found and not (own and key == name)):
-                key += "_"  # the first two are ArviZ's own axes
-            return key
-
-        chain = {free(name, own=True): values[None, :] for name, values in found.items()}
-        coords, dims = {}, {}
-        for group, values in zip(self._model.spec.groups, effects, strict=True):
-            coords[axis := free(group.name)] = list(group.levels)
-            for effect, own in zip(
-                group.shown_effects, np.split(values, len(group.shown_effects)), strict=True
-            ):
-                key = free(f"{effect}|{group.name}")
-                chain[key], dims[key] = own.T[None], [axis]
-        if arviz.__version__.startswith("0."):
-            return arviz.from_dict(posterior=chain, coords=coords, dims=dims)
-        return arviz.from_dict({"posterior": chain}, coords=coords, dims=dims)
+        rows = None
+        if data is not None:
+            table = self._with_outcomes(data).map(complete_rows).whole()
+            rows = self._encoding.rows(table, training=True)
+            self._model.require_training_rows(rows, "to_arviz")
+        return export.to_arviz(self._model, draws, random_state, rows, self._encoding.outcome[0])

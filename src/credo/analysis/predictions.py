@@ -19,7 +19,7 @@ def prediction_table(
     """A label has no useful interval, so a classifier reports its probabilities'."""
     distribution = predictive("mean" if classes and kind == "outcome" else kind)
     mean, (lower, upper) = distribution.mean(), distribution.interval(level)
-    middle = distribution.ppf(0.5) if median else None
+    middle = distribution.ppf(0.5) if median or np.isinf(mean).any() else None
     if mean.ndim == 2:
         prefix = "link" if kind == "link" else "p"
         ends = {"": mean, "_lower": lower, "_upper": upper}

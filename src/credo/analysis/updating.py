@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from credo.analysis.widening import robustly
+from credo.design import moments
 from credo.design.rows import Source
 from credo.errors import CredoError
 from credo.formula import centring, dependence, levels
@@ -17,7 +18,7 @@ from credo.formula.matching import require_same
 from credo.formula.outcome import censored_rows
 from credo.formula.specifying import respecified
 from credo.model.fitted import Model
-from credo.model.rebasing import Move, rebased
+from credo.model.rebasing import Move, rebased, with_column_statistics
 from credo.model.robust import Earlier, made_robust
 from credo.priors.coefficients import positive_number
 from credo.tables.base import Selection
@@ -106,6 +107,24 @@ def _counting(encoding: Encoding, censored: int | None) -> Encoding:
     )
 
 
+def _centred_late(
+    model: Model, encoding: Encoding, wider: Encoding, rows: Selection
+) -> tuple[Model, Encoding]:
+    """Files of version 1 were fitted as written, under a prior that can erase an interaction."""
+    if wider.centres or wider.further or wider.groups or not centring.needs_centres(wider):
+        return model, wider
+    centres = centring.centred(
+        wider, respecified(model.spec, wider), measuring(wider, rows)
+    ).centres
+    if not centres:
+        return model, wider
+    carried = _carried(model, encoding, wider)[0]
+    added = moments.measure(rows.as_source(partial(wider.rows, training=True)))
+    gaps = (carried.moments.mean - added.mean)[: len(carried.spec.columns)]
+    centres = centring.moved_centres(wider, centres, gaps)
+    return with_column_statistics(model), replace(wider, centres=centres)
+
+
 def updated(
     model: Model, encoding: Encoding, rows: Selection, count: int, unknown: str
 ) -> tuple[Model, Encoding, Source]:
@@ -113,6 +132,7 @@ def updated(
     require_room(wider, count, rows.in_memory)
     measure = measuring(wider, rows)
     _refuse_beyond_knots(wider, measure)
+    model, wider = _centred_late(model, encoding, wider, rows)
     if wider.centres or wider.groups:
         added = measure(lambda chunk: np.zeros(chunk.length)).weight()
         share = added / (model.moments.weight + added)

@@ -17,17 +17,17 @@ from credo.errors import CredoError
 from credo.frames import summary_frame
 from credo.inference.end_error import PROMISED
 from credo.inference.likelihood import Likelihood
-from credo.inference.refinement.finish import LIFTED, TRUSTED_ERROR, could_afford, draw, with_draws
+from credo.inference.refinement.finish import TRUSTED_ERROR, could_afford, draw, with_draws
 from credo.inference.refinement.rows import exact_target
 from credo.inference.refinement.sample import Sample
 from credo.model.fitted import Model
 from credo.model.predict import summary_table
+from credo.progress import Progress
 from credo.threads import using_cores
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_BUDGETS = 4  # a check may work this many times as long as a fit
 _METHODS = {
     "laplace": "Laplace",
     "corrected_laplace": "Corrected Laplace",
@@ -55,8 +55,6 @@ class Check:
 
 
 def _remedy(posterior: Posterior) -> str:
-    if (term := posterior.prior.heavy_tailed) and not term.smooth:
-        return "ARD's posterior is sharply peaked; judge it by its predictions, with loo()."
     if posterior.method != "refined":
         return "Fit again with method='refined'."
     return "A firmer prior, with lighter tails, makes the posterior easier to follow."
@@ -86,14 +84,14 @@ def _verdict(
 
 def _fresh_draws(model: Model, source: Source, random_state: Seed) -> Sample | None:
     spec, posterior = model.spec, model.posteriors[0].gaussian
-    budget = _BUDGETS * limits.REFINED_WORK
-    if not could_afford(posterior, budget, LIFTED):
+    if not could_afford(posterior, limits.CHECK_WORK):
         return None
     likelihood = Likelihood(source, posterior.layout, spec.family, model.moments.rows)
     with using_cores():
-        target = exact_target(posterior, likelihood, LIFTED)
+        target = exact_target(posterior, likelihood)
+        progress = Progress("checking the fit against exact draws")
         random = generator(random_state).spawn(1)[0]  # apart from the fit's own draws
-        return draw(target, budget, LIFTED, random) if target else None
+        return draw(target, random, progress, limits.CHECK_WORK) if target else None
 
 
 def check(model: Model, source: Source, random_state: Seed) -> Check:

@@ -10,7 +10,6 @@ from credo.design.rows import Rows, Source
 from credo.distributions.coefficients import Coefficients
 from credo.distributions.links import Log
 from credo.errors import (
-    ApproximationWarning,
     CollinearityWarning,
     CredoError,
     CredoWarning,
@@ -201,17 +200,6 @@ def _unlogged_offset(model: Model, source: Source) -> None:
         )
 
 
-def warn_of_ard(model: Model) -> None:
-    """For whoever reads intervals of single slopes."""
-    if (term := model.posteriors[0].prior.heavy_tailed) and not term.smooth:
-        warn(
-            ApproximationWarning,
-            "Under ARD() each slope's peaked posterior is replaced by a Gaussian, so its interval "
-            "ends may be off by several tenths of an sd. Predictions suffer far less. For exact "
-            "intervals under heavy tails, use a StudentT prior.",
-        )
-
-
 def diagnose(
     model: Model,
     source: Source | None,
@@ -226,7 +214,6 @@ def diagnose(
         _warn_of_moves(model, moved)
     else:
         _prior_against_data(model, explained or _near_collinearity(model))
-    warn_of_ard(model)
     if source is None:
         return
     if "offset" in model.spec.per_row and not logged_offset:

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from credo.arrays import Array, Indices, floats, log_sum_exp, slices
+from credo.arrays import Array, Indices, Mask, floats, log_sum_exp, slices
 from credo.assessment.left_out import left_out, rows_left_out_at_once
+from credo.design.chunked import Joined, Mapped
 from credo.design.rows import Rows, Source
 from credo.design.sufficient import sufficient_statistics
 from credo.distributions.posterior import Posterior
-from credo.errors import ApproximationWarning, CredoError, PriorWarning, collecting_warnings, warn
+from credo.errors import CredoError, PriorWarning, collecting_warnings, warn
 from credo.model.explain import naming_causes
 from credo.model.fitted import Model
 from credo.model.predict import log_densities
@@ -44,12 +45,12 @@ def total_and_error(pointwise: Array, weights: Array) -> tuple[float, float]:
 
 
 def _without(
-    model: Model, spec: Specification, others: Rows, what: str
+    model: Model, spec: Specification, others: Source, weight: float, what: str
 ) -> tuple[Posterior, ...] | None:
     """Of the rows' other weights, under the prior of the whole fit."""
-    whole, kept = model.moments, others.weight / model.moments.weight
+    whole, kept = model.moments, weight / model.moments.weight
     ties = whole.ties and replace(whole.ties, weights=whole.ties.weights * kept)
-    moments = replace(whole, weight=others.weight, squares=whole.squares * kept, ties=ties)
+    moments = replace(whole, weight=weight, squares=whole.squares * kept, ties=ties)
     # None leave the prior.
     moments = replace(moments, extras=whole.extras * kept) if kept else whole
     try:
@@ -68,14 +69,24 @@ def _without(
         return None
 
 
-def _refit(model: Model, rows: Rows, fold: list[int]) -> list[float]:
-    """The log density of each row of the fold, given the rows outside it."""
+def _refit(model: Model, rows: Rows, fold: list[int], rest: Source | None) -> list[float]:
+    """The log density of each row of the fold, given the rows outside it and the `rest`."""
     spec, weights, first = model.spec, rows.repeats.copy(), fold[0]
     slow = spec.levelled or spec.family.general
     if (draws := model.posteriors[0].draws) and slow and not spec.family.is_exact:
         spec = replace(spec, method=draws.start)  # chains for each refit would take minutes
     weights[fold] -= rows.own_weight[fold]
-    if not (posteriors := _without(model, spec, replace(rows, weights=weights), f"row {first}")):
+    kept, weight = (
+        replace(rows, weights=weights),
+        model.moments.weight - rows.own_weight[fold].sum(),
+    )
+    others = kept if rest is None else Joined(kept, rest)
+    what = f"row {first}" if rest is None else "one of the rows"
+    if not (
+        posteriors := _without(
+            model, spec, others, weight if rest is not None else kept.weight, what
+        )
+    ):
         return [-np.inf] * len(fold)
     alone = len(fold) == 1 and rows.own_weight[first] == 1
     if posteriors[0].method == "exact" and rows.noise_sd is None and alone:
@@ -109,19 +120,28 @@ def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
         step = rows_left_out_at_once(posteriors[0], family)
         return [of_part(rows[part]) for part in slices(len(rows), step) if len(rows)]
 
+    def is_doubtful(rows: Rows) -> Mask:
+        return np.asarray(np.hstack([np.zeros((3, 0)), *of_block(rows)])[1] > 0)
+
+    def doubtful_rows(rows: Rows) -> list[Rows]:
+        return [rows[np.flatnonzero(is_doubtful(rows))]]
+
+    def other_rows(rows: Rows) -> Rows:
+        return rows.reweighted(floats(~is_doubtful(rows)))
+
     with using_cores():
         pointwise, doubtful, weights = np.concatenate(source.reduce(of_block), axis=1)
         worst_first = [int(row) for row in np.argsort(pointwise) if doubtful[row]]
-        allowed = min(_REFITS, _REFIT_ROWS // len(pointwise)) if isinstance(source, Rows) else 0
-        for fold in _folds(worst_first, allowed):
-            assert isinstance(source, Rows)
-            pointwise[fold] = _refit(model, source, fold)
-    if not allowed and (left := sorted(worst_first)):
-        warn(
-            ApproximationWarning,
-            f"{len(left):,} rows (the first is row {left[0]}) each move the posterior so much that "
-            "their left-out densities are rough. Confirm a close comparison by cross-validation.",
-        )
+        folds = _folds(worst_first, int(np.clip(_REFIT_ROWS // len(pointwise), 2, _REFITS)))
+        if isinstance(source, Rows):
+            for fold in folds:
+                pointwise[fold] = _refit(model, source, fold, None)
+        elif folds:  # only the doubtful rows are brought into memory
+            places = np.flatnonzero(doubtful)
+            held, rest = Rows.joined(source.reduce(doubtful_rows)), Mapped(source, other_rows)
+            for fold in folds:
+                own = np.searchsorted(places, fold).tolist()
+                pointwise[fold] = _refit(model, held, own, rest)
     return pointwise, weights
 
 
@@ -139,7 +159,7 @@ def leave_levels_out(model: Model, rows: Rows, codes: Indices, levels: tuple[str
 
     def evidence(weights: Array, what: str) -> float:
         others = replace(rows, weights=weights)
-        if not (found := _without(model, spec, others, what)):
+        if not (found := _without(model, spec, others, others.weight, what)):
             return np.inf
         # The prior had the whole fit's typical noise sd, and the likelihood needs these rows'.
         assumed = others.weight * np.log(model.moments.typical_noise)

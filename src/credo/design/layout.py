@@ -160,6 +160,12 @@ class Layout:
         origin = Layout(self.intercept, np.zeros(len(self.shift)), self.predictors, self.roles)
         return origin.move_features(weights, self.shift)
 
+    def slopes_of(self, coefficients: Array) -> Array:
+        """With the intercepts set to zero."""
+        slopes = coefficients.copy()
+        slopes[[at for at, *_ in self.anchors]] = 0.0
+        return slopes
+
     def move_factor(self, factor: Quadratic, shift: Array) -> Quadratic:
         """The same factor, with the intercept taken at another shift."""
         if not self.anchors or shift is self.shift:

@@ -13,7 +13,9 @@ from credo.distributions.posterior import Posterior
 
 
 def every_draw(posterior: Posterior) -> Binned | None:
-    return Binned(posterior.draws, posterior.parameters[:, :0]) if posterior.draws else None
+    if posterior.draws is None:
+        return None
+    return Binned(posterior.draws, posterior.parameters[:, :0], posterior.modes)
 
 
 def covariance_of(draws: Array) -> Array:

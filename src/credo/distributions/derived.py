@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from credo.arrays import Array, Indices, floats
 from credo.distributions.coefficients import Coefficients
-from credo.distributions.far_tail import CAP, exponential_moments, warn_of_cap
+from credo.distributions.far_tail import exponential_moments, moments_of_draws, warn_if_infinite
 from credo.distributions.links import Log
 from credo.distributions.mixture import mixture_moments
 from credo.distributions.posterior import Posterior
@@ -66,31 +66,18 @@ class JointDraws(NamedTuple):
         return JointDraws(components, values, logs, white if matched else None)
 
 
-def _capped_moments(values: Array, weights: Array, ends: Array, what: str) -> Array:
-    """Means and sds. Where the far tail alone decides them, those within the quantiles `ends`."""
-
-    def moments(values: Array) -> Array:
-        with np.errstate(over="ignore", invalid="ignore"):
-            mean = values @ weights
-            return np.array([mean, np.sqrt((values - mean[:, None]) ** 2 @ weights)])
-
-    whole, capped = moments(values), moments(np.clip(values, *ends[:, :, None]))
-    if (far := ~(whole[1] <= 3 * capped[1]) & (capped[1] > 0)).any():
-        warn_of_cap(what)
-    return np.where(far, capped, whole)
-
-
 class Drawn:
     """From a row of draws for each quantity."""
 
-    def __init__(self, values: Array, white: Array | None, what: str) -> None:
+    def __init__(self, values: Array, white: Array | None, bounded: bool) -> None:
         count, order = values.shape[1], values.argsort(axis=1)
         even = np.full(count, 1 / count)
         weights = np.broadcast_to(even, values.shape)
         if white is not None:
             weights = np.array([self._stratified(row, white) for row in values])
         self._values, self._weights = (np.take_along_axis(v, order, 1) for v in (values, weights))
-        self._moments = _capped_moments(values, even, self.ppf([[1 - CAP], [CAP]]), what)
+        self._moments = moments_of_draws(values, even, bounded)
+        warn_if_infinite(self._moments[0], "an average or an effect")
 
     @staticmethod
     def _stratified(values: Array, white: Array) -> Array:
@@ -110,7 +97,7 @@ class Drawn:
         return floats(self._moments[0])
 
     def std(self) -> Array:
-        return floats(self._moments[1])
+        return floats(np.sqrt(self._moments[1]))
 
     def ppf(self, q: ArrayLike) -> Array:
         """`q` is a column."""
@@ -130,20 +117,20 @@ class Exponentiated:
         if heavy_tails:
             scores = np.linspace(-4.5, 4.5, 61)
             weights, values = np.exp(-(scores**2) / 2), self.ppf(ndtr(scores)[:, None]).T
-            ends = self.ppf([[1 - CAP], [CAP]])
-            self._moments = _capped_moments(values, weights / weights.sum(), ends, "ratios")
-            return
-        means, variances, capped = exponential_moments(logs, logs._whole)
-        if capped.any():
-            warn_of_cap(f"ratios {listing(np.array(logs.names)[capped.any(axis=0)])}")
-        mean, variance = mixture_moments(logs._weights, means, variances)
-        self._moments = np.array([mean, np.sqrt(variance)])
+            self._moments = moments_of_draws(values, weights / weights.sum(), bounded=False)
+        else:
+            by_component = exponential_moments(logs, logs._whole)
+            self._moments = np.array(mixture_moments(logs._weights, *by_component))
+        names = np.array(logs.names)[np.isinf(self._moments[0])]
+        warn_if_infinite(
+            self._moments[0], f"the ratio for {listing(names)}" if any(names) else "a ratio"
+        )
 
     def mean(self) -> Array:
         return floats(self._moments[0])
 
     def std(self) -> Array:
-        return floats(self._moments[1])
+        return floats(np.sqrt(self._moments[1]))
 
     def ppf(self, q: ArrayLike) -> Array:
         return self._exp(self._logs.ppf(q))

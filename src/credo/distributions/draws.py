@@ -54,7 +54,7 @@ class Draws:
 def _bins(count: int) -> tuple[Array, Array]:
     """Each bin's weight, and the ranks x bins matrix that averages over it."""
     scores = ndtri((np.arange(count) + 0.5) / count)
-    reach = int(min(_OUTERMOST, scores[-1] - 0.7) / _BIN_SPACING)
+    reach = max(int(min(_OUTERMOST, scores[-1] - 0.7) / _BIN_SPACING), 0)
     centres = _BIN_SPACING * np.arange(-reach, reach + 1)
     # These are the posterior chances of the parts of a mixture that adds up to a normal.
     squares = centres**2 / (1 - _BIN_SD**2) + ((scores[:, None] - centres) / _BIN_SD) ** 2
@@ -66,15 +66,25 @@ def _bins(count: int) -> tuple[Array, Array]:
 class Binned:
     """The bins for some draws. Each stratum of the family's parameters has bins of its own."""
 
-    def __init__(self, draws: Draws, parameters: Array) -> None:
-        """`parameters` has a row for each node, and no columns if there need be no strata."""
+    def __init__(self, draws: Draws, parameters: Array, modes: Indices | None = None) -> None:
+        """`parameters` has a row for each node, and no columns if there need be no strata.
+
+        If the nodes lie at several `modes`, those are the strata, so that no bin spans a gap.
+        """
         count, logs = len(draws.components), parameters[draws.components]
-        edges = [0, count]
-        if logs.shape[1]:
+        order, edges = None, [0, count]
+        if modes is not None:
+            order, sizes = (
+                np.argsort(own := modes[draws.components], kind="stable"),
+                np.bincount(own),
+            )
+            edges = [0, *np.cumsum(sizes[sizes > 0]).tolist()]
+        elif logs.shape[1]:
             order, edges = (
                 np.argsort(logs[:, 0], kind="stable"),
                 (count * _STRATA).astype(int).tolist(),
             )
+        if order is not None:
             draws = replace(
                 draws, values=draws.values[:, order], components=draws.components[order]
             )
@@ -84,7 +94,8 @@ class Binned:
         weights = [_bins(size)[0] * size / count for size in np.diff(edges).tolist()]
         self.weights: Array = np.concatenate(weights)
         gaps = np.array([logs[part].mean(axis=0) for part in self._strata]) - logs.mean(axis=0)
-        gaps *= logs.std(axis=0) / np.sqrt(shares @ gaps**2 + 1e-300)  # averaging narrowed them
+        if modes is None:
+            gaps *= logs.std(axis=0) / np.sqrt(shares @ gaps**2 + 1e-300)  # averaging narrowed them
         self.parameters: Array = np.repeat(
             logs.mean(axis=0) + gaps, list(map(len, weights)), axis=0
         )

@@ -1,33 +1,57 @@
-"""Moments of exp(a), where the far tail of `a` would carry them.
+"""Means and variances that only the far tail of a distribution decides.
 
-Under a heavy-tailed group sd a new level's rate has no finite mean. For a level without events it
-has one, but a Gaussian's upper tail is far too long for it. Either way the plain formula gives a
-number such as 1e15, which says nothing. Such a value is capped at a high quantile, with a warning.
+Under a heavy-tailed group sd, a new level's rate has no finite mean. A sum over a finite grid, or
+over draws, still gives a number, which depends on where the grid happens to end. Such a moment is
+reported as infinite, and the tables add the median.
 """
 
 import numpy as np
-from scipy.special import log_ndtr
 
-from credo.arrays import Array, Mask, floats, log_sum_exp
+from credo.arrays import Array, Mask, floats
 from credo.distributions.base import Table
 from credo.distributions.coefficients import PosteriorMixture
 from credo.distributions.links import Log
 from credo.distributions.mixture import mixture_moments
-from credo.errors import ApproximationWarning, warn
+from credo.errors import PriorWarning, warn
 
-CAP = 0.99
-# A moment is capped if that much of it lies beyond that quantile: the mean's, then the square's.
-# One lognormal reaches these when its log has an sd of about 2.
-_TESTS = ((0.2, 0.999), (0.5, 0.9999))
+# The outermost probability, and the share of a moment that it may carry: for the mean, then for
+# the variance. Draws from a lognormal reach these when its log has an sd of 2.2, and of 1.7.
+_TAILS = ((0.001, 0.2), (0.005, 0.8))
+# The variance of a Gaussian approximation to log x, past which the mean of x, and then its
+# variance, rest on values over four sds out. No approximation is accurate there.
+_LONGEST_REACH = (16.0, 4.0**2 / 2)
 
 
-def _log_capped(table: Table, cap: Array, power: int) -> Array:
-    """The log of each component's mean of exp(power * min(a, cap))."""
-    mean, variance = table[:2]
-    sd = np.sqrt(np.maximum(variance, np.finfo(float).tiny))
-    z = (cap[:, None] - mean) / sd
-    below = power * mean + power**2 * variance / 2 + log_ndtr(z - power * sd)
-    return np.asarray(np.logaddexp(below, power * cap[:, None] + log_ndtr(-z)))
+def _in_far_tail(terms: Array, weights: Array, tail: float, share: float) -> Mask:
+    """Whether the largest terms of each row's weighted sum, of weight `tail`, exceed that share."""
+    order = np.argsort(-terms, axis=1)
+    ordered, masses = np.take_along_axis(terms, order, 1), weights[order]
+    within = np.clip(tail - (masses.cumsum(axis=1) - masses), 0, masses)
+    total = terms @ weights
+    return np.asarray(~np.isfinite(total) | ((within * ordered).sum(axis=1) > share * total))
+
+
+def undetermined(means: Array, variances: Array | float, weights: Array) -> Mask:
+    """For a mixture in each row, whether the far tail decides its mean, and its variance."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = variances + (means - (means @ weights)[:, None]) ** 2
+        # Where the spread is tiny beside the mean, it may be nothing but rounding.
+        varies = ~(squares @ weights < 1e-12 * (means @ weights) ** 2)
+        of_mean = _in_far_tail(np.abs(means), weights, *_TAILS[0])
+        return np.array([of_mean, of_mean | varies & _in_far_tail(squares, weights, *_TAILS[1])])
+
+
+def moments_of_draws(values: Array, weights: Array, bounded: bool) -> Array:
+    """The mean and variance of each row. Those of `bounded` values are always finite."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, variance = mixture_moments(weights, values, np.zeros(()))
+        # The test sorts the draws, so it is spared where none of them lies far out.
+        far = ~(np.ptp(values, axis=1) ** 2 <= 100 * variance) | np.isinf(variance)
+    if not bounded and len(at := np.flatnonzero(far)):
+        no_mean, no_variance = undetermined(values[at], 0.0, weights)
+        mean[at[no_mean]] = np.where(mean[at[no_mean]] < 0, -np.inf, np.inf)
+        variance[at[no_variance]] = np.inf
+    return np.array([mean, variance])
 
 
 def _within_the_draws(table: Table) -> Array:
@@ -45,39 +69,28 @@ def is_wide(table: Table, weights: Array) -> Mask:
     return np.asarray(np.maximum(table[1].max(axis=1), mixture_moments(weights, *table[:2])[1]) > 1)
 
 
-def exponential_moments(a: PosteriorMixture, table: Table) -> tuple[Array, Array, Mask]:
-    """Each component's mean and variance of exp(a), and for which values each was capped."""
+def exponential_moments(a: PosteriorMixture, table: Table) -> tuple[Array, Array]:
+    """Each component's mean and variance of exp(a). All are infinite where the mixture's is."""
     means, variances = Log().average(*table[:2]), Log().variance(*table[:2])
-    capped = np.zeros((2, len(means)), bool)
-    wide = np.flatnonzero(is_wide(table, a._weights))
-    if not len(wide) or a._posterior.method == "exact":  # a prior's own lognormal is as it is
-        return means, variances, capped
-    table, log_weights = (table[0][wide], table[1][wide]), np.log(a._weights)
+    if not len(wide := np.flatnonzero(is_wide(table, a._weights))):
+        return means, variances
+    table = table[0][wide], table[1][wide]
     if a._binned:
         table = table[0], _within_the_draws(table)
         means[wide], variances[wide] = Log().average(*table), Log().variance(*table)
-    for power, (share, quantile) in enumerate(_TESTS, 1):
-        near = _log_capped(table, a._ppf(table, np.full(len(wide), quantile)), power)
-        whole = power * table[0] + power**2 * table[1] / 2
-        lost = log_sum_exp(near + log_weights) - log_sum_exp(whole + log_weights)
-        capped[power - 1 :, wide] |= lost < np.log1p(-share)
-    cap = a._ppf(table, np.full(len(wide), CAP))
-    first, second = (Log().inverse(_log_capped(table, cap, power)) for power in (1, 2))
-    mean_too, either = capped[:, wide, None]
-    means[wide] = np.where(mean_too, first, means[wide])
-    with np.errstate(invalid="ignore"):
-        # So that mixing these components, with the means returned, gives the capped variance.
-        gaps = [(each - (each @ a._weights)[:, None]) ** 2 for each in (first, means[wide])]
-        spread = np.maximum(second - first**2, 0.0) + gaps[0] - gaps[1]
-    variances[wide] = np.where(either, spread, variances[wide])
-    return means, variances, capped
+    infinite = undetermined(means[wide], variances[wide], a._weights)
+    if not a._binned and a._posterior.method != "exact":
+        infinite |= np.less.outer(_LONGEST_REACH, table[1] @ a._weights)
+    means[wide[infinite[0]]], variances[wide[infinite[1]]] = np.inf, np.inf
+    return means, variances
 
 
-def warn_of_cap(what: str) -> None:
-    warn(
-        ApproximationWarning,
-        f"The far tail alone would decide the mean or sd of the {what}, as happens with few "
-        "groups, a new level or a level without events. They are given with the value capped at "
-        f"its {CAP:.0%} quantile. Rely on the interval, or set a firmer prior, such as "
-        "HalfNormal(1) on a group sd.",
-    )
+def warn_if_infinite(means: Array, what: str) -> None:
+    if np.isinf(means).any():
+        warn(
+            PriorWarning,
+            f"The mean of {what} is infinite, or lies too far out in the tail to be computed, and "
+            "is given as inf. This happens where the data set no upper limit, as with few groups, "
+            "a new level or separation. The median and the interval are sound. A narrower prior, "
+            "such as HalfNormal(1) on a group sd, may give a finite mean.",
+        )

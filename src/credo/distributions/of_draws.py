@@ -13,7 +13,7 @@ from credo.distributions.base import Table, Tabulated
 from credo.distributions.coefficients import covariance_of
 from credo.distributions.derived import JointDraws
 from credo.distributions.draws import Binned, Draws
-from credo.distributions.far_tail import warn_of_cap
+from credo.distributions.far_tail import moments_of_draws, warn_if_infinite
 from credo.distributions.mixture import log_density
 from credo.distributions.posterior import Posterior
 from credo.distributions.predictor import drawn_predictors, sampled_predictors
@@ -68,11 +68,15 @@ class OfDraws(FromDraws):
         function: Function,
         columns: int = 0,
         new_levels: bool = True,
+        bounded: bool = True,
     ) -> None:
-        """Without `new_levels`, their effects are left to the function."""
+        """Without `new_levels`, their effects are left to the function.
+
+        Values that are not `bounded`, such as rates, may have no finite mean.
+        """
         known = tuple(group if new_levels else group.known() for group in rows.groups)
         super().__init__(posterior, replace(rows, groups=known), columns)
-        self._function, self._given = function, rows
+        self._function, self._given, self._bounded = function, rows, bounded
 
     def _values(self, rows: slice) -> Array:
         with np.errstate(all="ignore"):
@@ -83,30 +87,19 @@ class OfDraws(FromDraws):
         return (np.sort(self._values(rows), axis=1),)
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
-        with np.errstate(all="ignore"):
-            return table[0].mean(axis=1), np.nan_to_num(
-                table[0].var(axis=1), nan=np.inf, posinf=np.inf
-            )
+        even = np.full(table[0].shape[1], 1 / table[0].shape[1])
+        mean, variance = moments_of_draws(table[0], even, self._bounded)
+        return mean, variance
 
     @cached_property
     def _moments(self) -> Array:
-        def of_block(rows: slice) -> Array:
-            mean, variance = self._table_moments((values := self._values(rows),))
-            # One draw that carries most of a variance shows that the far tail decides it.
-            with np.errstate(all="ignore"):
-                far = ~((values.max(axis=1) - mean) ** 2 <= 0.8 * values.shape[1] * variance)
-            far &= np.ptp(values, axis=1) != 0
-            if far.any():
-                ends = np.quantile(values[far], [0.001, 0.999], axis=1, method="nearest")
-                mean[far], variance[far] = self._table_moments(
-                    (np.clip(values[far], *ends[..., None]),)
-                )
-            return np.array([mean, variance, far])
+        """Unlike the table, they need no sorting."""
+        parts = self._blocks(lambda rows: np.array(self._table_moments((self._values(rows),))))
+        return floats(np.concatenate(parts, axis=1)).reshape(2, *self._shape)
 
-        found = np.concatenate(self._blocks(of_block), axis=1)
-        if found[2].any():
-            warn_of_cap("expected outcome in some rows")
-        return floats(found[:2]).reshape(2, *self._shape)
+    def mean(self) -> Array:
+        warn_if_infinite(self._moments[0], "the expected outcome in some rows")
+        return super().mean()
 
     def _tail(self, table: Table, x: Array, upper: bool) -> Array:
         return floats(((table[0] > x[:, None]) == upper).mean(axis=1))

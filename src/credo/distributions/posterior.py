@@ -37,6 +37,7 @@ class Posterior:
     reason: str = ""  # for the method
     draws: Draws | None = None
     level_error: float = 0.0  # of the interval ends of single levels, where that was let stand
+    modes: Indices | None = None  # if there are several, the one that each component lies at
 
     @cached_property
     def gaussian(self) -> "Posterior":
@@ -46,7 +47,11 @@ class Posterior:
     @cached_property
     def binned(self) -> Binned | None:
         """The draws that predictions use."""
-        return Binned(self.draws.thinned(FOR_ROWS), self.parameters) if self.draws else None
+        return (
+            Binned(self.draws.thinned(FOR_ROWS), self.parameters, self.modes)
+            if self.draws
+            else None
+        )
 
     @property
     def is_sketch(self) -> bool:

@@ -54,7 +54,7 @@ class Estimator(Learner):
         if not is_dask(X):
             with self._cores():
                 return compute(self._new_rows(X, offset, trials))
-        source = self._source(X, None, self._new_extras(offset, trials), self._spec.family)
+        source = self._source(X, None, self._new_extras(offset, trials), self._spec)
         assert isinstance(source, Partitioned)
         return np.concatenate(source.reduce(lambda rows: [compute(rows)]))
 
@@ -307,7 +307,7 @@ class Estimator(Learner):
         spec = self._model.spec
         table = self.posterior_.mean().reshape(-1, len(spec.coefficient_names))
         has_intercept = spec.intercept and not spec.family.steps
-        table = table[:, : has_intercept + len(spec.columns)]
+        table = table[:, : has_intercept + len(self._columns)]
         return table if has_intercept else np.column_stack([np.zeros(len(table)), table])
 
     @property

@@ -147,7 +147,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, offset: Any = None
     ) -> Self:
-        """Add rows. The result stays near one fit to all rows, or warns.
+        """Add rows. The result stays near one fit to all rows, or the rows are refused.
 
         Parameters
         ----------

@@ -1,6 +1,7 @@
 """The part of an estimator that holds its model: fitting, updating, merging and saving."""
 
 import copy
+from dataclasses import replace
 from numbers import Integral
 from threading import RLock
 from typing import Any, Self
@@ -9,12 +10,13 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
+from credo.arrays import Array, floats
 from credo.atomic import PathOrFile
 from credo.design.partitioned import is_dask
 from credo.design.rows import Rows, Source
-from credo.errors import CredoError
+from credo.errors import CredoError, refusing_inexact
 from credo.estimators import basis as bases
-from credo.estimators import inputs, prior_settings
+from credo.estimators import centring, inputs, prior_settings
 from credo.estimators.intake import Intake
 from credo.model.fitted import Model
 from credo.model.robust import Earlier, made_robust, warn_of_misfit
@@ -25,15 +27,13 @@ from credo.model_file import archive
 from credo.priors.coefficients import Shrinkage
 from credo.threads import using_cores
 
-_STORED = ("n_features_in_", "feature_names_in_", "classes_", "class_weight_")
+_STORED = ("n_features_in_", "feature_names_in_", "classes_", "class_weight_", "centres_")
 
 
 class Learner(Intake):
     """Reading never changes an estimator, and a change takes effect in one assignment."""
 
-    prior: Any
     intercept_prior: Any
-    fit_intercept: bool
     forgetting: float
     n_jobs: int | None
     robust: bool | str
@@ -122,7 +122,7 @@ class Learner(Intake):
     def _specification(self, y: Any, extras: dict[str, Any]) -> Specification:
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise CredoError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
-        return Specification(
+        spec = Specification(
             columns=tuple(self._columns),
             intercept=bool(self.fit_intercept),
             prior=self.prior if isinstance(self.prior, str) else copy.deepcopy(self.prior),
@@ -132,6 +132,13 @@ class Learner(Intake):
             per_row=tuple(name for name in ("offset", "trials") if name in extras),
             **self._settings(y, extras),
         )
+        if shared := spec.family.shares_terms:
+            names = [f"{name}:{column}" for name in shared for column in spec.columns]
+            owners = np.repeat(np.arange(1 + len(shared)), len(spec.columns)).tolist()
+            return replace(spec, columns=(*spec.columns, *names), further_columns=tuple(owners))
+        if "centres_" in vars(self):
+            return replace(spec, as_written=centring.conversion(self._basis, self.centres_))
+        return spec
 
     def _start(
         self, X: Any, y: Any, extras: dict[str, Any], stream: bool = False, classes: Any = None
@@ -142,12 +149,12 @@ class Learner(Intake):
             )
         with self._one_writer(), self._cores():
             draft = self._twin()
-            matrix = draft._learn_columns(X, y)
+            matrix = draft._learn_columns(X, y, extras.get("sample_weight"))
             if matrix is not None and not matrix.shape[0]:
                 raise CredoError("Found array with 0 sample(s). There are no rows to fit.")
             draft._learn_outcome(y, extras.get("sample_weight"), classes)
             spec = draft._specification(y, extras)
-            source = draft._source(X, y, extras, spec.family, matrix)
+            source = draft._source(X, y, extras, spec, matrix)
             if (setting := Robustness.of(self.robust, takes_clusters=False)).applies:
                 draft._state = made_robust(Model.fit(spec, source), setting, source)
             elif stream:
@@ -166,11 +173,29 @@ class Learner(Intake):
             if extras or not self._queue(X, y):
                 with self._cores():
                     model, source = self._model, self._training_rows(X, y, extras)
-                    later = model.updated(source)
+                    draft, carried, earlier = self._twin(), model, Earlier(model)
+                    if "centres_" in vars(self):
+                        given = inputs.framed(X, vars(self).get("feature_names_in_"))
+                        means = centring.input_means(given, extras.get("sample_weight"))
+                        draft.centres_ = self._pooled_centres(*means)
+                        carried, earlier = self._recentred(draft.centres_)
+                        source = draft._training_rows(X, y, extras)
+                    with refusing_inexact(model.told):
+                        (later := carried.updated(source)).vet()
                     if model.robustness.applies and later is not model:
-                        later = made_robust(later, model.robustness, source, None, [Earlier(model)])
-                    self._state = later
+                        later = made_robust(later, model.robustness, source, None, [earlier])
+                    draft._state = later
+                    self.__dict__ = draft.__dict__
         return self
+
+    def _pooled_centres(self, means: Array, weight: float) -> Array:
+        share = weight / max(self._model.moments.weight + weight, 1e-300)
+        return floats(self.centres_ + share * (means - self.centres_))
+
+    def _recentred(self, centres: Array | None) -> tuple[Model, Earlier]:
+        if centres is None:
+            return self._model, Earlier(self._model)
+        return centring.recentred(self._model, self._basis, self.centres_, centres)
 
     def _is_plain(self, X: Any) -> bool:
         """Whether X is the features, with nothing left to check but that they are finite."""
@@ -204,7 +229,7 @@ class Learner(Intake):
         inputs.require_same_extras(spec.per_row, extras, to_fit=True)
         if y is None:
             raise CredoError("y is None. Give the outcome of each row.")
-        source = self._source(X, y, extras, spec.family, held_out=held_out)
+        source = self._source(X, y, extras, spec, held_out=held_out)
         if spec.family.is_exact and isinstance(source, Rows):
             wanted = (len(spec.outcomes),) if spec.outcomes else ()
             if source.outcome.shape[1:] != wanted:
@@ -242,12 +267,18 @@ class Learner(Intake):
             raise CredoError("The models differ in class_weight. Give both the same dict.")
         if not bases.same_basis(self._basis, other._basis):
             raise CredoError("The models differ in basis, or in what it learned from their rows.")
-        merged = copy.copy(self)
+        if ("centres_" in vars(self)) != ("centres_" in vars(other)):
+            raise CredoError("Only one of the models centred its inputs. Fit both again.")
+        merged, centres = copy.copy(self), None
+        if "centres_" in vars(self):
+            centres = merged.centres_ = self._pooled_centres(other.centres_, theirs.moments.weight)
         with self._cores():
-            merged._state, setting = ours.merged(theirs), ours.robustness.beside(theirs.robustness)
-            if setting.applies:
-                earlier = Earlier(ours), Earlier(theirs)
-                merged._state = made_robust(merged._state, setting, None, None, earlier)
+            (first, before), (second, after) = self._recentred(centres), other._recentred(centres)
+            with refusing_inexact(ours.told + theirs.told):
+                merged._state = first.merged(second)
+                merged._state.vet()
+            if (setting := ours.robustness.beside(theirs.robustness)).applies:
+                merged._state = made_robust(merged._state, setting, None, None, [before, after])
         return merged
 
     def drop_rows(self) -> Self:
@@ -305,5 +336,6 @@ class Learner(Intake):
             raise ValueError("a name or a class is missing")
         estimator.__dict__.update(attributes)
         estimator._basis, estimator._state = basis, content["model"]
-        estimator._columns = list(estimator._model.spec.columns)
+        spec = estimator._model.spec
+        estimator._columns = list(spec.columns[: np.count_nonzero(spec.owners == 0)])
         return estimator

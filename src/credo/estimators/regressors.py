@@ -115,6 +115,9 @@ class BayesianLinearRegression(Regressor):
         The share of its weight that a row keeps each time a later row arrives.
     n_jobs
         Threads. None uses the cores available.
+    method
+        Under `ARD()` or a heavy-tailed prior, "auto" finishes with draws from the exact posterior.
+        "ep" is far quicker and predicts as well, but the slopes' interval limits are then rough.
     robust
         "auto" widens the intervals where the outcomes vary more than the model allows, and True
         always gives a sandwich covariance. False keeps the model's own posterior, and `fit` warns
@@ -141,6 +144,7 @@ class BayesianLinearRegression(Regressor):
         forgetting: float = 1.0,
         n_jobs: int | None = None,
         robust: bool | str = False,
+        method: str = "auto",
     ) -> None:
         self.prior = prior
         self.intercept_prior = intercept_prior
@@ -151,6 +155,7 @@ class BayesianLinearRegression(Regressor):
         self.forgetting = forgetting
         self.n_jobs = n_jobs
         self.robust = robust
+        self.method = method
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -165,6 +170,7 @@ class BayesianLinearRegression(Regressor):
         return {
             "family_name": Gaussian.name,
             "outcomes": tuple(str(name) for name in names),
+            "method": self.method,
             "noise_sd": self.noise_sd,
             "noise_prior": self.noise_prior,
         }
@@ -327,6 +333,9 @@ class BayesianGLM(Regressor):
             options = self._baseline(options, y, extras.get("sample_weight"))
         return {"family_name": self.family, "method": self.method, "options": options}
 
+    def _may_centre(self) -> bool:
+        return family_named(self.family).dimensions == 1 and not FAMILIES[self.family].has_baseline
+
     def _baseline(self, options: FamilyOptions, y: Any, weights: Any) -> FamilyOptions:
         from credo.formula.outcome import baseline_of  # these bring in pandas and Arrow
         from credo.formula.statistics import Variable
@@ -376,7 +385,7 @@ class BayesianGLM(Regressor):
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
     ) -> Self:
-        """Add rows. The result stays near one fit to all rows, or warns.
+        """Add rows. The result stays near one fit to all rows, or the rows are refused.
 
         Parameters
         ----------

@@ -159,6 +159,11 @@ class Family(ABC):
         """How many columns an expected outcome has; 0 if it is one number."""
         return 0
 
+    @property
+    def has_bounded_mean(self) -> bool:
+        """Whether an expected outcome is a probability."""
+        return bool(self.most_classes or self.class_columns)
+
     # Its own parameters, which are positive, and the default priors.
 
     @property
@@ -301,7 +306,7 @@ class Family(ABC):
             found = self.at(posterior.parameters[draws.components]).averaged(a, spread)
             return found if own.trials is None else found * own.trials[:, None]
 
-        return OfDraws(posterior, rows, mean, self.class_columns, new_levels=False)
+        return OfDraws(posterior, rows, mean, self.class_columns, False, self.has_bounded_mean)
 
     def latent_variance(self, moments: Moments) -> Array:
         """The noise's variance on the predictor's scale, to set beside that of group effects."""

@@ -12,7 +12,7 @@ from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
 from credo.distributions.base import Table
 from credo.distributions.draws import Draws
-from credo.distributions.mixture import mixture_moments
+from credo.distributions.far_tail import moments_of_draws, warn_if_infinite
 from credo.distributions.of_draws import FromDraws, OfDraws
 from credo.distributions.posterior import Posterior
 from credo.errors import ModelFitWarning, warn
@@ -42,9 +42,8 @@ def _warn_if_impossible(posterior: Posterior, rows: Rows, family: "General") -> 
 
 class Means(OfDraws):
     def __init__(self, posterior: Posterior, rows: Rows, family: "General") -> None:
-        super().__init__(
-            posterior, rows, partial(expected_at, family, posterior), family.class_columns
-        )
+        mean = partial(expected_at, family, posterior)
+        super().__init__(posterior, rows, mean, family.class_columns, True, family.has_bounded_mean)
         _warn_if_impossible(posterior, rows, family)
 
 
@@ -118,8 +117,9 @@ class NewOutcomes(FromDraws):
             endless = np.isinf(noise)
             noise = np.where(endless & (endless.mean(axis=1) < _RARE)[:, None], np.nan, noise)
             noise = np.nanmean(noise, axis=1, keepdims=True)
-            weights = np.full(a.shape[-1], 1 / a.shape[-1])
-            mean, variance = mixture_moments(weights, means, noise)
+            even = np.full(a.shape[-1], 1 / a.shape[-1])
+            mean, variance = moments_of_draws(means, even, self._family.has_bounded_mean)
+            variance = variance + noise[:, 0]
             doubt = np.nan_to_num(means.var(axis=1) / noise[:, 0], nan=np.inf, posinf=np.inf)
         others = [part.var(axis=1) for part in self._family.split(a)[1:] if self._family.further]
         doubt = np.max([doubt, *others, 0 * mean + self._logs.var(axis=0).sum()], axis=0)
@@ -129,6 +129,10 @@ class NewOutcomes(FromDraws):
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
         return table[2], table[3]
+
+    def mean(self) -> Array:
+        warn_if_infinite(self._moments[0], "the outcome in some rows")
+        return super().mean()
 
     def _by_tier(
         self, table: Table, x: Array, work: Callable[["General", Array, Outcomes, Table], Array]

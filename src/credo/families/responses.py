@@ -12,7 +12,7 @@ from credo.design.outcomes import Outcomes
 from credo.distributions.base import Table, Tabulated
 from credo.distributions.coefficients import covariance_of
 from credo.distributions.draws import FOR_ROWS
-from credo.distributions.far_tail import exponential_moments, is_wide, warn_of_cap
+from credo.distributions.far_tail import exponential_moments, is_wide, warn_if_infinite
 from credo.distributions.links import Log
 from credo.distributions.mixture import mixture_moments
 from credo.distributions.predictor import Predictor
@@ -34,8 +34,6 @@ class Expected(Tabulated):
         trials = predictor._rows.trials
         self._has_trials = trials is not None
         self._trials = np.ones(self._shape) if trials is None else trials
-        self._capped: set[int] = set()  # 0 for a mean, 1 for a variance
-        self._warned = False
         predictor._prepare()
 
     def _table(self, rows: slice) -> Table:
@@ -45,9 +43,7 @@ class Expected(Tabulated):
         """Each component's mean and variance of the inverse link."""
         if not isinstance(self._link, Log):
             return self._link.average(*table[:2]), self._link.variance(*table[:2])
-        means, variances, capped = exponential_moments(self._predictor, table)
-        self._capped.update(np.flatnonzero(capped.any(axis=1)).tolist())
-        return means, variances
+        return exponential_moments(self._predictor, table)
 
     @cached_property
     def _mean(self) -> Array:
@@ -59,25 +55,15 @@ class Expected(Tabulated):
 
         return floats(np.concatenate(self._blocks(average)))
 
-    def _warn_if_capped(self, moment: int) -> None:
-        if moment in self._capped and not self._warned:
-            self._warned = True
-            warn_of_cap("expected outcome in some rows")
-
     def mean(self) -> Array:
-        mean = self._mean.copy()
-        self._warn_if_capped(0)
-        return mean
-
-    def var(self) -> Array:
-        variance = super().var()
-        self._warn_if_capped(1)
-        return variance
+        warn_if_infinite(self._mean, "the expected outcome in some rows")
+        return self._mean.copy()
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
         means, variances = self._link_moments(table)
         trials = table[2][:, None]
-        spread = variances * trials**2 + self._noise(means, variances, table[2])
+        with np.errstate(over="ignore"):
+            spread = variances * trials**2 + self._noise(means, variances, table[2])
         return mixture_moments(self._weights, means * trials, spread)
 
     def _noise(self, means: Array, variances: Array, trials: Array) -> Array | float:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import EPSILON, Array, Matrix, dense
+from credo.arrays import EPSILON, Array, Matrix, dense, floats
 from credo.formula import polynomials
 from credo.formula.encoding import Block, Encoding
 from credo.formula.monomials import Monomial
@@ -106,7 +106,7 @@ def _centred_group(
     return _group_moments(encoding, group, measure) | {"spreads": spreads}
 
 
-def _needs_centres(encoding: Encoding) -> bool:
+def needs_centres(encoding: Encoding) -> bool:
     """The intercept's prior is at the column means already, which covers plain slopes."""
     monomials = (m for block in encoding.blocks for m in encoding.monomials(block[0][0]) or ())
     products = any(len(block) > 1 for block in encoding.blocks)
@@ -132,12 +132,24 @@ def centred(encoding: Encoding, spec: Specification, measure: Measure) -> Encodi
     for owner, (prefix, part) in enumerate(encoding.parts.items()):
         mine = np.flatnonzero(spec.owners[: len(spec.columns)] == owner).tolist()
         held = {at + part.intercept for at, column in enumerate(mine) if column in fixed}
-        centres[prefix[:-1]] = _centres(part, held, measure) if _needs_centres(part) else {}
+        centres[prefix[:-1]] = _centres(part, held, measure) if needs_centres(part) else {}
     further = {name: own | {"centres": centres[name]} for name, own in encoding.further.items()}
     for group, term in zip(encoding.groups, spec.groups, strict=True):
         own = [at for at, name in enumerate(term.sd_names) if name in assignment.named]
         groups.append(_centred_group(encoding, group, own, measure))
     return replace(encoding, centres=centres[""], groups=groups, further=further)
+
+
+def moved_centres(encoding: Encoding, centres: dict[str, float], gaps: Array) -> dict[str, float]:
+    """The centres of other rows, whose columns as written have means that are `gaps` higher."""
+    columns, found = _fixed_columns(encoding), {}
+    one = np.eye(len(columns))[0] if encoding.intercept else polynomials.constant_weights(columns)
+    for variable, centre in centres.items():
+        # The sum of columns that grows by 1 when the variable does is that variable.
+        change = dense(polynomials.conversion(columns, {}, {variable: 1.0})) - np.eye(len(columns))
+        weights = np.linalg.lstsq(change, floats(one))[0]
+        found[variable] = centre + float(weights[int(encoding.intercept) :] @ gaps)
+    return found
 
 
 def as_written(encoding: Encoding) -> Matrix | None:

@@ -14,11 +14,12 @@ from credo import limits
 from credo.arrays import Array, floats
 from credo.errors import CredoError
 from credo.formula.expressions import Expression
-from credo.formula.statistics import Variable
+from credo.formula.statistics import Extremes, Variable
 
 State = dict[str, Any]
 
 _SMOOTH_SIZE = 20
+_WIDEST_GAP = 1 / 8  # about two spaces between the default knots
 _FEWEST_SMOOTHED = 5
 _HIGHEST_DEGREE = 20
 # A smooth's sd is in units where a wiggle of a few periods over the range is as tall as that sd.
@@ -113,7 +114,16 @@ def _smooth(x: Variable, k: Any = None) -> State:
     # Few distinct values need no fewer knots: the penalty settles the curve between them, and
     # coarse knots would bend its ends.
     size = _SMOOTH_SIZE if k is None else whole(k, "k", 4, limits.BASIS_COLUMNS)
-    return {"width": size - 2, "first": 1, "breaks": distinct[[0, -1]].tolist(), "degree": 3}
+    # Evenly spaced knots would let the curve swing across a wide gap as fast as it turns anywhere.
+    # So no gap counts as more than a fixed share of the range: its knots lie further apart.
+    gaps, breaks = np.diff(distinct), distinct[[0, -1]]
+    counted = np.minimum(gaps, _WIDEST_GAP * np.ptp(distinct))
+    if len(distinct) >= Extremes.MOST:  # the middle values are left out, which is no gap
+        counted[len(gaps) // 2] = gaps[len(gaps) // 2]
+    if (counted < gaps).any() and not np.allclose(counted, counted[0]):
+        places = np.append(0, np.cumsum(counted))
+        breaks = np.interp(np.linspace(0, places[-1], size - 2), places, distinct)
+    return {"width": size - 2, "first": 1, "breaks": breaks.tolist(), "degree": 3}
 
 
 _LEARNERS: dict[str, Callable[..., State]] = {"poly": _poly, "bs": _bs, "cr": _cr, "s": _smooth}
@@ -141,14 +151,20 @@ def _spline(kind: str, breaks: tuple[float, ...], degree: int, width: int) -> An
         return BSpline(np.pad(breaks, degree, mode="edge"), np.eye(width + 1)[:, 1:], degree)
     if kind == "cr":
         return make_interp_spline(breaks, np.eye(width + 1)[:, 1:], bc_type="natural")
-    # A second-difference penalty is a white prior on the second differences themselves. The
+    # The changes of slope, each times the local spacing of the knots, have a white prior. The
     # straight line that it leaves free is taken out, and is an ordinary slope.
-    low, high = breaks
-    knots = low + (high - low) * np.arange(-3, width + 3) / (width - 1)
-    coefficients = np.linalg.pinv(np.diff(np.eye(width + 2), 2, axis=0))
-    grid = np.linspace(low, high, 20 * width)
+    ends = np.linspace(0, 1, len(breaks))
+    inner = np.interp(np.linspace(0, 1, width), ends, breaks)
+    outer, gaps = np.arange(1, 4), np.diff(inner)
+    knots = np.concatenate([inner[0] - gaps[0] * outer[::-1], inner, inner[-1] + gaps[-1] * outer])
+    centres = np.convolve(knots[1:-1], np.full(3, 1 / 3), "valid")  # Greville's abscissae
+    slopes = np.diff(np.eye(width + 2), axis=0) / (spans := np.diff(centres))[:, None]
+    coefficients = np.linalg.pinv(
+        np.diff(slopes, axis=0) * np.sqrt(spans[1:] * spans[:-1])[:, None]
+    )
+    grid = np.interp(np.linspace(0, 1, 20 * width), ends, breaks)
     basis = BSpline(knots, np.eye(width + 2), 3)(grid)
-    lines = np.vander(np.linspace(-1, 1, width + 2), 2)
+    lines = np.vander((centres - centres.mean()) / np.ptp(centres), 2)
     coefficients -= lines @ np.linalg.lstsq(basis @ lines, basis @ coefficients, rcond=None)[0]
     size = np.sqrt(((basis @ coefficients) ** 2).sum(axis=1).mean())
     return BSpline(knots, coefficients * SMOOTH_GAIN / size, 3)

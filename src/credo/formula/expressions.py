@@ -43,7 +43,7 @@ _FROM_R = {
     **dict.fromkeys(("te", "ti", "t2"), "For a surface, write s(x, z)."),
     **dict.fromkeys(
         ("us", "cs", "toep"),
-        "For correlated visits, write (1 | id) or (visit | id), and add '; sigma ~ C(visit)'.",
+        "For correlated visits, write (1 | id), or (visit | id) for a line in each subject.",
     ),
     "relevel": "For another reference level, write C(x, Treatment('level')).",
     "interaction": "Cross columns with a colon: a:b.",

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,12 +21,13 @@ _SIGN = np.uint64(1 << 63)
 class Extremes:
     """The lowest and the highest distinct values: all of them, if they are few."""
 
+    MOST: ClassVar[int] = 2 * _DISTINCT
     values: Array
 
     @staticmethod
     def of(values: Array) -> "Extremes":
         distinct = np.unique(values)
-        many = len(distinct) > 2 * _DISTINCT
+        many = len(distinct) > Extremes.MOST
         return Extremes(
             np.append(distinct[:_DISTINCT], distinct[-_DISTINCT:]) if many else distinct
         )

@@ -109,7 +109,11 @@ def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matr
     # With few rows a coefficient, the fitted rows are unlike any that will be predicted.
     if likelihood is not None and prior.is_dense and likelihood.row_count > 2 * prior.size:
         widest = likelihood.source.peek(partial(_widest_rows, layout, alone))
-        directions = np.hstack([widest, directions])
+        # A prediction far out, where all slopes push one way, is the most skewed.
+        extreme = np.linalg.solve(
+            alone.average(np.ones(1), prior.size), layout.slopes_of(posterior.mean)
+        )
+        directions = np.column_stack([widest, extreme, directions])
     cumulants = _cumulants(posterior, likelihood, directions, node)
     scales = of_scales(posterior, cumulants[0] ** 2 / 12)
     if likelihood is not None and likelihood.row_count > SLOW_CHAINS and 1 < scales / ACCEPTED < 4:

@@ -13,7 +13,7 @@ from credo.algebra.quadratic import Normalised, Quadratic
 from credo.arrays import Array, floats
 from credo.design.rows import Rows
 from credo.distributions.posterior import Posterior
-from credo.errors import ApproximationWarning, warn
+from credo.errors import ModelFitWarning, warn
 from credo.inference.approximate import Result, separating_columns
 from credo.inference.end_error import ACCEPTED, Errors, end_move, of_scales, watched, wide_node
 from credo.inference.expansion import frozen
@@ -23,6 +23,7 @@ from credo.inference.methods.correction import drift_excess, measure_skew
 from credo.inference.methods.differences import Bending, bending, row_variances
 from credo.inference.methods.refitted import Laplace
 from credo.inference.methods.tabulated import started_from_sample, tabulated
+from credo.inference.modes import mixed
 from credo.inference.problem import Problem
 from credo.inference.scales.driver import Found, integrate
 from credo.inference.separation import require_mode
@@ -86,6 +87,9 @@ def _measured(
         (factor + problem.density(scales)).normalised,
         watched(posterior, problem.reported),
     )
+    if problem.prior.is_dense:  # a prediction far out, where all slopes push one way
+        extreme = factor.precision.times(posterior.layout.slopes_of(one.mean))
+        directions = np.column_stack([extreme, directions])
     moves = one.factorisation.solve(directions)
     moves /= np.sqrt((directions * moves).sum(axis=0) + np.finfo(float).tiny)
     found = bending(problem.likelihood.at(scales), factor.point, one.mean, one.factorisation, moves)
@@ -190,6 +194,20 @@ def _modes(problem: Problem, posterior: Posterior, point: Array) -> list[tuple[f
     return other_modes(problem.likelihood.at(scales), problem.density(scales), point)
 
 
+def _with_modes(problem: Problem, points: list[Array], corrected: bool) -> Posterior:
+    scales, parts = problem.prior.start, []
+    for point in points:
+        factor = climb(problem.likelihood.at(scales), problem.density(scales), point, 1e-3)
+        parts.append(_with_each_factor(problem, factor, corrected)[0])
+    warn(
+        ModelFitWarning,
+        f"The posterior has {len(parts)} separate modes. The results cover them all, so a mean may "
+        "lie between them. The rows may come from several populations: add the column that tells "
+        "them apart.",
+    )
+    return mixed(parts)
+
+
 def fit(problem: Problem, asked: str) -> Result:
     start, corrected = problem.origin, asked != "laplace"
     if problem.likelihood.large and problem.prior.is_dense:
@@ -200,13 +218,9 @@ def fit(problem: Problem, asked: str) -> Result:
     if (modes := _modes(problem, posterior, factor.point)) and modes[0][0] > 0.5:
         posterior, factor, error = _solved(problem, modes[0][1], corrected)
         modes = _modes(problem, posterior, factor.point)
-    if modes and (share := 1 / (1 + np.exp(min(-modes[0][0], 700)))) > _SEEN_MODE:
-        warn(
-            ApproximationWarning,
-            f"The posterior has several modes: another holds about {min(share, 0.99):.0%} of it, "
-            "and the results may describe only one. The rows may come from two populations. Add "
-            "the column that tells them apart, or use firmer priors.",
-        )
+    if others := [point for log_odds, point in modes if log_odds > np.log(_SEEN_MODE)]:
+        near = problem.starting_at(posterior.nodes.points[posterior.weights.argmax()])
+        posterior, error = _with_modes(near, [factor.point, *others], corrected), Errors(np.inf)
     scales = posterior.nodes.points[posterior.weights.argmax()]
     suspected = error.common > 2 * ACCEPTED and problem.likelihood.family.can_separate
     separating = separating_columns(problem, scales, factor.point[: problem.prior.size], suspected)

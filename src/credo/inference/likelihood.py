@@ -46,6 +46,7 @@ class Likelihood:
     row_count: int
     retired: Quadratic | None = None
     parabolas: Array = field(default_factory=lambda: np.zeros((0, 3)))
+    retired_mixture: tuple[Quadratic, ...] = ()  # a sum of factors that keeps their skew
     samples: tuple[Rows, ...] = ()  # the smallest first
     _known_constant: list[float] = field(default_factory=list, init=False)
 

@@ -7,8 +7,6 @@ the result's interval ends may be off, `refinement.finish` goes on to the exact 
 
 from typing import NamedTuple
 
-from scipy import sparse
-
 from credo import limits
 from credo.design.rows import Rows, Source
 from credo.errors import CredoError
@@ -16,6 +14,7 @@ from credo.families.base import Family
 from credo.inference.end_error import ACCEPTED
 from credo.inference.methods.correction import Skew
 from credo.inference.rowspace import foldable
+from credo.inference.scales.driver import FEWEST_NODES
 from credo.terms.prior import Prior
 from credo.terms.slopes import Scaled
 
@@ -44,20 +43,15 @@ def plan(family: Family, prior: Prior, asked: str = "auto", skew: Skew | None = 
     if skew.end_error <= ACCEPTED and skew.correctable:
         return Plan("corrected_laplace", "the posterior is nearly Gaussian")
     # EP mends a Gaussian's centre and width, but not its symmetry.
-    if "ep" in family.methods and not (skew.correctable and skew.asymmetry > 0.8 * ACCEPTED):
+    if "ep" in family.methods and not (
+        skew.correctable and max(skew.asymmetry, skew.extreme) > 0.8 * ACCEPTED
+    ):
         return Plan("ep", "the posterior is too skewed for Laplace's method")
     return Plan("corrected_laplace", "the posterior is skewed")
 
 
-def needs_refining(prior: Prior, asked: str, error: float) -> bool:
+def needs_refining(asked: str, error: float) -> bool:
     """`error` is the estimated one of the Gaussians' interval ends."""
-    if prior.heavy_tailed and not prior.heavy_tailed.smooth:
-        if asked == "refined":
-            raise CredoError(
-                "ARD's posterior is too sharply peaked for method='refined'. Use method='auto', "
-                "or a StudentT prior."
-            )
-        return False
     return asked == "refined" or (asked == "auto" and error > ACCEPTED)
 
 
@@ -69,7 +63,7 @@ def _in_operator_form(prior: Prior) -> bool:
 
 
 def plan_for_size(family: Family, prior: Prior, asked: str, source: Source | None) -> Plan | None:
-    """The variational method, where the others would be refused or slow.
+    """The variational method, where it is asked for or nothing more exact fits in memory.
 
     `source` is None if some of the rows are only held as a summary.
     """
@@ -88,10 +82,11 @@ def plan_for_size(family: Family, prior: Prior, asked: str, source: Source | Non
     folds = foldable(prior, rows) is not None
     if size * (rows if folds else size) > room:
         return Plan("matrix_free", "no dense covariance would fit" + _APPROXIMATE["matrix_free"])
-    if folds or size < _MANY or family.parameters or family.is_exact:
-        return None
-    # Rare columns and many classes make the posterior skewed, and the other methods costly.
-    classes = family.predictors > 1 and rows < _ROWS_A_COEFFICIENT * size
-    if classes or (prior.scales and sparse.issparse(source.X)):
+    mixture = 16 * size**2 * FEWEST_NODES  # a factor and its inverse at each value of the scales
+    if prior.scales and mixture > limits.MIXTURE_BYTES and not (folds or family.is_exact):
+        why = "a covariance for each value of the scales would not fit"
+        return Plan("variational", why + _APPROXIMATE["variational"])
+    # Classes have no EP, and chains over so many coefficients do not converge in half an hour.
+    if family.predictors > 1 and not folds and size >= _MANY and rows < _ROWS_A_COEFFICIENT * size:
         return Plan("variational", "there are many coefficients" + _APPROXIMATE["variational"])
     return None

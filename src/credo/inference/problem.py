@@ -1,6 +1,6 @@
 """A likelihood with its prior, and the rough sizes that the methods start from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,12 @@ class Problem:
 
     def density(self, scales: Array) -> Quadratic:
         return self.prior.at(scales, self.likelihood.layout.shift)
+
+    def starting_at(self, scales: Array) -> "Problem":
+        """With these first guesses of the scales."""
+        pairs = zip(self.prior.scales, scales.tolist(), strict=True)
+        starts = tuple(replace(scale, start=value) for scale, value in pairs)
+        return replace(self, prior=replace(self.prior, scales=starts))
 
     @property
     def spread(self) -> Array:

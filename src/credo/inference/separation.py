@@ -11,11 +11,14 @@ from credo.algebra.precision import Dense
 from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array, Indices, Mask
 from credo.design.rows import Rows
+from credo.distributions.posterior import Posterior
 from credo.errors import collecting_warnings
 from credo.inference.likelihood import Likelihood
 from credo.inference.methods.laplace import newton
 from credo.terms.prior import Prior
 from credo.terms.slopes import Uniform
+
+_FAR = 1e3  # times a predictor, it turns each chance into nearly 0 or 1
 
 
 class SeparationError(ArithmeticError):
@@ -87,3 +90,16 @@ def require_mode(
     if prior.flat[found].any():
         raise SeparationError(found)
     return start if len(found) else data.point
+
+
+def separated_with_levels(likelihood: Likelihood, posterior: Posterior) -> bool:
+    """Whether, with the levels' effects, every row fits better the larger all coefficients are."""
+    layout, family = likelihood.layout, likelihood.family
+
+    def misfits(rows: Rows) -> float:
+        a = _FAR * layout.predictor(rows, posterior.mean)
+        with np.errstate(all="ignore"):
+            logs = family.kernel(a, rows.outcomes) + family.constant(rows.outcomes)
+        return float(rows.repeats @ ~(logs > -1))
+
+    return not likelihood.source.reduce(misfits)

@@ -1,8 +1,8 @@
 """Bounded state for the families that are not Gaussian.
 
-Recent rows stay in a buffer and are fitted afresh. Older rows retire into one Gaussian factor,
-taken at the posterior of their time. If the posterior later moves far from there, as when rows
-come sorted by label, that factor is wrong; `error` measures by how much.
+Up to 10,000 rows stay in a buffer and are fitted afresh. Past that, those whose predictors are best
+known retire into one Gaussian factor, taken at the posterior of their time. If the posterior later
+moves far from there, as when rows come sorted by label, that factor is wrong.
 """
 
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from scipy import sparse
 
 from credo.algebra.precision import Dense, Precision
 from credo.algebra.quadratic import Quadratic
-from credo.arrays import Array
+from credo.arrays import Array, floats
 from credo.design.layout import Layout
 from credo.design.moments import Moments
 from credo.design.rows import Rows
@@ -23,6 +23,9 @@ from credo.inference.likelihood import Likelihood
 from credo.priors.scales import log_density
 
 _BUFFER_ROWS, _BUFFER_ELEMENTS = 10_000, 2**22
+_MOST_FACTORS, _FEW_COLUMNS = 64, 10
+DRIFT_LIMIT = 0.2  # in posterior sds: how far an update's means may be from one fit to all rows
+_SKEW_OF_A_ROW = 0.25  # the most that rows move an interval's limit, over their predictors' sd
 _STEPS = np.array([-0.1, 0.0, 0.1])  # in the log of a parameter
 
 
@@ -43,6 +46,8 @@ class Retired:
     parabolas: Array  # see `Likelihood`
     drift: Quadratic | None = None  # None while all rows retired at the factor's point
     skew_error: float = 0.0  # of an interval's end, if this Gaussian were all the data
+    mixture: tuple[Quadratic, ...] = ()  # factors whose sum keeps the skew; see `from_draws.py`
+    strict: bool = True  # whether an inexact update is refused. Older files promised a warning
 
     def _drift(self) -> Quadratic:
         """Minus half the rows' summed squared change in the predictor, since they retired."""
@@ -56,10 +61,15 @@ class Retired:
         share = max(1 - older.weight / self.weight, 0.0)
         stale = older.layout.move_factor(older._drift(), self.layout.shift)
         lost = self.skew_error + older.lost_skew(self.weight)
-        return replace(self, drift=self._drift() * share + stale, skew_error=lost)
+        return replace(
+            self, drift=self._drift() * share + stale, skew_error=lost, strict=older.strict
+        )
 
     def __add__(self, other: "Retired") -> "Retired":
-        shift = self.layout.shift
+        shift, mixture = self.layout.shift, []
+        if self.mixture or other.mixture:
+            theirs = [other.layout.move_factor(f, shift) for f in other.mixture or [other.factor]]
+            mixture = [a + b for a in self.mixture or [self.factor] for b in theirs]
         return Retired(
             self.layout,
             other.layout.move_factor(other.factor, shift) + self.factor,
@@ -68,6 +78,8 @@ class Retired:
             self.parabolas + other.parabolas,
             other.layout.move_factor(other._drift(), shift) + self._drift(),
             sum(part.lost_skew(self.weight + other.weight) for part in (self, other)),
+            tuple(mixture) if len(mixture) <= _MOST_FACTORS else (),
+            self.strict and other.strict,
         )
 
     def discounted(self, kept: float) -> "Retired":
@@ -79,6 +91,7 @@ class Retired:
             self.parabolas * kept,
             None if self.drift is None else self.drift * kept,
             self.skew_error,
+            strict=self.strict,
         )
 
     def lost_skew(self, weight: float) -> float:
@@ -90,18 +103,38 @@ class Retired:
         return float(self.skew_error * (self.weight / max(weight, 1e-300)) ** (1.5 * diluted))
 
     def error(self, mean: Array, weight: float, curvature: float) -> float:
-        """Roughly how many posterior sds the stale expansions cost: their next term."""
-        mean_square = -2 * self._drift().at(mean).value / weight
-        return float(mean_square * np.sqrt(curvature) / 4)
+        """Roughly how many posterior sds the stale expansions cost: their next term.
+
+        The constant is set by simulated updates, whose means were off by 0.1 to 1.2 times this.
+        """
+        drift = self._drift().at(mean)
+        squares, common = -2 * drift.value, 0.0
+        if self.layout.intercept:
+            common = drift.gradient[0] ** 2 / max(drift.precision.head[0, 0], 1e-300)
+        # A change that differs among rows spreads its error over the coefficients.
+        spread = max(self.layout.width / _FEW_COLUMNS, 1.0) ** 0.5
+        return float((common + (squares - common) / spread) / weight * np.sqrt(curvature) / 3)
+
+    @property
+    def mixture_gain(self) -> float:
+        """About how many times smaller the `mixture` makes both errors, in simulated updates."""
+        return min(1 + (8 / len(self.factor.point)) ** 2, 4.0) if self.mixture else 1.0
 
 
-def total_curvature(precision: Precision, likelihood: Likelihood, moments: Moments) -> float:
+def total_curvature(precision: Precision, layout: Layout, moments: Moments) -> float:
     """The sum of the rows' curvatures: how many unit observations they are worth."""
-    if likelihood.layout.intercept:
+    if layout.intercept:
         return float(precision.head[0, 0])
-    columns = len(likelihood.layout.shift)
+    columns = len(layout.shift)
     squares = (moments.mean**2 + moments.squares / moments.weight)[:columns]
     return float(precision.head.diagonal()[:columns].sum() / max(squares.sum(), 1e-300))
+
+
+def predictor_variances(posterior: Posterior, rows: Rows) -> Array:
+    """Of each row's least certain predictor, at the most probable scales."""
+    alone = posterior.covariances.only(int(posterior.weights.argmax()))
+    variances = alone.of_rows(posterior.layout.design(rows))
+    return floats(variances.reshape(len(rows), posterior.layout.dimensions**2).max(axis=1))
 
 
 def parabolas_of(posterior: Posterior) -> Array:
@@ -169,6 +202,9 @@ class Stream:
     def trimmed(self, posterior: Posterior, family: Family, skew_error: float) -> "Stream":
         """With the buffer cut to half its capacity."""
         assert self.buffer is not None
-        cut = len(self.buffer) - capacity(self.buffer) // 2
-        old = Stream(replace(retire(self.buffer[:cut], posterior, family), skew_error=skew_error))
-        return Stream(self.retired) + old + Stream(None, self.buffer[cut:].copy())
+        variances = predictor_variances(posterior, self.buffer)
+        order = np.argsort(variances * self.buffer.own_weight, kind="stable")
+        gone, kept = map(np.sort, np.split(order, [len(order) - capacity(self.buffer) // 2]))
+        own = _SKEW_OF_A_ROW * float((variances * self.buffer.own_weight)[gone].max()) ** 0.5
+        old = replace(retire(self.buffer[gone], posterior, family), skew_error=min(skew_error, own))
+        return Stream(self.retired) + Stream(old) + Stream(None, self.buffer[kept].copy())

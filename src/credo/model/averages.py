@@ -225,7 +225,8 @@ def results(model: Model, question: Question) -> Quantities:
     cost = question.count * question.starts[-1] * (4 if any(question.population) else 1)
     count = affordable_draws(model, cost, max(question.averages, len(question.after)))
     draws = JointDraws.even(model.posteriors[0], count)
-    return Drawn(_drawn_results(model, question, draws), draws.white, "average or effect")
+    bounded = model.spec.family.has_bounded_mean and not ratio
+    return Drawn(_drawn_results(model, question, draws), draws.white, bounded)
 
 
 def result_draws(

@@ -7,18 +7,23 @@ from functools import cached_property, partial
 import numpy as np
 
 from credo import limits
+from credo.algebra.quadratic import Quadratic
 from credo.design.chunked import Chunked, Joined, Mapped
 from credo.design.groups import Grouping
+from credo.design.layout import Layout
 from credo.design.moments import Moments, measure, moments_of
 from credo.design.rows import Rows, Source, add
 from credo.design.sufficient import SufficientStatistics, sufficient_statistics
 from credo.design.ties import ties_of
 from credo.distributions.posterior import Posterior
-from credo.errors import CredoError, CredoWarning, collecting_warnings, issue_news
+from credo.errors import CredoError, CredoWarning, Unconverged, collecting_warnings, issue_news
+from credo.inference.end_error import PROMISED
+from credo.inference.from_draws import with_skew
+from credo.inference.likelihood import Likelihood
 from credo.inference.plan import needs_refining, plan_for_size
-from credo.inference.stream import Retired, Stream, capacity
+from credo.inference.stream import DRIFT_LIMIT, Retired, Stream, capacity, total_curvature
 from credo.model.assignment import assign
-from credo.model.explain import naming_causes, refuse_constant_outcome, warn_of_columns
+from credo.model.explain import is_strict, naming_causes, refuse_constant_outcome, warn_of_columns
 from credo.model.resolve import needs_ties, resolve
 from credo.model.robustness import Robustness
 from credo.model.solve_glm import measure_and_start, solve_glm
@@ -132,6 +137,8 @@ class Model:
     column_statistics: SufficientStatistics | None = None
     told: tuple[str, ...] = ()  # the classes of the warnings that it and its forebears gave
     robustness: Robustness = field(default_factory=Robustness)  # `model/robust.py` sets it
+    # While it is unsolved: a rough Gaussian posterior, which `vet` reads in place of a solution.
+    guess: tuple[Layout, Quadratic] | None = None
 
     @staticmethod
     def fit(spec: Specification, source: Source) -> "Model":
@@ -140,10 +147,15 @@ class Model:
             model = (Model._linear if spec.family.is_exact else Model._glm)(spec, source)
             if model.memory is not None:
                 model.column_statistics = _column_statistics(spec, source)
-        model._tell(found)
+        model._tell(found, model.posteriors)
         return model
 
-    def _tell(self, found: list[CredoWarning]) -> None:
+    def _tell(self, found: list[CredoWarning], solved: tuple[Posterior, ...]) -> None:
+        """Gaussians that did not converge are no answer, though exact draws may start from them."""
+        unconverged = [warning for warning in found if isinstance(warning, Unconverged)]
+        if unconverged and not all(posterior.draws for posterior in solved):
+            raise CredoError(*unconverged[0].args)
+        found = [warning for warning in found if warning not in unconverged]
         told = self.told
         self.told = tuple(sorted({*told, *(type(warning).__name__ for warning in found)}))
         issue_news(found, told)
@@ -236,19 +248,24 @@ class Model:
 
     def _solve(self, more: Source | None = None, refine: bool = True) -> None:
         require_weight(self.moments.weight)
+        with collecting_warnings() as found:
+            solved, whole = self._solution(more, refine)
+        self._tell([w for w in found if refine or not isinstance(w, Unconverged)], solved)
+        self.solved, self.whole = solved, whole
+
+    def _solution(
+        self, more: Source | None, refine: bool
+    ) -> tuple[tuple[Posterior, ...], Retired | None]:
         if isinstance(self.memory, SufficientStatistics):
-            self.solved = solve_linear(self.spec, self.moments, self.memory)
-            return
+            return solve_linear(self.spec, self.moments, self.memory), None
         assert self.memory is not None
         rows = self.memory.buffer if more is None else more
         given = self.spec, self.moments, no_rows(self.spec) if rows is None else rows
-        with collecting_warnings() as found:
-            if self.spec.family.is_exact:
-                posterior, self.whole = solve_linear_rows(*given, self.memory.retired)
-            else:
-                posterior, self.whole = solve_glm(*given, self.memory.retired, refine=refine)
-        self.solved = (posterior,)
-        self._tell(found)
+        solve = (
+            solve_linear_rows if self.spec.family.is_exact else partial(solve_glm, refine=refine)
+        )
+        posterior, whole = solve(*given, self.memory.retired)
+        return (posterior,), whole
 
     def _without_summary(self) -> CredoError:
         return CredoError(
@@ -276,7 +293,15 @@ class Model:
                 "This model has more columns than rows and was saved without its rows, so it "
                 "cannot be updated. Save it with keep_rows=True, or fit all rows at once."
             )
-        return self.memory
+        return self._memory_with_skew
+
+    @cached_property
+    def _memory_with_skew(self) -> SufficientStatistics | Stream:
+        memory = self.memory
+        assert memory is not None
+        if isinstance(memory, Stream) and memory.retired and self.solved and not self.holds_rows:
+            return Stream(with_skew(memory.retired, self.solved[0]))
+        return memory
 
     def updated(self, source: Source) -> "Model":
         memory = self.require_memory()
@@ -319,9 +344,46 @@ class Model:
             model.posteriors[0].covariances.require_whole("A stream of more rows than it can hold")
             posterior, error = model.posteriors[0], model.whole.skew_error if model.whole else 0.0
             model.memory = model.memory.trimmed(posterior, self.spec.family, error)
-            if needs_refining(posterior.prior, self.spec.method, error):
+            if needs_refining(self.spec.method, error):
                 model.solved = None
+        elif isinstance(theirs, Stream) and theirs.buffer is not None and not theirs.retired:
+            model.guess = self._guess_with(theirs.buffer)
         return model
+
+    @property
+    def _summary_to_vet(self) -> Retired | None:
+        retired = self.memory.retired if isinstance(self.memory, Stream) else None
+        exact = self.spec.family.is_exact
+        return retired if retired and not exact and is_strict(self.spec, retired) else None
+
+    def _guess_with(self, rows: Rows) -> tuple[Layout, Quadratic] | None:
+        """The rough posterior with more rows, which are expanded where it was last solved."""
+        if not (self._summary_to_vet and self.guess) or self.spec.family.parameters:
+            return None
+        layout, guess = self.guess
+        return layout, guess + Likelihood(rows, layout, self.spec.family, 0).expand(guess.point)
+
+    def vet(self) -> None:
+        """After an update, warn now if the summary of older rows no longer serves.
+
+        That needs a solution, unless one Newton step shows that the limits are still far off.
+        """
+        if not (retired := self._summary_to_vet):
+            return
+        if self.guess and retired.lost_skew(self.moments.weight) < PROMISED:
+            layout, guess = self.guess
+            mean = layout.move_coefficients(guess.normalised.mean, retired.layout.shift)
+            curvature = total_curvature(guess.precision, layout, self.moments)
+            if retired.error(mean, self.moments.weight, curvature) < 0.75 * DRIFT_LIMIT:
+                return
+        rough = replace(self)
+        with naming_causes(self.spec):
+            rough._solve(refine=False)
+        posterior, whole = rough.posteriors[0], rough.whole
+        assert whole is not None
+        prior = posterior.prior.at(posterior.weights @ posterior.nodes.points, whole.layout.shift)
+        precision = whole.factor.precision + prior.precision
+        self.guess = whole.layout, Quadratic(posterior.mean, 0.0, 0 * posterior.mean, precision)
 
     def keeping_columns(self) -> "Model":
         """With the columns' statistics apart from the summary, which forgetting will reweight."""
@@ -337,7 +399,7 @@ class Model:
     def for_saving(self, keep_rows: bool) -> "Model":
         """Solved, and without training rows unless they are wanted."""
         self.posteriors  # noqa: B018
-        model = replace(self)
+        model = replace(self, guess=None)
         if self.holds_rows and not keep_rows:
             model.memory = Stream(self.whole) if self.whole else None
             model.column_statistics = self.column_statistics if self.whole else None

@@ -64,7 +64,7 @@ def prior_as_posterior(spec: Specification, prior: Prior, rows: Rows | None = No
     if spec.family.is_exact:
         width = len(prior.layout.shift) + 1
         nothing = SufficientStatistics(np.zeros(width), np.zeros((1, 1 + width)))
-        return from_statistics(nothing, prior, 0, 0.0, 0.0, spec.reporting)
+        return from_statistics(nothing, prior, 0, 0.0, 0.0, spec.reporting, spec.method)
     require_memory(prior.size**2, "The prior's covariance", "Use fewer columns.")
     flat = Dense(np.zeros((prior.size, prior.size)))
     return of_fixed_factor(Quadratic(zeros, 0.0, zeros, flat), prior, prior.layout)

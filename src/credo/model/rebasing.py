@@ -8,14 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from credo.algebra.quadratic import Quadratic
-from credo.algebra.roots import triangular
+from credo.algebra.roots import gram_root, triangular
 from credo.arrays import Array, Indices, Matrix, dense
 from credo.design.groups import Grouping
 from credo.design.layout import Layout
 from credo.design.moments import Moments, moments_of
 from credo.design.products import shifted
-from credo.design.rows import Rows
-from credo.design.sufficient import SufficientStatistics
+from credo.design.rows import Rows, add
+from credo.design.sufficient import SufficientStatistics, sufficient_statistics
 from credo.design.ties import Ties
 from credo.inference.stream import Retired, Stream
 from credo.model.fitted import Model
@@ -114,6 +114,7 @@ class _Change:
             layout=replace(layout, shift=self.point(layout.shift)),
             factor=moved(retired.factor),
             drift=retired.drift and moved(retired.drift),
+            mixture=tuple(map(moved, retired.mixture)),
         )
 
 
@@ -131,6 +132,23 @@ def coefficient_map(
     count = new.width * new.predictors
     levers = [new.move_coefficients(np.eye(count), shift), sparse.eye_array(size - count)]
     return matrix @ sparse.block_diag(levers, "csr"), places
+
+
+def with_column_statistics(model: Model) -> Model:
+    """For a model that kept none. Of rows that are gone, their curvature-weighted sums must do."""
+    memory, moments = model.require_memory(), model.moments
+    if not isinstance(memory, Stream):
+        return model
+    found = None if memory.buffer is None else sufficient_statistics(memory.buffer)
+    if retired := memory.retired:
+        first, width = int(retired.layout.intercept), retired.layout.width
+        gram = np.zeros((width - first + 2,) * 2)
+        gram[1 - first : -1, 1 - first : -1] = retired.factor.precision.head[:width, :width]
+        gram *= retired.weight / max(retired.curvature, 1e-300)
+        gram[0, 0], gram[-1, -1] = retired.weight, retired.weight * moments.spread[-1] ** 2
+        shift = np.append(retired.layout.shift, moments.mean[-1])
+        found = add(found, SufficientStatistics(shift, triangular(gram_root(gram)[0])))
+    return replace(model, column_statistics=found)
 
 
 def rebased(model: Model, spec: Specification, columns: Move, groups: Sequence[Move]) -> Model:

@@ -52,6 +52,8 @@ def _obstacle(model: Model, forced: bool) -> str:
     posterior, moments = model.posteriors[0], model.moments
     if posterior.is_sketch:
         return "a matrix-free fit has no covariance to compare with"
+    if posterior.modes is not None:
+        return "the posterior has several modes"
     free = posterior.prior.where(lambda term: not (term.latent or is_shrinking(term)))
     rows = max(moments.weight, moments.rows * forced)
     spare = rows * posterior.layout.predictors - free.sum()

@@ -15,8 +15,11 @@ from credo.design.outcomes import Outcomes
 from credo.design.rows import Rows
 from credo.design.sufficient import SufficientStatistics
 from credo.distributions.nodes import Nodes
-from credo.errors import CredoError
+from credo.errors import CredoError, InexactUpdate, collecting_warnings
+from credo.inference.end_error import PROMISED
+from credo.inference.stream import Stream
 from credo.inference.tracking import Tracker
+from credo.model.explain import is_strict
 from credo.model.fitted import Model
 from credo.model.resolve import depends_on_data, resolve
 from credo.threads import using_cores
@@ -53,6 +56,7 @@ class Running:
         self._waiting, self._count = np.ones((_WAITING_ROWS, len(model.spec.columns) + 2)), 0
         self._tracker: Tracker | None = None
         self._rows_left = 0.0  # until the tracker is stale
+        self._is_doubtful = False  # then each row is left to the full checks, which may refuse it
         spec = self.spec
         self._is_exact = spec.noise_sd is not None and not depends_on_data(spec)
 
@@ -60,6 +64,9 @@ class Running:
     def suits(model: Model) -> bool:
         spec = model.spec
         plain = model.memory is not None and not (spec.outcomes or spec.per_row or spec.is_general)
+        summarised = isinstance(model.memory, Stream) and model.memory.retired
+        if summarised and summarised.skew_error > PROMISED and is_strict(spec, summarised):
+            return False  # any one row may be refused
         return plain and len(spec.columns) <= _MOST_COLUMNS and not model.robustness.applies
 
     def add(self, x: Array, y: float, checked: bool) -> bool:
@@ -70,6 +77,8 @@ class Running:
         with self._lock:
             if self._count == _WAITING_ROWS:
                 self.settled()
+            if self._is_doubtful:
+                return False
             row = self._waiting[self._count]
             row[1:-1], row[-1] = x, y
             if not blas.ddot(row, row) < 1e280:
@@ -93,8 +102,11 @@ class Running:
             if self._count:
                 rows = self._waiting[: self._count].copy()
                 with using_cores():
-                    self._model = self._model.updated(Rows(rows[:, 1:-1], rows[:, -1]))
-                self._count = 0
+                    later = self._model.updated(Rows(rows[:, 1:-1], rows[:, -1]))
+                    with collecting_warnings() as found:
+                        later.vet()
+                self._is_doubtful = any(isinstance(warning, InexactUpdate) for warning in found)
+                self._model, self._count = later, 0
             return self._model
 
     def _tracking(self) -> Tracker | None:

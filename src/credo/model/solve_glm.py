@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from credo.algebra.quadratic import Quadratic
 from credo.arrays import dense
 from credo.design.chunked import Chunked
@@ -13,6 +15,7 @@ from credo.design.rows import Rows, Source
 from credo.design.shift import choose_shift
 from credo.design.ties import ties_of
 from credo.distributions.posterior import Posterior
+from credo.errors import Unconverged, collecting_warnings, issue
 from credo.inference import approximate, end_error, general, rowspace
 from credo.inference.likelihood import Likelihood
 from credo.inference.plan import needs_refining, plan_for_size
@@ -20,6 +23,7 @@ from credo.inference.problem import Problem
 from credo.inference.refinement.finish import finish
 from credo.inference.refinement.rows import exact_target
 from credo.inference.sampling import Thinner
+from credo.inference.separation import separated_with_levels
 from credo.inference.stream import Retired, parabolas_of, total_curvature
 from credo.inference.warm_start import head_start
 from credo.limits import require_memory
@@ -31,7 +35,6 @@ from credo.model.structure import with_best_structure
 from credo.terms.prior import Prior
 from credo.threads import LARGE_MATRIX
 
-_STREAM_ERROR = 0.2
 _TOLERABLE_LEVELS = 0.4  # where chains are slow, such a skew in single levels is only reported
 
 
@@ -46,8 +49,12 @@ def _finished(
     likelihood: Likelihood,
     errors: end_error.Errors | None,
     refine: bool,
+    older: float = 0.0,
 ) -> tuple[Posterior, float]:
-    """Refined if need be, with the estimated error of the Gaussians' interval ends."""
+    """Refined if need be, with the estimated error of the Gaussians' interval ends.
+
+    `older` is the error that comes from summarised rows, where draws can mend it.
+    """
     if spec.method not in ("auto", "refined"):
         return posterior, 0.0
     errors = errors or end_error.estimate(posterior, likelihood, spec.reporting)
@@ -57,10 +64,26 @@ def _finished(
     )
     if slow and errors.common <= end_error.ACCEPTED < errors.levels <= _TOLERABLE_LEVELS:
         return replace(posterior, level_error=errors.levels), error
-    if refine and needs_refining(posterior.prior, spec.method, error):
+    if refine and needs_refining(spec.method, max(error, older)):
         target = partial(exact_target, posterior, likelihood)
         posterior = finish(posterior, target, spec.method == "refined", error)
     return posterior, error
+
+
+def _gaussians(
+    spec: Specification, problem: Problem, head_start: Quadratic | None = None
+) -> approximate.Result:
+    """If they did not converge, their error counts as infinite, so that draws take over."""
+    with collecting_warnings() as found:
+        if spec.is_general:
+            result = general.fit(problem, spec.method)
+        else:
+            result = approximate.fit(problem, spec.method, head_start)
+    for warning in found:
+        issue(warning)
+    if any(isinstance(warning, Unconverged) for warning in found):
+        return result._replace(end_error=end_error.Errors(np.inf))
+    return result
 
 
 def _solve_wide(spec: Specification, rows: Rows, prior: Prior, refine: bool) -> Posterior | None:
@@ -74,10 +97,12 @@ def _solve_wide(spec: Specification, rows: Rows, prior: Prior, refine: bool) -> 
     inner, inner_prior = replace(rows, X=space.columns, offset=offset), space.inner_prior
     likelihood = Likelihood(inner, inner_prior.layout, spec.family, len(rows))
     problem = Problem(likelihood, inner_prior, measure(inner))
-    posterior = space.lift(approximate.fit(problem, spec.method).posterior)
-    return _finished(
-        spec, posterior, Likelihood(rows, prior.layout, spec.family, len(rows)), None, refine
-    )[0]
+    result, whole = (
+        _gaussians(spec, problem),
+        Likelihood(rows, prior.layout, spec.family, len(rows)),
+    )
+    unconverged = result.end_error if result.end_error == (np.inf, 0.0) else None
+    return _finished(spec, space.lift(result.posterior), whole, unconverged, refine)[0]
 
 
 def _likelihood(
@@ -86,7 +111,10 @@ def _likelihood(
     likelihood = Likelihood(source, layout, spec.family, count)
     if retired:
         factor = retired.layout.move_factor(retired.factor, layout.shift)
-        likelihood = replace(likelihood, retired=factor, parabolas=retired.parabolas)
+        mixture = tuple(retired.layout.move_factor(own, layout.shift) for own in retired.mixture)
+        likelihood = replace(
+            likelihood, retired=factor, parabolas=retired.parabolas, retired_mixture=mixture
+        )
     return likelihood.with_samples()
 
 
@@ -159,28 +187,30 @@ def solve_glm(
         layout = prior.layout_near(layout)
         likelihood = _likelihood(spec, source, count, layout, retired)
     problem = Problem(likelihood, prior, moments, spec.reporting)
-    if spec.is_general:
-        result = general.fit(problem, spec.method)
-    else:
-        result = approximate.fit(problem, spec.method, start.factor if start else None)
+    result = _gaussians(spec, problem, start.factor if start else None)
     precision, posterior = result.factor.precision, result.posterior
+    by_levels = spec.groups and spec.family.has_bounded_mean and not retired
     if len(result.separating):
         explain.warn_of_separation(spec, result.separating, posterior, source)
+    elif by_levels and separated_with_levels(likelihood, posterior):
+        explain.warn_of_separating_groups(spec)
     # Under separation most rows have no curvature, and sound columns can look collinear.
     gram = None if len(result.separating) else precision.head
     explain.warn_of_redundancy(spec, moments, prior, gram)
     if spec.is_general or layout.is_sparse:
         return _finished(spec, posterior, likelihood, result.end_error, refine)[0], None
-    curvature = total_curvature(precision, likelihood, moments)
+    curvature = total_curvature(precision, layout, moments)
+    older = 0.0
     if retired:
         mean = layout.move_coefficients(posterior.mean, retired.layout.shift)
-        if (error := retired.error(mean, weight, curvature)) > _STREAM_ERROR:
-            explain.warn_of_drift(error)
+        drift, lost = retired.error(mean, weight, curvature), retired.lost_skew(weight)
+        if explain.warn_of_summary(spec, retired, drift, lost):
             refine = False  # no draws could mend that
-        if (lost := retired.lost_skew(weight)) > end_error.PROMISED and error <= _STREAM_ERROR:
-            explain.warn_of_lost_skew(lost)
-    exact = result.condensed or likelihood
-    finished, error = _finished(spec, posterior, exact, result.end_error, refine)
+        elif retired.mixture and max(drift, lost) > end_error.ACCEPTED / 4:
+            older = 1.0  # only draws can use the mixture
+    finished, error = _finished(
+        spec, posterior, result.condensed or likelihood, result.end_error, refine, older
+    )
     whole = Retired(
         layout, result.factor, weight, curvature, parabolas_of(posterior), None, min(error, 1.0)
     )

@@ -6,7 +6,7 @@ from credo.design.moments import Moments
 from credo.design.rows import Rows
 from credo.design.shift import choose_shift
 from credo.distributions.posterior import Posterior
-from credo.errors import ApproximationWarning, warn
+from credo.errors import ApproximationWarning, Unconverged, warn
 from credo.inference import end_error
 from credo.inference.likelihood import Likelihood
 from credo.inference.plan import Plan
@@ -43,8 +43,8 @@ def solve_large(
     posterior, factor, error, converged = fit(Problem(likelihood, prior, moments), chosen)
     if not converged:
         warn(
-            ApproximationWarning,
-            "The variational fit did not converge, so its means and sds may be far off. Use a "
+            Unconverged,
+            "The variational fit did not converge. Use a "
             "narrower prior, such as Shrinkage(), or drop columns that repeat others.",
         )
     explain.warn_of_redundancy(spec, moments, prior, None)
@@ -57,6 +57,6 @@ def solve_large(
             _warn_of_method(chosen.method, prior.size, error)
     if factor is None:
         return posterior, None
-    curvature = total_curvature(factor.precision, likelihood, moments)
+    curvature = total_curvature(factor.precision, layout, moments)
     parabolas, skew = parabolas_of(posterior), min(error, 1.0)
     return posterior, Retired(layout, factor, rows.weight, curvature, parabolas, None, skew)

@@ -50,7 +50,9 @@ def solve_linear(
     for outcome in range(max(len(spec.outcomes), 1)):
         prior = resolve(spec, moments, outcome, noise_sd)
         rounding = _rounding(spec, moments, outcome)
-        posterior = exact.from_statistics(summary, prior, outcome, weight, rounding, spec.reporting)
+        posterior = exact.from_statistics(
+            summary, prior, outcome, weight, rounding, spec.reporting, spec.method
+        )
         posteriors.append(_finish_linear(spec, posterior, moments, by_row))
     return tuple(posteriors)
 
@@ -69,7 +71,15 @@ def solve_linear_rows(
     )
     earlier = retired.layout.move_factor(retired.factor, layout.shift) if retired else None
     posterior, squares = exact.from_rows(
-        source, earlier, prior, layout, weight, rounding, spec.reporting, noise_sd or 1.0
+        source,
+        earlier,
+        prior,
+        layout,
+        weight,
+        rounding,
+        spec.reporting,
+        spec.method,
+        noise_sd or 1.0,
     )
     explain.warn_of_redundancy(spec, moments, prior, None)
     whole = Retired(layout, squares, float(weight), float(precision), np.zeros((0, 3)))

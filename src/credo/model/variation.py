@@ -36,7 +36,7 @@ def r_squared(model: Model, rows: Rows, weights: Array) -> Drawn:
         3, -1, near.shape[-1]
     )
     explained = np.maximum(second - first**2, 0.0).sum(axis=0)
-    return Drawn((explained / (explained + noise.sum(axis=0)))[None, :], draws.white, "R²")
+    return Drawn((explained / (explained + noise.sum(axis=0)))[None, :], draws.white, bounded=True)
 
 
 def variance_shares(model: Model, products: list[Array]) -> tuple[list[str], Drawn]:
@@ -55,7 +55,7 @@ def variance_shares(model: Model, products: list[Array]) -> tuple[list[str], Dra
         variances[term.group.name] = variances.get(term.group.name, 0.0) + own
     parts = np.array(list(variances.values()))
     noise = model.spec.family.at(scales).latent_variance(model.moments)
-    return list(variances), Drawn(parts / (parts.sum(axis=0) + noise), None, "shares")
+    return list(variances), Drawn(parts / (parts.sum(axis=0) + noise), None, bounded=True)
 
 
 def degrees_of_freedom(model: Model) -> dict[str, float]:

@@ -8,6 +8,8 @@ _ADDED: dict[str, Record] = {
     "encoding": {"censored": None, "dates_in_utc": True},
     "series": {"clock": "", "digits": "", "zone": 0.0},
     "family_options": {"visits": [], "last_time": None, "by_exposure": False},
+    "retired": {"mixture": [], "strict": False},
+    "posterior": {"modes": None},
     "rows": {"exposure": None},
     "compound": {"by_size": 1.0},
     "structured": {"fixed": 0},

@@ -168,6 +168,13 @@ class Series(_OfNodes):
     def nodes(self) -> int:
         return len(self.times)
 
+    @property
+    def node_names(self) -> list[Any]:
+        """The steps since the first time, after the series' label if there are several."""
+        steps: list[Any] = self.times.tolist()
+        pairs = zip(self.series, steps, strict=True)
+        return [f"{self.labels[s]}:{t}" for s, t in pairs] if len(self.labels) > 1 else steps
+
     @cached_property
     def gaps(self) -> Indices:
         return np.where(np.diff(self.series, prepend=-1), 0, np.diff(self.times, prepend=0))
@@ -213,6 +220,10 @@ class Map(_OfNodes):
     @property
     def nodes(self) -> int:
         return len(self.labels)
+
+    @property
+    def node_names(self) -> list[Any]:
+        return list(self.labels)
 
     @cached_property
     def _laplacian(self) -> Matrix:

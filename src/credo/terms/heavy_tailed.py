@@ -22,7 +22,7 @@ class HeavyTailed(Term):
     sd: Array
     slab: ClassVar[float]
     widest: ClassVar[float]  # the sd that EP's stand-in may not exceed
-    smooth: ClassVar[bool]  # enough for draws to follow it
+    smooth: ClassVar[bool]  # enough for importance sampling and Hamiltonian steps
 
     def entries(self, scales: Scales) -> Array:
         return self.sds(scales) ** -2
@@ -58,6 +58,12 @@ class Horseshoe(HeavyTailed):
         log_weight = log_density(HalfCauchy(1.0), log_sd - floats(scales[RELEVANCE])[..., None])
         variances = 1 / (np.exp(-2 * log_sd) + self.slab**-2)
         return variances, log_weight - log_sum_exp(log_weight)[..., None]
+
+    def local_variances(self, scales: Scales) -> tuple[Array, Array]:
+        """The same mixture, on a grid that moves with the shared scale, so its weights do not."""
+        local = np.linspace(-5, 13, _NORMALS // 2)  # in logs. A half-Cauchy has 0.4% beyond
+        log_sd = np.add.outer(scales[RELEVANCE], local)
+        return 1 / (np.exp(-2 * log_sd) + self.slab**-2), log_density(HalfCauchy(1.0), local)
 
     def log_ratios(self, gaps: Array, scales: Scales) -> Array:
         (variances, log_weights), ratios = self.mixture(scales), np.empty(gaps.shape)

@@ -73,6 +73,11 @@ class Prior:
         """The term that is not Gaussian given the scales, if there is one."""
         return next((term for term in self.terms if isinstance(term, HeavyTailed)), None)
 
+    @property
+    def is_peaked(self) -> bool:
+        """Whether that term has too sharp a peak for samplers that assume a smooth density."""
+        return self.heavy_tailed is not None and not self.heavy_tailed.smooth
+
     @cached_property
     def dense_size(self) -> int:
         """How many coefficients have a dense covariance: all but the tail of effects."""

@@ -20,7 +20,7 @@ _APART, _RANDOM_STARTS = 3.0, 2  # in posterior sds
 
 
 @dataclass(frozen=True)
-class _Firm:
+class AbsoluteCurvature:
     """A family in which each row's curvature has its eigenvalues' signs removed."""
 
     family: Family
@@ -40,7 +40,7 @@ class _Firm:
 
 def climb(likelihood: Likelihood, prior: Quadratic, start: Array, tolerance: float) -> Quadratic:
     """Newton's method. Where the surface curves upward, a firmer curvature leads on."""
-    firm = replace(likelihood, family=_Firm(likelihood.family))  # type: ignore[arg-type]
+    firm = replace(likelihood, family=AbsoluteCurvature(likelihood.family))  # type: ignore[arg-type]
     with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
         for roughly in (1.0, 1e-2, 1e-4, 1e-6):
             try:
@@ -53,12 +53,15 @@ def climb(likelihood: Likelihood, prior: Quadratic, start: Array, tolerance: flo
 
 
 def _subsets(likelihood: Likelihood, rows: Rows, point: Array) -> list[Array]:
-    """Weights that keep the rows on one side of the fit, or a random few."""
-    slopes = likelihood.family.gradient(likelihood.layout.predictor(rows, point), rows.outcomes)
+    """Weights that keep the rows on one side of the fit, those that fit worst, or a random few."""
+    family, a = likelihood.family, likelihood.layout.predictor(rows, point)
+    fits, slopes = family.slopes(a, rows.outcomes)
+    fits = fits + family.constant(rows.outcomes)
+    worst = fits <= np.quantile(fits, 1 / 3)
     above = slopes.reshape(len(rows), -1)[:, 0] > 0
     share = min(3 * likelihood.layout.width / len(rows), 0.3)
     few = np.random.default_rng(0).random((_RANDOM_STARTS, len(rows))) < share
-    return [floats(kept) for kept in (above, ~above, *few)]
+    return [floats(kept) for kept in (above, ~above, worst, *few)]
 
 
 def other_modes(
@@ -68,7 +71,7 @@ def other_modes(
     rows = likelihood.samples[0] if likelihood.samples else likelihood.source
     if not isinstance(rows, Rows) or (likelihood.large and not likelihood.samples):
         return []
-    whole, found = likelihood.on_sample(rows), []
+    whole, found = likelihood.on_sample(rows), list[tuple[float, Array]]()
     with collecting_warnings():
         known = climb(whole, prior, start, 1e-4) + prior
         for weights in _subsets(whole, rows, known.point):
@@ -77,7 +80,7 @@ def other_modes(
                 other = (climb(whole, prior, part.point, 1e-4) + prior).normalised
             except FAILURES:
                 continue
-            gap = other.mean - known.normalised.mean
-            if gap @ known.precision.times(gap) > _APART**2:
+            gaps = other.mean - np.array([known.normalised.mean, *(mode for _, mode in found)])
+            if all(gap @ known.precision.times(gap) > _APART**2 for gap in gaps):
                 found.append((float(other.log_mass - known.normalised.log_mass), other.mean))
     return sorted(found, key=lambda pair: -pair[0])

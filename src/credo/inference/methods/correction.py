@@ -41,6 +41,7 @@ class Skew:
     variance: float  # of the linear predictor
     drift: float  # its squared change between the point of expansion and the mean
     asymmetry: float  # what the third cumulant moves an interval's end by, in posterior sds
+    extreme: float  # the same for a prediction far out, where all slopes push one way
     unusual: Rows | None = None  # of many rows, the few whose predictors are far less certain
 
     def missed_evidence(self, step: Array) -> float:
@@ -50,7 +51,7 @@ class Skew:
     @property
     def end_error(self) -> float:
         """Of corrected Laplace's 95% ends, in posterior sds."""
-        return self.asymmetry + _WIDTH_ERROR * self.variance
+        return max(self.asymmetry + _WIDTH_ERROR * self.variance, self.extreme)
 
     @property
     def correctable(self) -> bool:
@@ -194,6 +195,7 @@ def measure_skew(
 ) -> Skew:
     """`reported` has a row of weights for each coefficient that users see."""
     variances, further = covariance.diagonal(), _further(likelihood.layout, reported, len(mean))
+    further = np.column_stack([further, factor.precision.times(likelihood.layout.slopes_of(mean))])
     sums, unusual = None, None
     if likelihood.samples:
         sums = _sampled_sums(likelihood, factor, mean, covariance, further)
@@ -206,9 +208,17 @@ def measure_skew(
     if sums is None:
         sums = _sums(likelihood, factor.point, mean, covariance, further)
     size = np.abs(covariance @ sums.gradient) / np.sqrt(variances)
-    thirds = (
-        sums.cubes / np.append(variances, (further * (covariance @ further)).sum(axis=0)) ** 1.5
-    )
+    spreads = np.append(variances, (further * (covariance @ further)).sum(axis=0))
+    thirds, (extreme,) = np.split(sums.cubes / np.maximum(spreads, 1e-200) ** 1.5, [-1])
     sizes = (size, sums.variance / variances, sums.drift / variances, end_move(thirds))
     move, variance, drift, asymmetry = (float(of.max()) for of in sizes)
-    return Skew(sums.gradient, sums.drift_gradient, move, variance, drift, asymmetry, unusual)
+    return Skew(
+        sums.gradient,
+        sums.drift_gradient,
+        move,
+        variance,
+        drift,
+        asymmetry,
+        float(end_move(extreme)),
+        unusual,
+    )

@@ -21,7 +21,7 @@ from credo.algebra.factorisation import (
 from credo.algebra.quadratic import Normalised, Quadratic
 from credo.arrays import Array, floats
 from credo.design.rows import Rows
-from credo.errors import ApproximationWarning, warn
+from credo.errors import Unconverged, warn
 from credo.families.tilted import cavity, own_power
 from credo.families.univariate import Univariate
 from credo.inference.likelihood import Likelihood
@@ -152,8 +152,8 @@ def propagate(
         blend, factor, current = _step(history, prior, current, current.factorisation.variances)
         last = change
     warn(
-        ApproximationWarning,
+        Unconverged,
         f"EP did not converge in {SWEEPS} sweeps: the posterior still moves by {change:.1g} sd a "
-        "sweep. Run check(), or use a firmer prior.",
+        "sweep. Use method='auto', or a narrower prior.",
     )
     return history[-2], states

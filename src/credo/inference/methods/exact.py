@@ -18,7 +18,7 @@ from credo.design.layout import Layout
 from credo.design.rows import Rows, Source
 from credo.design.sufficient import SufficientStatistics
 from credo.distributions.posterior import Posterior
-from credo.errors import ApproximationWarning, ModelFitWarning, warn
+from credo.errors import CredoError, ModelFitWarning, warn
 from credo.families.gaussian import Gaussian
 from credo.inference import rowspace
 from credo.inference.end_error import estimate
@@ -102,6 +102,7 @@ def _by_noise(
     weight: float,
     rounding: float,
     reported: Matrix,
+    asked: str,
 ) -> Posterior:
     """`expand` gives minus half the sum of squares, about a point."""
     start, noise = prior.start, prior.position.get(NOISE)
@@ -125,7 +126,7 @@ def _by_noise(
         squares = nearer(squares, sd)
         if noise is not None and weight > 2 * layout.width:
             sd = max(np.sqrt(-2 * squares.value / weight), 1e-2 * sd)
-    if noise is not None:
+    if noise is not None and weight:
         finest = max(
             _finest_noise(squares.precision, density.precision, np.exp(start[noise])), rounding
         )
@@ -142,11 +143,13 @@ def _by_noise(
         start[noise] = np.log(
             np.sqrt(-2 * squares.value / weight) if weight > 2 * prior.size else sd
         )
-    elif _least_pivot(squares.precision * sd**-2 + density.precision) < _SOUND_PIVOT / 100:
-        warn(
-            ApproximationWarning,
-            "noise_sd is so small beside the other sds that rounding spoils their posterior. "
-            "Check its units, or fit the groups' means.",
+    elif (
+        noise is None
+        and _least_pivot(squares.precision * sd**-2 + density.precision) < _SOUND_PIVOT / 100
+    ):
+        raise CredoError(
+            "noise_sd is so small beside the other sds that rounding would spoil their posterior. "
+            "Check its units, or fit the groups' means."
         )
 
     data = _Squares(Found(squares), prior, weight=weight)
@@ -156,26 +159,25 @@ def _by_noise(
         return posterior
     method, reason = plan(Gaussian(), prior)
     posterior = replace(posterior, method=method, reason=reason)
-    if not needs_refining(prior, "auto", error := max(estimate(posterior, None, reported))):
+    if not needs_refining(asked, error := max(estimate(posterior, None, reported))):
         return posterior
-    target = Target(
-        posterior, Gaussian(), None, squares, *data.log_likelihood(posterior.nodes.points)
-    )
-    return finish(posterior, lambda _: target, False, error)
+    powers, constants = data.log_likelihood(posterior.nodes.points)
+    target = Target(posterior, Gaussian(), None, [squares], powers, constants, squares)
+    return finish(posterior, lambda: target, asked == "refined", error)
 
 
 def _from_system(
-    system: Array, prior: Prior, weight: float, rounding: float, reported: Matrix
+    system: Array, prior: Prior, weight: float, rounding: float, reported: Matrix, asked: str
 ) -> Posterior:
     def expand(point: Array) -> Quadratic:
         residual = system[:, -1] - system[:, :-1] @ point
         return Quadratic(point, -float(residual @ residual) / 2, residual @ system[:, :-1], gram)
 
     gram = Dense(system[:, :-1].T @ system[:, :-1])
-    return _by_noise(expand, prior, prior.layout, weight, rounding, reported)
+    return _by_noise(expand, prior, prior.layout, weight, rounding, reported, asked)
 
 
-def _solve(data: spectral.LeastSquares, prior: Prior, reported: Matrix) -> Posterior:
+def _solve(data: spectral.LeastSquares, prior: Prior, reported: Matrix, asked: str) -> Posterior:
     require_memory(
         len(prior.mean) ** 2,
         f"The covariance of {len(prior.mean):,} coefficients",
@@ -185,7 +187,7 @@ def _solve(data: spectral.LeastSquares, prior: Prior, reported: Matrix) -> Poste
         posterior = spectral.solve(data, prior)
         _warn_if_stopped(posterior, 300 * data.rounding)
         return posterior
-    return _from_system(data.system, prior, data.weight, data.rounding, reported)
+    return _from_system(data.system, prior, data.weight, data.rounding, reported, asked)
 
 
 def rounding_of(mean: float, spread: float) -> float:
@@ -200,6 +202,7 @@ def from_statistics(
     weight: float,
     rounding: float,
     reported: Matrix,
+    asked: str,
 ) -> Posterior:
     data = spectral.LeastSquares(_system(summary, prior.layout, outcome), weight, 0.0, rounding)
     first, folded = int(prior.layout.intercept), rowspace.foldable(prior, len(data.system))
@@ -207,8 +210,8 @@ def from_statistics(
         space = rowspace.RowSpace.of(data.system[:, first:-1], prior, folded)
         parts = [data.system[:, :first], space.columns, data.system[:, -1] - space.offset]
         data.system = np.column_stack(parts)
-        return space.lift(_solve(data, space.inner_prior, reported))
-    posterior = _solve(data, prior, reported)
+        return space.lift(_solve(data, space.inner_prior, reported, asked))
+    posterior = _solve(data, prior, reported, asked)
     if prior.layout.intercept and spectral.applies(prior):
         # The summary's shift is zero where that is harmless, which keeps sparse rows sparse.
         return spectral.moved(posterior, Layout(True, summary.shift[: len(prior.layout.shift)]))
@@ -223,6 +226,7 @@ def from_rows(
     weight: float,
     rounding: float,
     reported: Matrix,
+    asked: str,
     unit: float,
 ) -> tuple[Posterior, Quadratic]:
     """Group effects make the Gram matrix too large for a summary, but it has a sparse tail.
@@ -248,4 +252,4 @@ def from_rows(
         latest[:] = [own if earlier is None else own + earlier]
         return latest[0] if unit == 1 else latest[0] * unit**2
 
-    return _by_noise(expand, prior, layout, weight, rounding, reported), latest[0]
+    return _by_noise(expand, prior, layout, weight, rounding, reported, asked), latest[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array
-from credo.errors import ApproximationWarning, warn
+from credo.errors import Unconverged, warn
 from credo.inference.likelihood import Likelihood
 
 # Tolerances are squared Newton decrements: squared distances to the mode, in posterior sds.
@@ -49,8 +49,8 @@ def newton(
             break
         data = candidate if size == 1 else likelihood.expand(point + size * step)
     warn(
-        ApproximationWarning,
+        Unconverged,
         f"Newton's method did not converge: it stopped {last**0.5:.2g} posterior sds from the "
-        "mode. Use a firmer prior, and look for extreme values in the columns.",
+        "mode. Use a narrower prior, and look for extreme values in the columns.",
     )
     return data

@@ -11,7 +11,7 @@ import numpy as np
 
 from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array, floats, log_sum_exp
-from credo.errors import ApproximationWarning, warn
+from credo.errors import Unconverged, warn
 from credo.terms.heavy_tailed import HeavyTailed
 from credo.terms.prior import Prior
 from credo.terms.slopes import is_shrinking
@@ -62,11 +62,11 @@ def settle(
         change = max(change, float(np.abs(moved / np.sqrt(before.factorisation.variances)).max()))
         if change < 30 * _TOLERANCE:
             break
-    if change > 0.05 and not term.smooth:  # else draws finish the work
+    if change > 0.05 and not term.smooth:
         warn(
-            ApproximationWarning,
+            Unconverged,
             "ARD did not converge: the data do not settle which slopes matter. "
-            "Treat the intervals as rough, or use prior=Shrinkage().",
+            "Use method='auto' or prior=Shrinkage().",
         )
     return density, sites
 

@@ -85,8 +85,7 @@ def started_from_sample(problem: Problem) -> tuple[Problem, Array]:
         ).x
         if np.abs(scales[:count] - before).max() < 0.3:
             break
-    starts = (replace(s, start=float(v)) for s, v in zip(prior.scales, scales, strict=True))
-    return replace(problem, prior=replace(prior, scales=tuple(starts))), point
+    return problem.starting_at(scales), point
 
 
 @dataclass(eq=False)

@@ -14,17 +14,24 @@ from credo.arrays import Array, Indices, dense, floats
 from credo.distributions.covariances import Factorised
 from credo.distributions.draws import FOR_ROWS
 from credo.distributions.posterior import Posterior
+from credo.inference.end_error import ACCEPTED, PROMISED
+from credo.inference.refinement.gibbs import GibbsChains
 from credo.inference.refinement.sample import AIMED_ERROR, Sample, end_error, reweighted
 from credo.inference.refinement.target import Target
+from credo.progress import Progress
 from credo.threads import in_order
 
 LEAST = 100_000  # evaluations of the density or its gradient
 _TEAMS, _WARM_UP = 2, (8, 10, 12)
 _ACCEPTANCE, _TURN, _MOST_STEPS = 0.8, 1.5, 24
 _FULL_COVARIANCE, _SMALL, _WILD = 40, 200, 5.0
+_RESCALINGS, _LONGEST_STRIDE = 3, 16
 _FEW_NODES, _MANY_LEVELS = 200, 100
 _MOST_ELEMENTS, _MOST_DRAWS = 2**20, 2**17
-_HOPELESS = 0.06  # an error that the whole budget would leave, and which would warn anyway
+_HOPELESS = 0.06  # an error that the whole budget of a check would leave
+# Under heavy tails, even independent draws leave a larger error, as only so many are kept.
+_NEAR_FLOOR = 1.6
+_GATHERED = 48  # coefficients. Past this, a product for each node beats a copy for each chain
 _LONG, _ENOUGH_IF_LONG = 1e8, 0.04  # after about a second's work, a larger error will do
 
 
@@ -34,7 +41,11 @@ def _dense_size(posterior: Posterior) -> int:
 
 
 def root_elements(posterior: Posterior) -> int:
-    return max(len(posterior.weights), 256) * posterior.prior.size * _dense_size(posterior)
+    """The memory that the chains' matrices take."""
+    if posterior.prior.is_peaked:
+        return (len(posterior.weights) + 128) * _TEAMS * posterior.prior.size**2
+    size, dense_size = posterior.prior.size, _dense_size(posterior)
+    return max(2 * len(posterior.weights), 256 * (dense_size < size)) * size * dense_size
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +55,7 @@ class _Roots:
     head: Array
     blocks: Array | None = None
     coupling: Array | None = None
+    nodes: Indices | None = None  # each column's, if the stack is by node
 
     @staticmethod
     def of(posterior: Posterior) -> "_Roots":
@@ -60,12 +72,18 @@ class _Roots:
     def __getitem__(self, nodes: Indices) -> "_Roots":
         if len(self.head) == 1 and self.blocks is None:
             return self
-        return _Roots(
-            *(part[nodes] for part in (self.head, self.blocks, self.coupling) if part is not None)
-        )
+        if self.blocks is None and self.head.shape[1] > _GATHERED:
+            return _Roots(self.head, nodes=nodes)
+        if self.blocks is None or self.coupling is None:
+            return _Roots(self.head[nodes])
+        return _Roots(self.head[nodes], self.blocks[nodes], self.coupling[nodes])
 
-    @staticmethod
-    def _each(matrices: Array, columns: Array) -> Array:
+    def _each(self, matrices: Array, columns: Array) -> Array:
+        if self.nodes is not None:
+            products = np.empty(columns.shape)
+            for node in np.unique(self.nodes):
+                products[:, self.nodes == node] = matrices[node] @ columns[:, self.nodes == node]
+            return products
         if len(matrices) == 1:
             return floats(matrices[0] @ columns)
         return floats((matrices @ np.ascontiguousarray(columns.T)[..., None])[..., 0].T)
@@ -89,7 +107,7 @@ class _Roots:
 
     def solve(self, nodes: Indices, gaps: Array) -> Array:
         inverted, (head, tail) = self.inverted[nodes], np.split(gaps, [self.head.shape[1]])
-        top = self._each(inverted.head, head)
+        top = inverted._each(inverted.head, head)
         if inverted.blocks is None or inverted.coupling is None:
             return top
         own = self._by_level(inverted.blocks, tail + self._each(inverted.coupling.mT, head))
@@ -104,12 +122,9 @@ class _Roots:
 
 
 def _nearness(posterior: Posterior) -> Array | None:
-    """Between each pair of nodes, where so many levels tie a chain that it can only step."""
+    """Between each pair of nodes, if they are few."""
     points, weights = posterior.nodes.points, posterior.weights
-    if (
-        not 2 < len(points) <= _FEW_NODES
-        or posterior.prior.size - _dense_size(posterior) < _MANY_LEVELS
-    ):
+    if not 2 < len(points) <= _FEW_NODES:
         return None
     units = points / (np.sqrt(weights @ (points - weights @ points) ** 2) + 1e-12)
     squares = ((units[:, None] - units) ** 2).sum(axis=2) + np.diag(np.full(len(points), np.inf))
@@ -120,9 +135,14 @@ class _Team:
     """Chains that adapt together. Their state u is standardised again: z = centre + spread u."""
 
     def __init__(
-        self, target: Target, roots: _Roots, count: int, random: np.random.Generator
+        self,
+        target: Target,
+        roots: _Roots,
+        count: int,
+        random: np.random.Generator,
+        progress: Progress,
     ) -> None:
-        self.target, self.roots, self.random = target, roots, random
+        self.target, self.roots, self.random, self.progress = target, roots, random, progress
         size, self.offered = target.posterior.prior.size, target.posterior.weights
         self.centre, self.near = np.zeros((size, 1)), _nearness(target.posterior)
         self.spread = np.eye(size) if size <= _FULL_COVARIANCE else np.ones((size, 1))
@@ -130,7 +150,10 @@ class _Team:
             self._offers(count),
             0.7 * target.signs * random.standard_normal((size, count)),
         )
-        self.step, self.evaluations = 0.4, 0
+        self.step_sizes, self.evaluations = np.full(len(self.offered), 0.4), 0
+        widths = np.log(target.posterior.diagonals).mean(axis=1)
+        widths -= self.offered @ widths
+        self.widths = np.clip(widths / np.sqrt(self.offered @ widths**2 + 0.01), -4, 4)
         self.w, self.log_density = self._at(self.nodes, self.u)
 
     def _offers(self, count: int) -> Indices:
@@ -171,9 +194,9 @@ class _Team:
             return self._spread(roots.transposed_times(gradient), True) + u
 
         # Short steps now and then free a chain that stands against a steep wall.
-        sizes = self.step * np.minimum(1.35 * self.random.random(count) ** 0.35, 1.2)
+        sizes = self.step_sizes[nodes] * np.minimum(1.35 * self.random.random(count) ** 0.35, 1.2)
         steps, cos, sin = (
-            int(min(np.ceil(_TURN / self.step), _MOST_STEPS)),
+            int(min(np.ceil(_TURN / np.median(self.step_sizes[nodes])), _MOST_STEPS)),
             np.cos(sizes / 2),
             np.sin(sizes / 2),
         )
@@ -191,9 +214,9 @@ class _Team:
             self._leap(self.nodes, *self.target.dilated(self.w, self.random))
         return chances
 
-    def _other_nodes(self) -> tuple[Indices, Array]:
+    def _other_nodes(self, nearby: bool) -> tuple[Indices, Array]:
         """A node for each chain to try, and the log of the chance back over the chance there."""
-        if self.near is None:
+        if self.near is None or not nearby:
             offers = self._offers(len(self.nodes))
             return offers, np.log(self.offered[self.nodes] / self.offered[offers])
         chances = self.near * np.sqrt(self.offered)
@@ -208,14 +231,17 @@ class _Team:
         The second crosses where the data only bound the coefficients, as under separation. With
         many levels, a large sd is left most easily with the effects themselves held.
         """
-        offers, log_ratio = self._other_nodes()
+        posterior = self.target.posterior
+        tied = posterior.prior.size - _dense_size(posterior) >= _MANY_LEVELS  # it can only step
+        offers, log_ratio = self._other_nodes(tied)
         self._accept(offers, self.u, log_ratio)
-        offers, log_ratio = self._other_nodes()
-        every = self.random.random(len(offers)) < 0.5
-        w, log_jacobian = self.target.rescaled(self.w, self.nodes, offers, every)
-        self._leap(offers, w, log_jacobian + log_ratio)
-        if self.near is not None:
-            (offers, log_ratio), volumes = self._other_nodes(), self.target.log_volumes
+        for _ in range(1 if tied else _RESCALINGS):
+            offers, log_ratio = self._other_nodes(True)
+            every = self.random.random(len(offers)) < 0.5
+            w, log_jacobian = self.target.rescaled(self.w, self.nodes, offers, every)
+            self._leap(offers, w, log_jacobian + log_ratio)
+        if self.near is not None and tied:
+            (offers, log_ratio), volumes = self._other_nodes(True), self.target.log_volumes
             self._leap(offers, self.w, volumes[self.nodes] - volumes[offers] + log_ratio)
 
     def _leap(self, nodes: Indices, w: Array, log_ratio: Array) -> None:
@@ -247,14 +273,24 @@ class _Team:
         seen = np.bincount(nodes, minlength=len(self.offered)) / len(nodes)
         self.offered = reweighted(self.offered, 0.7 * seen + 0.3 * self.offered, count / 20)
 
+    def _adapt_steps(self, nodes: Indices, chances: Array) -> None:
+        """Where the prior is wide, the data's limits are sharp beside it, and need shorter steps.
+
+        So the chance of acceptance is fitted as a line in each node's width.
+        """
+        gaps = self.widths - self.widths[nodes].mean()
+        slope = gaps[nodes] @ chances / (gaps[nodes] @ gaps[nodes] + len(nodes) / 2)
+        fitted = np.clip(chances.mean() + slope * gaps, 0, 1)
+        self.step_sizes = np.minimum(self.step_sizes * np.exp(1.5 * (fitted - _ACCEPTANCE)), 0.8)
+
     def warm_up(self) -> None:
         for stage, length in enumerate(_WARM_UP):
             visited, nodes, freedom = [], [], np.zeros(len(self.nodes))
             for _ in range(length):
+                self.progress.report(f"warming up, stage {stage + 1} of {len(_WARM_UP)},")
+                before = self.nodes
                 freedom += (chances := self._move())
-                self.step = min(
-                    self.step * float(np.exp(1.5 * (chances.mean() - _ACCEPTANCE))), 0.8
-                )
+                self._adapt_steps(before, chances)
                 visited.append(self.u)
                 nodes.append(self.nodes)
             if stage == len(_WARM_UP) - 1:
@@ -270,37 +306,52 @@ class _Team:
                 np.hstack([k[moving] for k in nodes[3:]]),
             )
 
-    def run(self, count: int, stride: int) -> tuple[Indices, Array]:
-        """Nodes and coefficients, with last axes of chains and of times."""
-        states = []
-        for _ in range(count):
-            for _ in range(stride):
-                self._move()
-            states.append((self.nodes, self.w))
-        return np.stack([s[0] for s in states], -1), np.stack([s[1] for s in states], -1)
+    def step(self) -> tuple[Indices, Array]:
+        """Move each chain, and return their nodes and their coefficients, a column each."""
+        self._move()
+        return self.nodes, self.w
+
+
+def _teams(
+    target: Target, count: int, random: np.random.Generator, progress: Progress
+) -> list[_Team | GibbsChains]:
+    if target.posterior.prior.is_peaked:
+        return [GibbsChains(target, count, own, progress) for own in random.spawn(_TEAMS)]
+    roots = _Roots.of(target.posterior)
+    return [_Team(target, roots, count, own, progress) for own in random.spawn(_TEAMS)]
 
 
 def chain_draws(
-    target: Target, directions: Array, most: float, kept: int, random: np.random.Generator
+    target: Target,
+    directions: Array,
+    most: float,
+    kept: int,
+    random: np.random.Generator,
+    progress: Progress,
 ) -> Sample:
     """Run until the error is small, or until about `most` evaluations are spent."""
-    posterior, roots = target.posterior, _Roots.of(target.posterior)
+    posterior = target.posterior
     size, count = (
         posterior.prior.size,
         int(2 ** np.clip(np.round(np.log2(1.2e5 / target.work)), 5, 8)),
     )
-    teams = [_Team(target, roots, count, own) for own in random.spawn(_TEAMS)]
+    teams = _teams(target, count, random, progress)
     longest, stride = max(kept, min(_MOST_ELEMENTS // size, _MOST_DRAWS)) // (_TEAMS * count), 1
     nodes, w = np.zeros((_TEAMS * count, 0), np.intp), np.zeros((size, _TEAMS * count, 0))
     more = max(kept // 4, FOR_ROWS) // (_TEAMS * count) * (1 + (target.work < _SMALL))
 
     last = np.inf  # the error before the draws were last thinned
 
-    def advance(team: _Team) -> tuple[Indices, Array]:
+    def advance(team: _Team | GibbsChains) -> tuple[Indices, Array]:
+        """Nodes and coefficients, with last axes of chains and of times."""
         with np.errstate(all="ignore"):
             if not nodes.size:
                 team.warm_up()
-            return team.run(more, stride)
+            states = []
+            for done in range(more):
+                progress.report(f"{done / more:.0%} of a round of draws")
+                states.append([team.step() for _ in range(stride)][-1])
+        return np.stack([s[0] for s in states], -1), np.stack([s[1] for s in states], -1)
 
     while True:
         spent = sum(team.evaluations for team in teams)
@@ -315,14 +366,19 @@ def chain_draws(
         total, length = sum(team.evaluations for team in teams), nodes.shape[1]
         affordable = (most - total) / (total - spent) * more
         aim = AIMED_ERROR if total * (target.work + _SMALL) < _LONG else _ENOUGH_IF_LONG
-        reachable = min(8 * longest / stride, length + affordable)
-        hopeless = most < np.inf and error * np.sqrt(length / reachable) > _HOPELESS
+        if aim == _ENOUGH_IF_LONG < error:
+            mixed = random.permutation(nodes.size)
+            shuffled = nodes.ravel()[mixed], w.reshape(size, -1)[:, mixed]
+            floor = end_error(posterior, directions, *shuffled, weights, slice(None))
+            aim = float(np.clip(_NEAR_FLOOR * floor * np.sqrt(length / longest), aim, ACCEPTED))
+        reachable = min(2 * _LONGEST_STRIDE * longest / stride, length + affordable)
+        hopeless = error * np.sqrt(length / reachable) > (_HOPELESS if most < np.inf else ACCEPTED)
         if (
             error <= aim
             or hopeless
-            or stride > 4
+            or stride > _LONGEST_STRIDE
             or affordable < length / 8
-            or (length >= longest and error > 0.9 * last)
+            or (length >= longest and 0.9 * last < error < PROMISED)
         ):
             break
         last = error if length >= longest else last

@@ -1,4 +1,4 @@
-"""Choose the way to draw, within a budget, and say how well it went."""
+"""Choose the way to draw from the exact posterior, and refuse draws that did not converge."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,46 +14,51 @@ from credo.inference.refinement import chains, importance
 from credo.inference.refinement.sample import AIMED_ERROR, Sample
 from credo.inference.refinement.target import Target, work_of_a_point
 from credo.inference.scales.design import reweighted
+from credo.progress import Progress
 
 TRUSTED_ERROR = PROMISED / 2
-LIFTED = 8  # times the memory, when refining is asked for
+_KEPT_ELEMENTS = 2**24  # of stored draws, unless that leaves too few
 _MOST_POINTS, _MOST_KEPT = 2**17, 2**15
 _OUTERMOST, _ESCAPED = 2e-3, 0.05  # shares of the nodes' weight, before and after
 
 
-def could_afford(posterior: Posterior, budget: float, widened: int) -> bool:
+def could_afford(posterior: Posterior, budget: float = np.inf) -> bool:
     """Whether its coefficients alone leave room, before any row is counted."""
-    fits = posterior.prior.size * importance.LEAST <= widened * limits.REFINED_ELEMENTS
+    fits = posterior.prior.size * importance.LEAST <= limits.REFINED_ELEMENTS
     return fits and work_of_a_point(posterior, 0) * 2 * importance.LEAST <= budget
 
 
-def draw(target: Target, budget: float, widened: int, random: np.random.Generator) -> Sample | None:
+def draw(
+    target: Target, random: np.random.Generator, progress: Progress, budget: float = np.inf
+) -> Sample | None:
     """By importance sampling, or else by chains. None if the budget allows neither."""
     posterior, most = target.posterior, budget / target.work
-    room, term = widened * limits.REFINED_ELEMENTS, posterior.prior.heavy_tailed
+    room, term = limits.REFINED_ELEMENTS, posterior.prior.heavy_tailed
     if most < 2 * importance.LEAST:
         return None
-    kept = int(
-        np.clip(limits.REFINED_ELEMENTS // posterior.prior.size, importance.LEAST, _MOST_KEPT)
-    )
-    chainable = (
-        most > chains.LEAST
-        and chains.root_elements(posterior) < 2 * room
-        and (not term or term.smooth)
-    )
+    kept = int(np.clip(_KEPT_ELEMENTS // posterior.prior.size, importance.LEAST, _MOST_KEPT))
+    chainable = most > chains.LEAST and chains.root_elements(posterior) < 2 * room
     directions, points = (
         watched(posterior),
-        int(min(most / 2, _MOST_POINTS, max(room // posterior.prior.size // 2, importance.LEAST))),
+        int(
+            min(
+                most / 2,
+                _MOST_POINTS,
+                max(_KEPT_ELEMENTS // posterior.prior.size // 2, importance.LEAST),
+            )
+        ),
     )
     with np.errstate(all="ignore"):
-        sample = importance.weighted_draws(
-            target, directions, points, kept, random, alone=not chainable
-        )
+        sample = None
+        if not posterior.prior.is_peaked:
+            sample = importance.weighted_draws(
+                target, directions, points, kept, random, progress, alone=not chainable
+            )
         # Weights cannot show a heavy tail that no point has reached, but a poor fit hints at one.
         if chainable and term and sample and sample.pareto_k > 0.4:
             sample = None
         if chainable and (sample is None or sample.error > 1.5 * AIMED_ERROR):
-            other = chains.chain_draws(target, directions, most, kept, random)
+            other = chains.chain_draws(target, directions, most, kept, random, progress)
             sample = other if sample is None or other.error < sample.error else sample
     if sample is None:
         return None
@@ -77,53 +82,37 @@ def with_draws(posterior: Posterior, sample: Sample) -> Posterior:
     )
 
 
-def _gap(posterior: Posterior, sample: Sample) -> float:
-    """How far the draws put the Gaussians' ends, to judge by their means and sds alone."""
-    sds = sample.coefficients.std(axis=1) + np.finfo(float).tiny
-    moves = np.abs(sample.coefficients.mean(axis=1) - posterior.mean)
-    return float(((moves + 2 * np.abs(sds - np.sqrt(posterior.variance))) / sds).max())
-
-
-def _amount(error: float) -> str:
-    return "over 1" if error > 1 else f"about {error:.1f}"
-
-
 def finish(
-    posterior: Posterior,
-    make_target: Callable[[int], Target | None],
-    asked: bool,
-    error: float,
+    posterior: Posterior, make_target: Callable[[], Target | None], asked: bool, error: float
 ) -> Posterior:
-    """`error` is the Gaussians' estimated one. If refining was `asked` for, it has no budget."""
-    budget, widened = (np.inf, LIFTED) if asked else (limits.REFINED_WORK, 1)
-    target = make_target(widened) if could_afford(posterior, budget, widened) else None
-    sample = draw(target, budget, widened, np.random.default_rng(0)) if target else None
-    if target is None or sample is None:
+    """Return the posterior with exact draws. `error` is that of the Gaussians' interval limits.
+
+    Only where the draws would not fit in memory, and were not `asked` for, do the Gaussians stay.
+    """
+    shortcut = f"For a quick approximation, pass method={posterior.method!r}."
+    progress = Progress("drawing from the exact posterior", shortcut)
+    target = make_target() if could_afford(posterior) else None
+    sample = draw(target, np.random.default_rng(0), progress) if target else None
+    amount = "over 1" if error > 1 else f"about {error:.1f}"
+    if sample is None:
+        cause = (
+            f"Draws from the exact posterior of {posterior.prior.size:,} coefficients and effects "
+            "would need too much memory"
+        )
         if asked:
-            raise CredoError(
-                f"A model of {posterior.prior.size:,} coefficients and effects, with these rows, "
-                "needs too much memory for method='refined'. Use method='auto', or a part of the "
-                "data."
-            )
+            raise CredoError(f"{cause}. Use method='auto', or a part of the data.")
         if error > PROMISED:
             warn(
                 ApproximationWarning,
-                f"Interval ends may be off by {_amount(error)} "
-                f"sd, as the posterior is skewed and too large to refine within the default "
-                f"budget. method='refined' lifts the budget.",
+                f"{cause}, so the posterior is approximated by Gaussians. It is skewed, and "
+                f"interval limits may be off by {amount} sd.",
             )
         return posterior
-    if sample.error > TRUSTED_ERROR:
-        least = min(2 * sample.error, max(error, _gap(posterior, sample), PROMISED))
-        warn(
-            ApproximationWarning,
-            f"Refining did not converge, so interval ends may be off by {_amount(least)} sd. A "
-            f"firmer prior, with lighter tails, makes it easier."
-            + " method='refined' lifts the budget."
-            * (target.work > 1000 and not asked),
+    if sample.error > PROMISED:
+        raise CredoError(
+            "The posterior is far from Gaussian, and draws from it did not converge. A narrower "
+            f"prior with lighter tails, such as Normal(0, 2.5), makes that easier. {shortcut}"
         )
-        if least < 2 * sample.error:  # the Gaussians are the better answer
-            return posterior
     why = "as asked" if asked else "no Gaussian is close enough"
-    accuracy = f"; interval ends ± {max(sample.error, 0.01):.2f} sd" if sample.error < 0.5 else ""
+    accuracy = f"; interval ends ± {max(sample.error, 0.01):.2f} sd"
     return replace(with_draws(posterior, sample), reason=why + accuracy)

@@ -13,6 +13,7 @@ from credo.distributions.draws import matched
 from credo.inference.refinement.psis import smoothed_weights
 from credo.inference.refinement.sample import AIMED_ERROR, Sample, end_error, reweighted
 from credo.inference.refinement.target import Target
+from credo.progress import Progress
 from credo.quadrature import even_cube
 
 PILOT, LEAST = 2048, 16_384
@@ -165,6 +166,7 @@ def weighted_draws(
     most: int,
     kept: int,
     random: np.random.Generator,
+    progress: Progress,
     alone: bool,
 ) -> Sample | None:
     """At most `most` points at once. None if the weights stay too uneven.
@@ -175,6 +177,7 @@ def weighted_draws(
     roots = np.eye(size)[None] if size <= _FULL_COVARIANCE else None
     proposal, best = _Proposal(start / start.sum(), np.ones(1), np.zeros((1, size)), roots), 0.0
     for step in range(_ADAPTATIONS):
+        progress.report(f"trial draw {step + 1}")
         drawn = proposal.draw(target, PILOT, random)
         efficiency = _efficiency(drawn.weights())
         stalled = efficiency < 1.05 * best and step >= (2 if size <= _FEW else 1)
@@ -188,6 +191,7 @@ def weighted_draws(
     wanted /= 1 if size <= _FEW else best
     while True:
         count = int(min(wanted, most)) // (2 * _BATCHES) * (2 * _BATCHES)
+        progress.report(f"starting {count:,} weighted draws")
         drawn = proposal.draw(target, count, random)
         sample = _sample(target, directions, drawn, kept)
         wanted = 1.3 * count * min(max((sample.error / AIMED_ERROR) ** 2, 1.5), 1e6)

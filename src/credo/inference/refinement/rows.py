@@ -1,23 +1,26 @@
 """The rows that the exact density must read: once each, and only those that bend it."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from credo.algebra.quadratic import Quadratic
 from credo.arrays import Array, Mask, dense
 from credo.design.rows import Rows, add
 from credo.distributions.posterior import Posterior
 from credo.families.base import Family
 from credo.inference.likelihood import Likelihood
+from credo.inference.methods.climbing import AbsoluteCurvature
 from credo.inference.refinement.target import Target
 from credo.inference.sampling import BENDING
-from credo.inference.stream import retire
+from credo.inference.stream import predictor_variances, retire
 
-_FEW_ROWS, _GATHERED_ELEMENTS = 3000, 2**24
-_CARRIED = ("y", "offset", "trials", "noise_sd", "censoring")
+_FEW_ROWS, _GATHERED_ELEMENTS = 3000, 2**27
+_EXPANSIONS = 32
+_CARRIED = ("y", "offset", "trials", "noise_sd", "censoring", "exposure")
 
 
 def _distinct(rows: Rows) -> Rows:
@@ -36,11 +39,7 @@ def _distinct(rows: Rows) -> Rows:
 def _bending(posterior: Posterior, every: bool, rows: Rows) -> Mask:
     if every:
         return rows.repeats > 0
-    variances = posterior.covariances.only(int(posterior.weights.argmax())).of_rows(
-        posterior.layout.design(rows)
-    )
-    largest = variances.reshape(len(rows), posterior.layout.predictors**2).max(axis=1)
-    return np.asarray((largest > BENDING) & (rows.repeats > 0))
+    return np.asarray((predictor_variances(posterior, rows) > BENDING) & (rows.repeats > 0))
 
 
 def _split(posterior: Posterior, family: Family, every: bool, rows: Rows) -> tuple[list[Rows], Any]:
@@ -51,29 +50,39 @@ def _split(posterior: Posterior, family: Family, every: bool, rows: Rows) -> tup
     ) else None
 
 
-def exact_target(posterior: Posterior, likelihood: Likelihood, widened: int = 1) -> Target | None:
-    """None if there are too many rows to gather, under a limit that may be `widened`."""
+def _expected_factor(posterior: Posterior, likelihood: Likelihood) -> Quadratic:
+    """The mean of the log likelihood's expansions at draws, with any negative curvature removed."""
+    family = likelihood.family.at(posterior.weights @ posterior.parameters)
+    concave = replace(likelihood, family=AbsoluteCurvature(family))  # type: ignore[arg-type]
+    gaps = posterior.draw(_EXPANSIONS // 2, np.random.default_rng(0))[1].T - posterior.mean
+    factors = [concave.expand(posterior.mean + gap) for gap in (*gaps, *-gaps)]
+    return reduce(add, factors) * (1 / len(factors))
+
+
+def exact_target(posterior: Posterior, likelihood: Likelihood) -> Target | None:
+    """None if there are too many rows to gather in memory."""
     source, family, posterior = likelihood.source, likelihood.family, posterior.gaussian
     every = likelihood.row_count <= _FEW_ROWS or not posterior.prior.is_dense
     every = every or family.is_exact or family.general
     count = likelihood.row_count
     if not every:
         count = source.reduce(lambda rows: int(_bending(posterior, every, rows).sum()))
-    if count * (posterior.layout.width + 8) > widened * _GATHERED_ELEMENTS:
+    if count * (posterior.layout.width + 8) > _GATHERED_ELEMENTS:
         return None
     parts, rest = source.reduce(partial(_split, posterior, family, every))
-    rows, factor = (
-        Rows.joined([replace(part, X=dense(part.X)) for part in parts]),
-        add(likelihood.retired, rest and rest.factor),
-    )
+    rows = Rows.joined([replace(part, X=dense(part.X)) for part in parts])
+    older = likelihood.retired_mixture or [likelihood.retired]
+    factors = [whole for own in older if (whole := add(own, rest and rest.factor))]
     constants = np.zeros(len(posterior.weights))
     for parabolas in (likelihood.parabolas, *([rest.parabolas] if rest else [])):
         constants += sum(map(np.polyval, parabolas, posterior.parameters.T))
+    stand_in = _expected_factor(posterior, likelihood) if posterior.prior.is_peaked else None
     return Target(
         posterior,
         family,
         _distinct(rows) if len(rows) else None,
-        factor,
+        factors,
         np.ones(len(constants)),
         constants,
+        stand_in,
     )

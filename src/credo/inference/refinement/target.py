@@ -4,14 +4,16 @@ A point is a node k of the scales and a vector z, which stand for the coefficien
 Each node has its own root R_k, so a small group sd leaves no funnel to fall into.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 from credo.algebra.quadratic import Quadratic
-from credo.arrays import Array, Indices, Mask, floats, slices
+from credo.arrays import Array, Indices, Mask, floats, log_sum_exp, slices
 from credo.design.rows import Rows
 from credo.distributions.posterior import Posterior
 from credo.families.base import Family
@@ -29,17 +31,18 @@ def work_of_a_point(posterior: Posterior, rows: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """The data are the `rows`, times a Gaussian `factor` for all that they leave out.
+    """The data are the `rows`, times a sum of Gaussian `factors` for all that they leave out.
 
-    At each node that factor has one of the `powers`, and `constants` adds to the log likelihood.
+    At each node that sum has one of the `powers`, and `constants` adds to the log likelihood.
     """
 
     posterior: Posterior
     family: Family
     rows: Rows | None
-    factor: Quadratic | None
+    factors: Sequence[Quadratic]
     powers: Array
     constants: Array
+    stand_in: Quadratic | None = None  # a Gaussian factor close to all the data, with the `powers`
 
     @property
     def work(self) -> float:
@@ -144,23 +147,37 @@ class Target:
         parts = slices(len(nodes), max(_CACHED_ELEMENTS // len(self.rows), 16))
         return [(part, self.family.at(self.posterior.parameters[nodes[part]])) for part in parts]
 
+    def _log_factors(self, w: Array) -> Array:
+        return np.array([factor.values(w) for factor in self.factors])
+
     def log_density(self, nodes: Indices, w: Array) -> Array:
         """log p(y, z, k), for a column of coefficients at each node."""
+        total, prior = self.with_slab(nodes, w), self.posterior.prior
+        if term := prior.heavy_tailed:
+            total += self._tails(nodes, self._gaps_and_pulls(nodes, w)[0][term.at]).sum(axis=0)
+        return floats(np.where(total < np.inf, total, -np.inf))
+
+    def with_slab(self, nodes: Indices, w: Array) -> Array:
+        """The log density, where any heavy-tailed prior is replaced by its Gaussian slab."""
         layout, (gaps, pulls) = self.posterior.layout, self._gaps_and_pulls(nodes, w)
         total = self._of_nodes[nodes] - np.einsum("is,is->s", gaps, pulls) / 2
-        if term := self.posterior.prior.heavy_tailed:
-            total += self._tails(nodes, gaps[term.at]).sum(axis=0)
-        if factor := self.factor:
-            steps = w - factor.point[:, None]
-            rise = np.einsum(
-                "is,is->s", factor.gradient[:, None] - factor.precision @ steps / 2, steps
-            )
-            total += self.powers[nodes] * (factor.value + rise)
+        if self.factors:
+            total += self.powers[nodes] * log_sum_exp(self._log_factors(w), 0)
         if (rows := self.rows) is not None:
             for part, family in self._parts(nodes):
                 a = layout.predictor(rows, np.ascontiguousarray(w[:, part]))
                 total[part] += rows.repeats.dot(family.kernel(a, rows.outcomes[:, None]))
-        return floats(np.where(total < np.inf, total, -np.inf))
+        return floats(total + self._share_of_mode(nodes, w))
+
+    def _share_of_mode(self, nodes: Indices, w: Array) -> Array | float:
+        """Each mode has nodes of its own, so they share the density out, by nearness, in logs."""
+        posterior, modes = self.posterior, self.posterior.modes
+        if modes is None:
+            return 0.0
+        tops = [(posterior.weights * (modes == mode)).argmax() for mode in range(modes.max() + 1)]
+        centres, variances = posterior.means[tops, :, None], posterior.diagonals[tops, :, None]
+        logs = -((w - centres) ** 2 / variances + np.log(variances)).sum(axis=1) / 2
+        return floats(logs[modes[nodes], np.arange(len(nodes))] - log_sum_exp(logs, 0))
 
     def gradient(self, nodes: Indices, w: Array) -> Array:
         """In the coefficients."""
@@ -169,9 +186,10 @@ class Target:
         if term := prior.heavy_tailed:
             pulls[term.at] = term.pulls(gaps[term.at])
         gradient = -prior.layout.move_features(pulls, layout.shift)
-        if factor := self.factor:
-            fall = factor.precision @ (w - factor.point[:, None])
-            gradient += self.powers[nodes] * (factor.gradient[:, None] - fall)
+        if self.factors:
+            shares = softmax(self._log_factors(w), 0) if len(self.factors) > 1 else [1.0]
+            for share, factor in zip(shares, self.factors, strict=True):
+                gradient += self.powers[nodes] * share * factor.gradients(w)
         if (rows := self.rows) is not None:
             for part, family in self._parts(nodes):
                 a = layout.predictor(rows, np.ascontiguousarray(w[:, part]))

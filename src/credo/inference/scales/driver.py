@@ -25,10 +25,12 @@ from credo.inference.scales import spectral
 from credo.inference.scales.design import designed
 from credo.inference.scales.mode import find_mode
 from credo.inference.scales.rules import best_rule, warn_if_rough
+from credo.progress import Progress
 from credo.terms.prior import Prior
 
 _WARM_START_BYTES, _STACK_BYTES = 2**27, 2**22
 _SEPARATE_FITS = 1400  # the most, where each value of the scales needs a call of its own
+FEWEST_NODES = 30
 _DIFFERENCE = 2e-4
 _LATTICE_FITS, _PATIENCE, _LONG_WAIT = (1, 12, 65, 300, 900, 4750), 2e5, 3e7  # then microseconds
 _COSTLY = 3e4
@@ -100,7 +102,8 @@ class _Fits:
         self.warm = data.follows_prior or prior.heavy_tailed is not None
         kept = np.clip(_WARM_START_BYTES // (data.state_bytes + _node_bytes(prior)), 1, 200)
         self.recent = deque([_Fit(prior.start + 1e9, data.first, None, np.inf)], int(kept))
-        self.best = -np.inf
+        self.best, self.count = -np.inf, 0
+        self.progress = Progress("integrating over the variance parameters")
         self.searched = deque[tuple[_Fit, Normalised]](maxlen=0)  # which may become nodes
         stacks = not self.warm and data.first.factor.precision.stacks and prior.dense_size < 100
         self.stack = _STACK_BYTES // _node_bytes(prior) if stacks else 1
@@ -109,6 +112,8 @@ class _Fits:
         """At one value of the scales, or at a stack of them if no warm start is needed."""
         if known := [pair for pair in self.searched if np.array_equal(pair[0].scales, scales)]:
             return known[0]
+        self.count += 1
+        self.progress.report(f"at their value number {self.count:,}")
         near, light = self.recent[0], self.best - _LIGHT
         if self.warm:
             gaps = np.array([fit.scales for fit in self.recent]) - scales
@@ -240,7 +245,7 @@ def integrate(data: Data, prior: Prior, layout: Layout, start: Array) -> Posteri
         limits.MIXTURE_BYTES,
     )
     fits = _Fits(data, prior, layout)
-    budget = int(np.clip(limits.MIXTURE_BYTES // 6 // _node_bytes(prior), 30, 3000))
+    budget = int(np.clip(limits.MIXTURE_BYTES // 6 // _node_bytes(prior), FEWEST_NODES, 3000))
     budget = budget if fits.stack > 1 else min(budget, _SEPARATE_FITS)
     found = _by_design(fits, start, _work(data, prior, fits), budget)
     nodes, log_evidence, kept = found or best_rule(

@@ -167,7 +167,8 @@ class Search:
                 return
             tolerance = 0.02 if len(self.scales) else 0.1
             draws = self.hessian.solve(self.hessian.noise(0, _FEW_DRAWS), tolerance, draws)
-            share = max(share / 2, 0.25) if change > last_change and not move.any() else share
+            still = np.abs(move).max(initial=0) < 0.1  # so the change is not the scales' doing
+            share = max(share / 2, 0.25) if change > last_change and still else share
             pairs = zip(self.spreads, self.spreads_of(draws), strict=True)
             self.spreads = [old + share * (new - old) for old, new in pairs]
             last_change = change
