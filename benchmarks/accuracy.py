@@ -3,6 +3,7 @@
 import pickle
 import sys
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -196,7 +197,7 @@ def streams():
         "logistic 100,000 x 20, in batches of 100",
         "worst mean error, in sds",
         "worst sd error",
-        "warned",
+        "refused",
     )
     random = np.random.default_rng(0)
     X = random.standard_normal((100_000, 20))
@@ -206,21 +207,17 @@ def streams():
         ("shuffled", np.arange(len(y))),
         ("sorted by label", np.argsort(y, kind="stable")),
     ):
-        with warnings.catch_warnings(record=True, action="always") as raised:
-            model = Classifier()
+        model, taken = Classifier(), 0
+        with suppress(credo.CredoError):
             for at in np.split(order, 1000):
                 model.partial_fit(X[at], y[at], classes=[0, 1])
-            found = model.posterior_
-        errors = (
-            np.abs((found.mean() - whole.mean()) / whole.std()).max(),
-            np.abs(found.std() / whole.std() - 1).max(),
-        )
-        row(
-            name,
-            errors[0],
-            f"{errors[1]:.1%}",
-            "yes" if credo.ApproximationWarning in (w.category for w in raised) else "no",
-        )
+                taken += len(at)
+        if taken < len(y):
+            row(name, "", "", f"after {taken:,} rows")
+            continue
+        found = model.posterior_
+        mean_error = np.abs((found.mean() - whole.mean()) / whole.std()).max()
+        row(name, mean_error, f"{np.abs(found.std() / whole.std() - 1).max():.1%}", "no")
 
 
 def forgetting():
