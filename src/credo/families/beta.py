@@ -18,7 +18,7 @@ from credo.families.outcomes import refuse_rows
 from credo.priors.scales import LogNormal, Scale
 
 
-def _trigamma(x: Array) -> Array:
+def trigamma(x: Array) -> Array:
     """Six steps of the recurrence, then the asymptotic series: ten times faster than SciPy's."""
     near, far = sum((x + step) ** -2 for step in range(6)), 1 / (x + 6)
     series = np.polyval([5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6], far * far)
@@ -69,7 +69,7 @@ class Beta(General):
         slope = left * right / self.precision
         yield [gradient := slope * (special.logit(y) - special.psi(left) + special.psi(right))]
         bend = gradient * (right - left) / self.precision
-        yield {(0, 0): slope**2 * (_trigamma(left) + _trigamma(right)) - bend}
+        yield {(0, 0): slope**2 * (trigamma(left) + trigamma(right)) - bend}
 
     def base(self, outcomes: Outcomes) -> Array:
         return floats(-np.log(outcomes.values) - np.log1p(-outcomes.values))
@@ -91,4 +91,4 @@ class Beta(General):
         """That of the log odds of a typical share."""
         if self.link_name != "logit":
             return super().latent_variance(moments)
-        return floats(sum(map(_trigamma, self._shapes([floats(self.start(moments))]))))
+        return floats(sum(map(trigamma, self._shapes([floats(self.start(moments))]))))

@@ -57,7 +57,7 @@ class Binomial(Univariate):
     """y ~ Binomial(trials, g(a)), where g is the logistic function. Without trials there is one."""
 
     name = "binomial"
-    words = Words("The log odds of a success in {}")
+    words = Words("The log odds of a success in {}", overdispersed="beta_binomial")
     continuous, most_classes = False, 2
     per_row: ClassVar[tuple[str, ...]] = ("offset", "trials")
     link: ClassVar[inverse_links.Sigmoid] = inverse_links.Logit()

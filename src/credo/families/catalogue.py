@@ -5,6 +5,7 @@ from typing import Any
 from credo.errors import CredoError, listing, nearest
 from credo.families import (
     beta,
+    beta_binomial,
     binomial,
     counts,
     cox,
@@ -29,6 +30,7 @@ FAMILIES: dict[str, type[Family]] = {
         binomial.Logistic,
         binomial.Probit,
         binomial.Binomial,
+        beta_binomial.BetaBinomial,
         counts.Poisson,
         counts.NegativeBinomial,
         gamma.Gamma,
