@@ -31,6 +31,9 @@ MODELS: dict[str, tuple[str, dict[str, Any]]] = {
     "inflated nb": ("wide ~ {0}", {"family": "zero_inflated_negative_binomial"}),
     "hurdle": ("count ~ {0}; zero ~ {0}", {"family": "hurdle_poisson"}),
     "hurdle nb": ("wide ~ {0}", {"family": "hurdle_negative_binomial"}),
+    "hurdle gamma": ("spent ~ {0}", {"family": "hurdle_gamma"}),
+    "hurdle lognormal": ("paid ~ {0}", {"family": "hurdle_lognormal"}),
+    "beta binomial": ("hits ~ {0}", {"family": "beta_binomial", "trials": "tries"}),
 }
 
 
@@ -52,6 +55,10 @@ def outcomes(a: np.ndarray, random: np.random.Generator) -> dict[str, np.ndarray
         "status": 1 + (event < end),
         "count": kept * random.poisson(3 * mean),
         "wide": kept * random.negative_binomial(3, 3 / (3 + 5 * mean)),
+        "spent": kept * random.gamma(3, mean / 3),
+        "paid": kept * mean * random.lognormal(0, 0.5, count),
+        "tries": (tries := random.integers(5, 30, count)),
+        "hits": random.binomial(tries, random.beta(8 * expit(a), 8 * expit(-a))),
     }
 
 

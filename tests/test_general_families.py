@@ -36,6 +36,20 @@ class WithZeros:
         return np.where(y > 0, np.log(self.share) + self.counts.logpmf(y), np.log(self.cdf(0)))
 
 
+class OrZero:
+    def __init__(self, amounts, chance):
+        self.amounts, self.chance = amounts, chance
+
+    def sf(self, y):
+        return (1 - self.chance) * self.amounts.sf(y)
+
+    def cdf(self, y):
+        return self.chance + (1 - self.chance) * self.amounts.cdf(y)
+
+    def logpdf(self, y):
+        return np.where(y > 0, np.log1p(-self.chance) + self.amounts.logpdf(y), np.log(self.chance))
+
+
 class Ordered:
     def __init__(self, a, law):
         self.cuts, self.law = np.array([0, a[1], a[2], np.inf]) - a[0], law
@@ -202,6 +216,27 @@ CASES = {
         COUNTS,
         lambda a: WithZeros(negative_binomial(a[0]), expit(a[1]), True),
     ),
+    "hurdle gamma": (
+        "hurdle_gamma",
+        {},
+        [0.9, -0.5],
+        [0, *AMOUNTS],
+        lambda a: OrZero(stats.gamma(K, scale=np.exp(a[0]) / K), expit(a[1])),
+    ),
+    "hurdle lognormal": (
+        "hurdle_lognormal",
+        {},
+        [-0.4, -0.5],
+        [0, *AMOUNTS],
+        lambda a: OrZero(stats.lognorm(K, scale=np.exp(a[0])), expit(a[1])),
+    ),
+    "beta binomial": (
+        "beta_binomial",
+        {},
+        [0.4],
+        [0, 1],
+        lambda a: stats.betabinom(1, K * expit(a[0]), K * expit(-a[0])),
+    ),
     "tweedie": ("tweedie", {"power": 1.4}, [0.4], [0, *AMOUNTS], None),
 }
 WITH_LAWS = [case for case in CASES if CASES[case][-1]]
@@ -279,6 +314,10 @@ def test_draws_have_the_cdf_and_the_moments(case, random):
     assert_allclose((draws <= outcomes.values[:, None]).mean(axis=1), cdf, atol=0.004)
     draws = draws == np.arange(4)[:, None] if family.class_columns else draws
     assert (np.abs(draws.mean(axis=-1) - mean) <= 4 * np.sqrt(variance / 200_000) + 1e-12).all()
+    if case == "hurdle lognormal":  # its fourth moment is too large for draws to show its variance
+        draws = (1 - expit(-0.5)) * stats.lognorm(K, scale=np.exp(-0.4)).moment(2) - mean**2
+        assert variance == pytest.approx(draws)
+        return
     assert_allclose(draws.var(axis=-1), variance, rtol=0.1, atol=1e-9)
 
 
@@ -317,3 +356,23 @@ def test_the_cox_mean_is_the_area_under_its_survival_curve():
     family, a, _ = built("cox", [1.0])
     area = integrate.quad(lambda t: Pieces(a[0]).sf(t), 0, 60, points=[np.exp(KNOTS[1])])[0]
     assert_allclose(family.expected(a, Outcomes(np.ones(1))), area, rtol=1e-8)
+
+
+@pytest.mark.parametrize("precision", [0.7, 12.0, 4000.0])
+@pytest.mark.parametrize("trials", [7, 100, 101, 3000])
+def test_the_beta_binomial_with_many_trials(trials, precision, random):
+    family = catalogue.family_named("beta_binomial").at(np.log([precision]))
+    law = stats.betabinom(trials, precision * expit(-0.6), precision * expit(0.6))
+    y = np.round(np.array([0, 0.1, 0.34, 0.36, 0.8, 0.99]) * (trials - 1))
+    a, outcomes = np.full(6, -0.6), Outcomes(y, np.full(6, float(trials)))
+    value, gradient, curvature = family.derivatives(a, outcomes)
+    assert_allclose(value + family.constant(outcomes), law.logpmf(y), rtol=1e-8)
+    up, down = (family.slopes(a + step, outcomes) for step in (1e-4, -1e-4))
+    assert_allclose((up[0] - down[0]) / 2e-4, gradient, 1e-5, 1e-5)
+    assert_allclose((down[1] - up[1]) / 2e-4, curvature, 1e-5, 1e-5)
+    for upper, tail in ((False, law.cdf), (True, law.sf)):
+        found = tail_at(family, a[:, None], outcomes[:, None], upper)[:, 0]
+        assert_allclose(found, tail(y), atol=1e-7)
+    assert_allclose(trials * family.noise(a[:, None], outcomes[:, None]), law.var())
+    draws = family.draw_from([np.full((1, 50_000), -0.6)], outcomes[:1, None], random)
+    assert_allclose((draws <= y[:, None]).mean(axis=1), law.cdf(y), atol=0.01)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, softmax
 
 import credo
 from credo import CredoError, HalfNormal, Normal
@@ -149,3 +149,34 @@ def test_many_rows_leave_a_mild_skew_in_single_levels_and_say_so(shared):
     for ask in (fit.group_effects, lambda: fit.predict(data[:2], "link")):
         with pytest.warns(credo.ApproximationWarning):
             ask()
+
+
+def test_many_small_binary_groups_against_a_fine_grid(random):
+    g, x = np.repeat(np.arange(1200), 2), np.tile([0, 1], 1200)
+    y = random.random(2400) < expit(-1 + x + random.normal(0, 3, 1200)[g])
+    prior = {"Intercept": credo.Normal(0, 3), "x": credo.Normal(0, 3), "sd": credo.HalfNormal(5)}
+    fit = credo.fit("y ~ x + (1 | g)", {"y": y, "x": x, "g": g}, prior=prior, robust=False)
+    axes = np.linspace(-2, 0, 41), np.linspace(0.2, 1.8, 41), np.linspace(1.8, 4.8, 41)
+    start, slope, sd = (own[..., None] for own in np.meshgrid(*axes, indexing="ij"))
+    z, counts = np.linspace(-7, 7, 81), np.bincount(2 * y[::2] + y[1::2])
+    chances = [expit(start + step + sd * z) for step in (0, slope)]
+    logs = (
+        stats.norm.logpdf([start, slope], 0, 3).sum(0)[..., 0]
+        + stats.halfnorm.logpdf(sd, 0, 5)[..., 0]
+    )
+    for pattern, count in enumerate(counts):
+        first, second = (
+            p if seen else 1 - p for p, seen in zip(chances, divmod(pattern, 2), strict=True)
+        )
+        logs += count * np.log(first * second @ softmax(-(z**2) / 2))
+    mass, summary = softmax(logs), fit.summary()
+    assert fit.method == "quadrature"
+    for values, (_, row) in zip((start, slope, sd), summary.iterrows(), strict=True):
+        mean = (mass * values[..., 0]).sum()
+        assert row["mean"] == pytest.approx(mean, abs=0.05 * row["sd"])
+        assert row["sd"] == pytest.approx(
+            (mass * (values[..., 0] - mean) ** 2).sum() ** 0.5, rel=0.02
+        )
+    cell = np.prod([axis[1] - axis[0] for axis in axes])
+    assert fit.log_evidence == pytest.approx(logsumexp(logs) + np.log(cell), abs=0.1)
+    assert np.isfinite(fit.loo({"y": y, "x": x, "g": g}).elpd)

@@ -40,7 +40,8 @@ def test_it_answers_every_question(case, data, tmp_path):
     assert stats.kstest(fit.residuals(data), "norm").pvalue > 0.005
     assert fit.predictive_check(data)["p_above"].iloc[0] == pytest.approx(0.5, abs=0.3)
     assert 0 < fit.r2(data)["mean"] < 1
-    means = fit.predictive(data, "mean").mean().mean(axis=0)
+    means = fit.predictive(data, "mean").mean()
+    means = (means / data["tries"] if case == "beta binomial" else means).mean(axis=0)
     unrestricted = {"horizon": 1e4} if case == "cox" else {}
     assert_allclose(fit.means(data, **unrestricted)["mean"], means, rtol=0.01, atol=0.002)
     assert (fit.effect(data, "x")["sd"] > 0).all()
@@ -65,6 +66,7 @@ def test_groups_and_smooths_in_every_predictor(case, data, tmp_path):
     assert (fresh > own).all()
     averaged = fit.predictive(new, "mean", groups="population").mean()
     assert_allclose(fit.predictive(new, "mean").mean(), averaged, rtol=0.02, atol=0.01)
+    averaged = averaged / new["tries"] if case == "beta binomial" else averaged
     unrestricted = {"horizon": 1e4} if case == "cox" else {}
     assert_allclose(
         fit.means(new, **unrestricted)["mean"], averaged.mean(axis=0), rtol=0.02, atol=0.005
@@ -152,10 +154,8 @@ def test_many_rows_agree_with_their_weights(case):
 def test_updates_work_or_say_why(data):
     whole, half = (fitted("weibull", rows, **QUICK) for rows in (data, data[:150]))
     assert_allclose(half.update(data[150:]).summary(), whole.summary(), rtol=1e-4, atol=1e-5)
-    with pytest.raises(credo.CredoError, match="keep_rows=True"):
-        half.drop_rows().update(data[150:])
-    with pytest.raises(credo.CredoError, match="several predictors or thresholds"):
-        fitted("ordinal", data).update(data)
+    with pytest.raises(credo.CredoError, match="knots of its baseline"):
+        fitted("cox", data).update(data)
 
 
 def test_the_ordinal_is_reported_without_an_intercept(data):
@@ -332,3 +332,55 @@ def test_counts_without_extra_zeros_say_so(random):
     with pytest.warns(credo.SeparationWarning):
         fit = credo.fit("y ~ x", data, family="hurdle_poisson")
     assert fit.summary().loc["zero:Intercept", "upper"] < -3
+
+
+@pytest.mark.parametrize("case", [case for case in MODELS if case not in ("cox", "student_t")])
+def test_every_family_is_updated_and_merged_without_its_rows(case):
+    data = table(6000).eval("year = x + 2000")
+    whole, first, second = (
+        fitted(case, part, "year * g", robust=False, **QUICK)
+        for part in (data, data[:3000], data[3000:])
+    )
+    expected, first = whole.summary(), first.drop_rows()
+    for fit in (
+        first.update(data[3000:4000]).drop_rows().update(data[4000:]),
+        first.merge(second.drop_rows()),
+    ):
+        assert (fit.summary() - expected).abs().div(expected["sd"], axis=0).iloc[:, :4].max(
+            axis=None
+        ) < 0.2
+        assert fit.log_evidence == pytest.approx(whole.log_evidence, abs=0.5)
+
+
+@pytest.mark.parametrize("case", ["censored", "spread", "multinomial"])
+@pytest.mark.slow
+def test_updates_with_groups_bring_new_levels_and_go_through_a_file(case, tmp_path):
+    data = table(4000)
+    early = data["site"].ne("s7") & (data.index < 2500)
+    fitted(case, data[early], "x + (1 | site)", robust=False).save(tmp_path / "model")
+    found = credo.load(tmp_path / "model").update(data[~early]).summary()
+    expected = fitted(case, data, "x + (1 | site)", robust=False).summary()
+    assert (found - expected).abs().div(expected["sd"], axis=0).iloc[:, :4].max(axis=None) < 0.2
+
+
+@pytest.mark.parametrize("family", ["weibull", "student_t"])
+def test_an_estimator_streams_more_rows_than_it_can_hold(family, random):
+    X = random.normal(size=(24_000, 2))
+    a = X @ [0.5, -0.2]
+    y = (
+        np.exp(a) * random.weibull(2, len(a))
+        if family == "weibull"
+        else a + random.standard_t(4, len(a))
+    )
+    model = credo.BayesianGLM(family)
+    for at in range(0, len(y), 6000):
+        model.partial_fit(X[at : at + 6000], y[at : at + 6000])
+    expected = credo.BayesianGLM(family).fit(X, y).summary()
+    assert (model.summary() - expected).abs().div(expected["sd"], axis=0).iloc[:, :4].max(
+        axis=None
+    ) < 0.2
+
+
+def test_a_loosely_known_nu_cannot_be_summarised(data):
+    with pytest.raises(credo.CredoError, match="keep_rows"):
+        fitted("student_t", data).drop_rows().update(data[:100])

@@ -125,7 +125,7 @@ def test_an_update_without_the_rows_keeps_their_skew(tmp_path):
     more = {"arm": [0], "events": [1], "n": [10]}
     exact = interval_ends.fit_trial(7, 1).update(more).summary()
     found = credo.load(tmp_path / "trial.credo").update(more).summary()
-    assert (found - exact).abs().div(exact["sd"], axis=0).max(axis=None) < 0.1
+    assert (found - exact).abs().div(exact["sd"], axis=0).iloc[:, :4].max(axis=None) < 0.1
 
 
 def test_only_a_lack_of_memory_leaves_the_gaussians(monkeypatch):

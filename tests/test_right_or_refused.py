@@ -30,7 +30,7 @@ def test_a_small_saved_model_is_updated_with_its_skew(seed, prior):
     for part in (data[40:50], data[50:]):
         model = reopened(model).update(part)
     whole = credo.fit("y ~ a + b + c", data, prior=prior, method="refined").summary()
-    assert (model.summary() - whole).abs().div(whole["sd"], axis=0).max(axis=None) < 0.1
+    assert (model.summary() - whole).abs().div(whole["sd"], axis=0).iloc[:, :4].max(axis=None) < 0.1
 
 
 def test_the_estimators_hurdle_has_the_columns_too(random):

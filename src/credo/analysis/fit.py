@@ -101,10 +101,10 @@ class Fit(Questions, Checks):
 
     def _require_memory(self) -> None:
         updating.require_residuals(self._model, self._encoding)
-        if self._model.spec.is_general and self._model.spec.family.dimensions > 1:
+        if self._model.spec.family.has_baseline:
             raise CredoError(
-                f"This {self.family} fit cannot be updated or merged: it has several predictors or "
-                "thresholds, and keeps no summary of its rows. Fit all rows at once."
+                f"A {self.family} fit cannot be updated or merged, because the knots of its "
+                "baseline hazard follow all the times. Fit all rows at once."
             )
         self._model.require_memory()
 

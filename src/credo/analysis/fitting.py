@@ -69,7 +69,7 @@ def _check_family(encoding: Encoding) -> None:
 
 def _refuse_lone_rows(encoding: Encoding, rows: float, known_noise: bool) -> None:
     for group in encoding.groups if encoding.likelihood.is_exact and not known_noise else ():
-        if len(group["levels"]) >= rows:
+        if len(group["levels"]) >= rows and not group["related"]:
             raise CredoError(
                 f"The grouping factor {':'.join(group['factors'])!r} has one row per level, so its "
                 "sd cannot be told from the noise. Drop the group term, or give each row's "
@@ -116,6 +116,7 @@ def fit(
     censor_above: str | float | None = None,
     power: float | None = None,
     neighbours: Any = None,
+    covariance: Any = None,
 ) -> Fit:
     """Fit a regression to a table, and return its whole posterior.
 
@@ -128,9 +129,10 @@ def fit(
         A pandas, Polars, Arrow or Dask table, a dict of columns, or a path, folder or
         glob of CSV, TSV, Parquet, Excel, Stata, SPSS or SAS files.
     family
-        The likelihood: "gaussian", "student_t", "logistic", "probit", "binomial", "multinomial",
-        "ordinal", "poisson", "negative_binomial", those two after "zero_inflated_" or "hurdle_",
-        "gamma", "tweedie", "beta", "weibull", "lognormal" or "cox". "auto" gives logistic for two
+        The likelihood: "gaussian", "student_t", "logistic", "probit", "binomial",
+        "beta_binomial", "multinomial", "ordinal", "poisson", "negative_binomial", those two after
+        "zero_inflated_" or "hurdle_", "gamma", "lognormal", those two after "hurdle_", "tweedie",
+        "beta", "weibull" or "cox". "auto" gives logistic for two
         labels or for 0 and 1, multinomial for more labels, else Gaussian.
     link
         "probit", "cloglog", "log" or "identity", in place of the family's usual one.
@@ -142,6 +144,9 @@ def fit(
         Fixes the Tweedie's, between 1 and 2.
     neighbours
         For `icar(area)`: a table or file with one pair of neighbouring areas in each row.
+    covariance
+        For `(1 | species)`, {"species": table}: the known covariance among the levels' effects, up
+        to a factor. The table is a square frame labelled by level, or a file.
     prior
         For the slopes, or a dict by row of the summary or by term. "auto" is `Weak()`.
     method
@@ -224,6 +229,7 @@ def fit(
             weight_kind,
             FamilyOptions(link, power),
             neighbours,
+            covariance,
         )
         _check_family(learned)
         measure = measuring(learned, rows)

@@ -66,13 +66,14 @@ def _carried(model: Model, old: Encoding, new: Encoding) -> tuple[Model, Earlier
     units = {name: levels.among(own, after[name])[:2] for name, own in before.items()}
     pairs = list(zip(old.groups, new.groups, strict=True))
     same = all(a[key] == b[key] for a, b in pairs for key in ("levels", "centres", "spreads"))
-    if same and (old.states, old.centres) == (new.states, new.centres):
+    moved = centring.all_centres(old) != centring.all_centres(new)
+    if same and old.states == new.states and not moved:
         return model, Earlier(model, levels=units)
     spec = respecified(model.spec, new)
     columns, groups = levels.among(model.spec.columns, spec.columns), []
-    if old.centres != new.centres:
-        there, back = (old.centres, new.centres), (new.centres, old.centres)
-        columns = Move(*columns[:2], *(centring.conversion(new, *way) for way in (there, back)))
+    if moved:
+        ways = (old, new), (new, old)
+        columns = Move(*columns[:2], *(centring.conversion(new, *way) for way in ways))
     for was, now in pairs:
         convert = partial(centring.effects_conversion, new, now)
         there, back = (was["centres"], now["centres"]), (now["centres"], was["centres"])
@@ -133,7 +134,7 @@ def updated(
     measure = measuring(wider, rows)
     _refuse_beyond_knots(wider, measure)
     model, wider = _centred_late(model, encoding, wider, rows)
-    if wider.centres or wider.groups:
+    if any(centring.all_centres(wider)) or wider.groups:
         added = measure(lambda chunk: np.zeros(chunk.length)).weight()
         share = added / (model.moments.weight + added)
         wider = centring.pooled(wider, centring.measured(wider, measure), share)

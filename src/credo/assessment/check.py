@@ -32,6 +32,7 @@ _METHODS = {
     "laplace": "Laplace",
     "corrected_laplace": "Corrected Laplace",
     "ep": "EP",
+    "quadrature": "The quadrature",
     "variational": "The variational fit",
     "refined": "The refined fit",
 }

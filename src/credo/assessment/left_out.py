@@ -11,7 +11,7 @@ from credo.families.base import Family, LeftOut
 
 # Above these leverages, the division magnifies the method's own error too much.
 _LEVERAGE = {"exact": 1 - 1e-8, "ep": 0.99, "laplace": 0.9, "corrected_laplace": 0.7}
-_LEVERAGE["variational"] = _LEVERAGE["laplace"]
+_LEVERAGE |= {"variational": _LEVERAGE["laplace"], "quadrature": _LEVERAGE["ep"]}
 _DIVERGENCE, _DRAWN_DIVERGENCE = 50.0, 30.0
 
 
@@ -23,7 +23,9 @@ def _by_draws(
     family = family.at(posterior.parameters[draws.components])
     density = family.drawn_density(a, outcomes)
     evidence = rows.own_weight[:, None] * density
-    log_weights, nothing = -evidence - log_sum_exp(-evidence)[:, None], np.zeros(0)
+    # A Gaussian's draw may make a row impossible, which no draw of the exact posterior does.
+    logs = np.where(np.isfinite(evidence), -evidence, -np.inf)
+    log_weights, nothing = logs - log_sum_exp(logs)[:, None], np.zeros(0)
     doubtful = np.exp(2 * log_weights).sum(axis=1) * len(draws.components) > _DRAWN_DIVERGENCE
     return LeftOut(density, evidence, nothing, a, nothing), log_weights, doubtful
 

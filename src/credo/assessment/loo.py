@@ -74,7 +74,8 @@ def _refit(model: Model, rows: Rows, fold: list[int], rest: Source | None) -> li
     spec, weights, first = model.spec, rows.repeats.copy(), fold[0]
     slow = spec.levelled or spec.family.general
     if (draws := model.posteriors[0].draws) and slow and not spec.family.is_exact:
-        spec = replace(spec, method=draws.start)  # chains for each refit would take minutes
+        quick = draws.start if draws.start in spec.family.methods else "ep"
+        spec = replace(spec, method=quick)  # chains for each refit would take minutes
     weights[fold] -= rows.own_weight[fold]
     kept, weight = (
         replace(rows, weights=weights),

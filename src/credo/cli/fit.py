@@ -10,6 +10,12 @@ from credo.cli.priors import read_priors
 from credo.cli.results import print_fit
 
 
+def _covariance_files(given: list[str]) -> dict[str, Path]:
+    if odd := [text for text in given if "=" not in text]:
+        raise credo.CredoError(f"Cannot read --covariance {odd[0]!r}. Write FACTOR=FILE.")
+    return {name: Path(file) for name, _, file in (text.partition("=") for text in given)}
+
+
 def _cluster(address: str) -> Any:
     try:
         from distributed import Client
@@ -41,6 +47,10 @@ def fit(
     power: Annotated[float | None, Option(help="Fix the Tweedie's power.")] = None,
     neighbours: Annotated[
         Path | None, Option(help="For icar(area): a file with a pair of areas a row.")
+    ] = None,
+    covariance: Annotated[
+        list[str] | None,
+        Option(help="FACTOR=FILE: the known covariance among a group term's levels."),
     ] = None,
     prior: o.Priors = None,
     method: o.Method = "auto",
@@ -84,7 +94,8 @@ def fit(
     priors, level = read_priors(prior), check_level(level)
     if cluster and robust is False:
         raise credo.CredoError("--cluster asks for a sandwich, and --no-robust for none. Keep one.")
-    refuse_overwriting(output, data, *([neighbours] if neighbours else []))
+    tables = _covariance_files(covariance or [])
+    refuse_overwriting(output, data, *([neighbours] if neighbours else []), *tables.values())
     with ExitStack() as stack:
         table = stack.enter_context(
             opened(data, Options(encoding, sheet, decimal), on_cluster=bool(scheduler))
@@ -101,6 +112,7 @@ def fit(
             censor_above=censor_above,
             power=power,
             neighbours=neighbours,
+            covariance=tables or None,
             prior=priors,
             method=method,
             weights=weights,

@@ -28,7 +28,7 @@ class Grouping:
     codes: Indices
     values: Array  # rows x effects
     levels: int
-    # For a series or a map: from its coefficients to the levels' values.
+    # From the term's coefficients to the levels' values, if those differ.
     basis: Matrix | None = None
 
     def __getitem__(self, rows: slice | Indices) -> "Grouping":
@@ -58,7 +58,11 @@ class Grouping:
         where = (self.codes[:, None] * effects + np.arange(effects)).ravel()
         parts = (self.values.ravel(), where, np.arange(rows + 1) * effects)
         own = sparse.csr_array(parts, shape=(rows, self.levels * effects))
-        return own if self.basis is None else own @ self.basis
+        if self.basis is None:
+            return own
+        return own @ (
+            self.basis if effects == 1 else sparse.kron(self.basis, np.eye(effects), "csr")
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,7 +90,7 @@ class Posterior:
     def new_level_roots(self) -> list[Array]:
         """By group term and component, the root of the covariance of a new level's effects."""
         named, nothing = self.prior.named(self.nodes.points), np.zeros((len(self.weights), 1, 1))
-        roots = [term.root(named) for term in self.prior.terms_of(Effects)]
+        roots = [term.new_level_root(named) for term in self.prior.terms_of(Effects)]
         return roots + [nothing] * len(self.prior.fields)  # a forecast has coefficients
 
     @property

@@ -24,7 +24,7 @@ _TAIL_POINTS = 20  # they give a tail to about seven decimals
 
 def _exceeds(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
     """The chance that one beta variable exceeds another, as an integral over the narrower one."""
-    swap = sum(map(trigamma, first)) > sum(map(trigamma, second))
+    swap = trigamma(first[0]) + trigamma(first[1]) > trigamma(second[0]) + trigamma(second[1])
     # If the second is the narrower, take one less each: 1 - second > 1 - first.
     narrow = [np.where(swap, *pair) for pair in zip(second[::-1], first, strict=True)]
     wide = [np.where(swap, *pair) for pair in zip(first[::-1], second, strict=True)]

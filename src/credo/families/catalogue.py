@@ -11,6 +11,7 @@ from credo.families import (
     cox,
     gamma,
     gaussian,
+    hurdle_amounts,
     location,
     multinomial,
     ordinal,
@@ -46,6 +47,8 @@ FAMILIES: dict[str, type[Family]] = {
         zeros.ZeroInflatedNegativeBinomial,
         zeros.HurdlePoisson,
         zeros.HurdleNegativeBinomial,
+        hurdle_amounts.HurdleGamma,
+        hurdle_amounts.HurdleLognormal,
     )
 }
 

@@ -134,7 +134,7 @@ class Univariate(Family):
         outcomes, share = rows.outcomes, rows.own_weight
         power = np.where(share > 0, share, 1.0)
         light = None if (power == 1).all() else power
-        by_sites = posterior.method in ("ep", "variational")
+        by_sites = posterior.method in ("ep", "variational", "quadrature")
         parts = np.empty((5, *means.shape))
         for at, each in enumerate(self.of_components(posterior)):
             mean, variance = means[:, at], variances[:, at]

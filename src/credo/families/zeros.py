@@ -16,21 +16,22 @@ from credo.families.general import Parts, Terms
 from credo.families.laws import log_one_minus_exp, softplus
 from credo.families.univariate import Univariate
 
-_ZERO = "zero"
+ZERO = "zero"
+ZERO_INTERCEPT = Further(-0.5, 0.0, 2.5)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _ExtraZeros(Around):
     continuous, links, takes_rates = False, ("log",), True
-    takes_further, takes_censoring = (_ZERO,), ()
+    takes_further, takes_censoring = (ZERO,), ()
     plain: Univariate = field(default_factory=Poisson)
 
     @property
     def further(self) -> tuple[str, ...]:
-        return (_ZERO,)
+        return (ZERO,)
 
     def further_intercepts(self, moments: Moments) -> list[Further]:
-        return [Further(-0.5, 0.0, 2.5)]
+        return [ZERO_INTERCEPT]
 
     def level(self, moments: Moments, outcome: int) -> float:
         return self.plain.level(moments, outcome)
@@ -109,7 +110,7 @@ class HurdlePoisson(_ExtraZeros):
         needless="no count is zero",
     )
 
-    shares_terms = (_ZERO,)  # else nothing could change the chance of a zero
+    shares_terms = (ZERO,)  # else nothing could change the chance of a zero
 
     def _of_zero(self, a: Array) -> Iterator[Array]:
         return self.plain_terms(a, Outcomes(np.zeros(())))

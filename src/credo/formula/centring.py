@@ -198,6 +198,10 @@ def measured(encoding: Encoding, measure: Measure) -> Encoding:
     return replace(
         encoding,
         centres=_means(encoding, encoding.centres, measure),
+        further={
+            name: own | {"centres": _means(encoding, own["centres"], measure)}
+            for name, own in encoding.further.items()
+        },
         groups=[_group_moments(encoding, group, measure) for group in groups],
     )
 
@@ -219,9 +223,24 @@ def effects_conversion(
     return dense(polynomials.conversion(columns, new, old))
 
 
-def conversion(encoding: Encoding, old: Mapping[str, float], new: Mapping[str, float]) -> Matrix:
-    """The same, for the intercept and the common columns."""
-    return polynomials.conversion(_fixed_columns(encoding), new, old)
+def all_centres(encoding: Encoding) -> list[Mapping[str, float]]:
+    return [part.centres for part in encoding.parts.values()]
+
+
+def conversion(encoding: Encoding, old: Encoding, new: Encoding) -> Matrix:
+    """The same, for the intercept and the common columns of every predictor."""
+    parts = zip(encoding.parts.values(), all_centres(old), all_centres(new), strict=True)
+    blocks = [
+        (sparse.csr_array(polynomials.conversion(_fixed_columns(part), after, before)), part)
+        for part, before, after in parts
+    ]
+    if len(blocks) == 1:
+        return blocks[0][0]
+    inner = sparse.block_diag([own[int(p.intercept) :, int(p.intercept) :] for own, p in blocks])
+    if not encoding.intercept:
+        return sparse.csr_array(inner)
+    constants = np.hstack([dense(own[:1, int(p.intercept) :]) * p.intercept for own, p in blocks])
+    return sparse.csr_array(sparse.block_array([[np.ones((1, 1)), constants], [None, inner]]))
 
 
 def _pooled_group(
@@ -245,5 +264,12 @@ def pooled(ours: Encoding, theirs: Encoding, share: float) -> Encoding:
     return replace(
         ours,
         centres=_pooled_centres(ours.centres, theirs.centres, share),
+        further={
+            name: own
+            | {"centres": _pooled_centres(own["centres"], theirs.further[name]["centres"], share)}
+            if ours.intercept
+            else own  # without an intercept, no shift can hold their constants
+            for name, own in ours.further.items()
+        },
         groups=[_pooled_group(ours, *pair, share) for pair in pairs],
     )

@@ -45,6 +45,7 @@ def _factors(encoding: Encoding) -> dict[str, _Factor]:
             group["levels"], partial(encoding.group_labels, group["factors"])
         )
         for group in encoding.groups
+        if not group["related"]  # its levels are not independent of each other
     }
     by_levels = {own["factor"]: getattr(own["term"], "labels", ()) for own in encoding.fields}
     for name in encoding.predictor_factors:
@@ -166,9 +167,8 @@ def find(
     """With the rows' codes for it. Unless misfit is `checked`, only named clusters count."""
     factors, ways = _factors(encoding), list[tuple[Times, Coder]]()
     named = _named_clusters(encoding, rows) if "clusters" in encoding.extras else {}
-    names = (
-        units(encoding) if checked else [":".join(g["factors"]) for g in encoding.groups if named]
-    )
+    groups = [":".join(g["factors"]) for g in encoding.groups if named and not g["related"]]
+    names = units(encoding) if checked else groups
     chosen = named | {name: factors[name] for name in names}
     if checked:
         first = next(chunk for chunk in rows.chunks() if chunk.length)

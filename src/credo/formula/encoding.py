@@ -419,14 +419,17 @@ class Encoding:
     def _grouping(self, at: int, chunk: Chunk, how: str, allow_new: bool) -> Grouping:
         group = self.groups[at]
         values, levels = self.group_values(group, chunk), len(group["levels"])
+        related = group["related"]
         if how == "typical":
-            return Grouping(np.zeros(chunk.length, np.intp), 0 * values, levels)
-        if how == "population":
-            return Grouping(levels + np.arange(chunk.length), values, levels)
-        labels, name = self.group_labels(group["factors"], chunk), ":".join(group["factors"])
-        return Grouping(
-            categories.codes(labels, self._places[at], chunk, name, allow_new), values, levels
-        )
+            codes, values = np.zeros(chunk.length, np.intp), 0 * values
+        elif how == "population":
+            codes = levels + np.arange(chunk.length)
+        else:
+            labels, name = self.group_labels(group["factors"], chunk), ":".join(group["factors"])
+            remedy = ["add it to the known covariance, and fit again"] * bool(related)
+            welcome = allow_new and not related
+            codes = categories.codes(labels, self._places[at], chunk, name, welcome, *remedy)
+        return Grouping(codes, values, levels, related and related.basis)
 
     def rows(
         self, chunk: Chunk, training: bool, groups: Sequence[str] = (), forecasting: bool = False

@@ -15,6 +15,7 @@ from credo.families.options import CENSORING, FamilyOptions
 from credo.formula import categories, curves, fields, smooths, training
 from credo.formula.categories import Tally
 from credo.formula.centring import Measure
+from credo.formula.covariance import with_covariances
 from credo.formula.encoding import Block, Encoding
 from credo.formula.expressions import (
     FIELDS,
@@ -197,7 +198,7 @@ class _Learner:
             )
         group = {"factors": list(factors), "levels": levels, "intercept": () in effects}
         group |= {"blocks": blocks, "centres": {}, "spreads": [1.0] * count, "predictor": predictor}
-        return group | {"means": None, "products": None}
+        return group | {"means": None, "products": None, "related": None}
 
 
 def _smooth_terms(parsed: Parsed) -> tuple[list[Term], list[str]]:
@@ -241,6 +242,7 @@ def learn(
     weight_kind: str | None,
     options: FamilyOptions,
     neighbours: Any = None,
+    covariance: Any = None,
 ) -> tuple[Encoding, Selection]:
     """The encoding, not yet centred, and the table's usable rows."""
     spelled = (
@@ -344,6 +346,7 @@ def learn(
         learner.group(g.factors, g.effects, name) | {"written": at}
         for at, (name, g) in enumerate(written)
     ]
+    groups = with_covariances(groups, covariance)
     further = {
         name: {
             "intercept": () in own,

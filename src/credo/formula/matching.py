@@ -14,6 +14,10 @@ def _same(ours: Any, theirs: Any) -> bool:
     return bool(ours == theirs)
 
 
+def _uncentred(further: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    return {name: own | {"centres": None} for name, own in further.items()}
+
+
 def require_same(one: Encoding, other: Encoding) -> None:
     theirs = other.as_data()
     for name, ours in one.as_data().items():
@@ -22,6 +26,8 @@ def require_same(one: Encoding, other: Encoding) -> None:
         if name in ("text_columns", "factors", "terms") and one.states != other.states:
             continue
         if name == "dates_in_utc" and not any(one.factor(own).dates for own in one.factors):
+            continue
+        if name == "further" and _uncentred(ours) == _uncentred(theirs[name]):
             continue
         if name in ("centres", "unknown", "censored") or _same(ours, theirs[name]):
             continue

@@ -1,6 +1,7 @@
 """From an encoding to the specification of its model."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from credo.errors import CredoError, listing
@@ -10,11 +11,12 @@ from credo.formula.smooths import declarations
 from credo.model.specification import Specification
 from credo.priors.coefficients import Weak
 from credo.terms.group import Group
+from credo.terms.related import RelatedGroup
 
 
 def _group_terms(encoding: Encoding) -> tuple[Group, ...]:
     terms = tuple(
-        Group(
+        (partial(RelatedGroup, related=group["related"]) if group["related"] else Group)(
             ":".join(group["factors"]),
             tuple(encoding.effect_names(group)),
             tuple(group["levels"]),

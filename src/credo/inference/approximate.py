@@ -17,7 +17,7 @@ from credo.inference.methods.correction import Skew, drift_excess, measure_skew
 from credo.inference.methods.ep import propagate
 from credo.inference.methods.refitted import METHODS
 from credo.inference.methods.tabulated import started_from_sample, tabulated
-from credo.inference.plan import Plan, plan
+from credo.inference.plan import Plan, plan, plan_for_groups
 from credo.inference.problem import Problem
 from credo.inference.scales.driver import Found, integrate
 from credo.inference.separation import separating
@@ -81,7 +81,7 @@ def _refitted(
 def _without_covariance(problem: Problem, asked: str) -> Result:
     """Too many levels for a dense covariance, which measuring the skew would need."""
     factor, scales = first_mode(problem, None)
-    chosen = plan(problem.likelihood.family, problem.prior, asked)
+    chosen = plan_for_groups(problem.likelihood, problem.prior, asked)
     posterior, factor = _refitted(problem, chosen, Found(factor), scales, problem.tolerance)
     named = ~problem.prior.where(lambda term: term.latent)
     kept = np.sqrt(posterior.variance[named]) / problem.prior.sd_at(scales)[named]

@@ -18,6 +18,7 @@ from credo.distributions.covariances import Covariances
 from credo.distributions.posterior import Posterior
 from credo.inference.likelihood import Likelihood
 from credo.quadrature import hermite
+from credo.terms.group import Effects
 
 PROMISED = 0.1  # in posterior sds
 ACCEPTED = 0.088  # an estimate needs some room
@@ -115,6 +116,12 @@ def estimate(posterior: Posterior, likelihood: Likelihood | None, reported: Matr
         )
         directions = np.column_stack([widest, extreme, directions])
     cumulants = _cumulants(posterior, likelihood, directions, node)
+    if posterior.method == "quadrature":
+        # It is exact for one group term. Its other coefficients are at their mode, which doubles
+        # their error, and any further term's effects have only Laplace's approximation.
+        is_only = len(prior.terms_of(Effects)) == 1
+        common, levels = Errors.of(posterior, end_move(*cumulants), 0.0 if is_only else np.inf)
+        return Errors(2 * common, levels)
     scales = of_scales(posterior, cumulants[0] ** 2 / 12)
     if likelihood is not None and likelihood.row_count > SLOW_CHAINS and 1 < scales / ACCEPTED < 4:
         scales = _measured_tilt(posterior, likelihood)

@@ -51,6 +51,8 @@ def with_skew(retired: Retired, posterior: Posterior) -> Retired:
     prior, nodes, draws = posterior.prior, posterior.nodes, posterior.draws
     if not draws or prior.size > _MOST_COEFFICIENTS or not prior.is_dense or prior.heavy_tailed:
         return retired
+    if retired.coupling:  # the draws' skew then lies in the family's parameters too
+        return retired
     shift = retired.layout.shift
     values = posterior.layout.move_coefficients(draws.values, shift)
     # Under unknown scales the prior is itself a mixture. Weights turn it into one Gaussian.

@@ -74,7 +74,8 @@ class _Climbed(Laplace):
                     )
                 return np.array(totals)
 
-            return self.likelihood.source.reduce(sums)[which.ravel()]
+            total = self.likelihood.source.reduce(sums)
+            return floats(total + self.likelihood.of_retired(posterior, distinct))[which.ravel()]
 
         return expected if family.parameters else lambda _: 0.0
 
@@ -179,7 +180,9 @@ def _solved(problem: Problem, start: Array, corrected: bool) -> tuple[Posterior,
     likelihood, density = problem.likelihood.at(scales), problem.density(scales)
     if prior.flat.any() and likelihood.family.concave:
         start = require_mode(likelihood, prior, scales, start, problem.spread)
-    frozen_serves = likelihood.large and prior.is_dense and not prior.heavy_tailed
+    frozen_serves = (
+        likelihood.large and prior.is_dense and not (prior.heavy_tailed or likelihood.retired)
+    )
     factor = climb(
         likelihood, density, start, min(problem.tolerance, 3.0) if frozen_serves else 1e-3
     )
@@ -188,7 +191,7 @@ def _solved(problem: Problem, start: Array, corrected: bool) -> tuple[Posterior,
 
 
 def _modes(problem: Problem, posterior: Posterior, point: Array) -> list[tuple[float, Array]]:
-    if problem.likelihood.family.concave:
+    if problem.likelihood.family.concave or problem.likelihood.retired:
         return []
     scales = posterior.nodes.points[posterior.weights.argmax()]
     return other_modes(problem.likelihood.at(scales), problem.density(scales), point)
@@ -210,7 +213,11 @@ def _with_modes(problem: Problem, points: list[Array], corrected: bool) -> Poste
 
 def fit(problem: Problem, asked: str) -> Result:
     start, corrected = problem.origin, asked != "laplace"
-    if problem.likelihood.large and problem.prior.is_dense:
+    if coupling := problem.likelihood.coupling:
+        problem = problem.starting_at(
+            np.append(coupling.centre, problem.prior.start[len(coupling.centre) :])
+        )
+    elif problem.likelihood.large and problem.prior.is_dense and not problem.likelihood.retired:
         problem, start = started_from_sample(problem)
         if np.isfinite(problem.likelihood.family.limits).any():  # a sample may overstep them
             start = problem.origin

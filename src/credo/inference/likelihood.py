@@ -13,10 +13,12 @@ from credo.design.moments import Moments, centred_moments
 from credo.design.rows import Rows, Source, Total
 from credo.families.base import Family
 from credo.inference.blocks import Block, Expanded, block_at, fuses
+from credo.inference.coupling import Coupling
 from credo.inference.sampling import draw_samples
 from credo.quadrature import hermite
 
 LARGE_ROWS = 40_000
+_PROBES = 32  # of a trace that only guides the search for the most probable scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,11 @@ class Likelihood:
     retired: Quadratic | None = None
     parabolas: Array = field(default_factory=lambda: np.zeros((0, 3)))
     retired_mixture: tuple[Quadratic, ...] = ()  # a sum of factors that keeps their skew
+    coupling: Coupling | None = None  # how their factor follows the family's parameters
+    uncoupled: Quadratic | None = None  # their factor without that, once `at` has added it
+    logs: Array = field(
+        default_factory=lambda: np.zeros(0)
+    )  # of the family's parameters, after `at`
     samples: tuple[Rows, ...] = ()  # the smallest first
     _known_constant: list[float] = field(default_factory=list, init=False)
 
@@ -60,7 +67,26 @@ class Likelihood:
 
     def at(self, scales: Array) -> "Likelihood":
         """With the family's parameters taken from the start of these scales."""
-        return replace(self, family=self.family.at(scales)) if self.family.parameters else self
+        if not self.family.parameters:
+            return self
+        found = replace(
+            self, family=self.family.at(scales), logs=scales[: len(self.family.parameters)]
+        )
+        if not (self.coupling and (bare := self.uncoupled or self.retired)):
+            return found
+        return replace(found, retired=bare + self.coupling.at(scales), uncoupled=bare)
+
+    def of_retired(self, posterior: Normalised, logs: Array) -> Array:
+        """What the retired rows add to the expected log likelihood, for each row of logs."""
+        total = floats(sum(map(np.polyval, self.parabolas, logs.T)))
+        if not self.coupling:
+            return total
+        mean = posterior.mean[:, None]
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(mean), _PROBES))
+        spread = posterior.factorisation.unwhiten(signs) / _PROBES**0.5  # Hutchinson's estimate
+        traces = [np.vdot(spread, own.precision @ spread) for own in self.coupling.slopes]
+        at_mean = self.coupling.values(logs, mean)
+        return floats(total + at_mean - self.coupling.near(logs) @ traces / 2)
 
     def with_samples(self, thinned: Rows | None = None) -> "Likelihood":
         """With cheaper stand-ins for many rows. Those in files need a `thinned` copy for it."""
@@ -82,10 +108,7 @@ class Likelihood:
     @property
     def constant(self) -> float:
         """The part that the coefficients do not change; `gradient` and `expand` leave it out."""
-        if not len(self.parabolas):
-            return self.row_constant
-        logs = np.log([getattr(self.family, name) for name in self.family.parameters])
-        return self.row_constant + float(sum(map(np.polyval, self.parabolas, logs)))
+        return self.row_constant + float(sum(map(np.polyval, self.parabolas, self.logs)))
 
     @property
     def _in_place(self) -> bool:
@@ -112,7 +135,10 @@ class Likelihood:
         return value + old.value, gradient + old.gradient
 
     def by_parameters(self, point: Array, logs: Array) -> Array:
-        """For each row of logs of the family's parameters: the whole value, then the gradient."""
+        """For each row of logs of the family's parameters: the whole value, then the gradient.
+
+        It leaves out the retired rows.
+        """
         layout, families = self.layout, list(map(self.family.at, logs))
 
         def sums(rows: Rows) -> Array:
@@ -128,7 +154,6 @@ class Likelihood:
             constants = [_constant(family, rows) for family in families]
             return np.column_stack([np.add(values, constants), gradients])
 
-        assert self.retired is None
         return self.source.reduce(sums, self._in_place)
 
     def gradient_and_moments(self, point: Array, shift: Array) -> tuple[float, Array, Moments]:
@@ -177,4 +202,4 @@ class Likelihood:
             )
             return np.array([rows.repeats @ values for values in each])
 
-        return floats(self.source.reduce(sums) + sum(map(np.polyval, self.parabolas, points.T)))
+        return floats(self.source.reduce(sums) + self.of_retired(posterior, points))

@@ -12,6 +12,7 @@ from credo.design.rows import Rows, Source
 from credo.errors import CredoError
 from credo.families.base import Family
 from credo.inference.end_error import ACCEPTED
+from credo.inference.likelihood import Likelihood
 from credo.inference.methods.correction import Skew
 from credo.inference.rowspace import foldable
 from credo.inference.scales.driver import FEWEST_NODES
@@ -19,6 +20,8 @@ from credo.terms.prior import Prior
 from credo.terms.slopes import Scaled
 
 _MANY, _ROWS_A_COEFFICIENT = 512, 100
+# With fewer levels, draws are affordable and give the levels' skew too. With more rows, EP serves.
+_MANY_LEVELS, _FEW_ROWS = 1000, 12
 _APPROXIMATE = {
     "variational": "; one Gaussian, at the most probable scales",
     "matrix_free": "; one Gaussian, at the most probable scales, with sds from draws (± 7%)",
@@ -48,6 +51,17 @@ def plan(family: Family, prior: Prior, asked: str = "auto", skew: Skew | None = 
     ):
         return Plan("ep", "the posterior is too skewed for Laplace's method")
     return Plan("corrected_laplace", "the posterior is skewed")
+
+
+def plan_for_groups(likelihood: Likelihood, prior: Prior, asked: str) -> Plan:
+    """Quadrature, where the largest factor has one effect and many levels of few rows."""
+    rows, last = likelihood.source, prior.terms[-1]
+    able = isinstance(rows, Rows) and likelihood.retired is None and not prior.layout.is_sparse
+    able = able and last.block_size == 1 and "ep" in likelihood.family.methods
+    small = len(last.at) >= max(_MANY_LEVELS, likelihood.row_count / _FEW_ROWS)
+    if able and small and asked == "auto" and not prior.heavy_tailed:
+        return Plan("quadrature", "there are many levels with few rows each")
+    return plan(likelihood.family, prior, asked)
 
 
 def needs_refining(asked: str, error: float) -> bool:

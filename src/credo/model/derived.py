@@ -64,10 +64,8 @@ def effect_names(group: Group) -> list[str]:
 def effect_weights(model: Model, term: int) -> Matrix:
     """A row of weights on all coefficients for each of `effect_names`."""
     prior = model.posteriors[0].prior
-    effects, each = (
-        prior.terms_of(Effects)[term],
-        sparse.eye_array(len(model.spec.groups[term].levels)),
-    )
+    effects, group = prior.terms_of(Effects)[term], model.spec.groups[term]
+    each = sparse.eye_array(len(group.levels)) if group.basis is None else group.basis
     own = sparse.vstack([sparse.kron(each, row[None, :]) for row in effects.group.showing])
     return sparse.csr_array(own @ sparse.eye_array(len(effects.at), prior.size, k=effects.at[0]))
 
@@ -87,7 +85,10 @@ def _inherited(group: Group, other: Group) -> Grouping:
             np.array(group.shown_effects)[:, None] == np.array(other.shown_effects)
         ) @ other.showing
     return Grouping(
-        np.tile(codes, len(values)), np.repeat(values, count, axis=0), len(other.levels)
+        np.tile(codes, len(values)),
+        np.repeat(values, count, axis=0),
+        len(other.levels),
+        other.basis,
     )
 
 

@@ -135,17 +135,18 @@ def warn_of_separation(
     names, words = _names(spec, coefficients := list(coefficients)), spec.family.words
     cause = _separates(spec, coefficients)
     if words.needless:  # a second predictor is the log odds of a zero, and may run off either way
+        outcome = "outcome" if spec.family.continuous else "count"
         odds = np.array(source.reduce(partial(_range_of_zero_odds, posterior)))
         own = [name for name in names if name.startswith(f"{spec.family.further[0]}:")]
         if odds.min() > _NEARLY_CERTAIN:
-            cause = "Every count is zero"
+            cause = f"Every {outcome} is zero"
         elif own == names and odds.max() < _NEARLY_CERTAIN:
             where = "" if odds.max() < -_NEARLY_CERTAIN or np.ptp(odds) == 0 else "In some rows, "
             cause = f"{where}{words.needless}".capitalize()
             warn(SeparationWarning, f"{cause}. Only the prior limits {listing(names)}.")
             return
         elif own:
-            cause = f"{listing(own)} separates rows whose counts are all zero from the rest"
+            cause = f"{listing(own)} separates rows whose {outcome}s are all zero from the rest"
     warn(
         SeparationWarning,
         f"{cause}. The data then give no upper limit to the effect, and its size comes from the "

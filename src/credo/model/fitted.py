@@ -62,7 +62,9 @@ def aged(source: Source, forgetting: float) -> Source:
 
 def no_rows(spec: Specification) -> Rows:
     groups = tuple(
-        Grouping(np.zeros(0, np.intp), np.zeros((0, len(term.effects))), len(term.levels))
+        Grouping(
+            np.zeros(0, np.intp), np.zeros((0, len(term.effects))), len(term.levels), term.basis
+        )
         for term in spec.groups
     )
     groups += tuple(
@@ -182,7 +184,7 @@ class Model:
         rows = aged(source, spec.forgetting)
         posterior, whole = solve_glm(spec, moments, rows, start=start)
         kept = not (posterior.is_sketch or posterior.layout.is_sparse)
-        memory = Stream(whole) if kept and not spec.is_general else None
+        memory = Stream(whole) if kept and whole else None
         if kept and isinstance(rows, Rows) and len(rows) <= capacity(rows):
             memory = Stream(None, rows.copy())
         return Model(spec, moments, memory, (posterior,), whole)
@@ -279,10 +281,11 @@ class Model:
             self.posteriors[0].covariances.require_whole("An update or a merge")
             if self.posteriors[0].layout.is_sparse:
                 raise CredoError(
-                    "A model with a series, a map or large crossed factors keeps no summary of its "
-                    "rows, so it cannot be updated or merged. Fit all rows at once."
+                    "A model with a series, a map, a known covariance or large crossed factors "
+                    "keeps no summary of its rows, so it cannot be updated or merged. Fit all "
+                    "rows at once."
                 )
-            if self.spec.is_general:
+            if self.spec.is_general:  # with a baseline or several modes, or from an earlier release
                 raise self._without_summary()
             if self.spec.groups:
                 raise CredoError(
@@ -310,7 +313,7 @@ class Model:
         buffered = isinstance(source, Rows) and not self.spec.family.is_exact
         if isinstance(memory, SufficientStatistics) or buffered:
             return self.merged(Model._unsolved(self.spec, source))
-        if self.spec.is_general:
+        if self.spec.family.has_baseline:
             raise self._without_summary()
         rows = aged(source, self.spec.forgetting)
         with naming_causes(self.spec, source):
@@ -337,7 +340,7 @@ class Model:
         model.column_statistics = add(self.column_statistics, later.column_statistics)
         model.told = self.told + later.told
         if isinstance(model.memory, Stream) and model.memory.overfull:
-            if self.spec.is_general:
+            if self.spec.family.has_baseline:
                 raise self._without_summary()
             with using_cores(), naming_causes(self.spec):
                 model._solve(refine=False)  # retiring rows needs only the Gaussians

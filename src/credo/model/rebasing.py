@@ -94,7 +94,7 @@ class _Change:
         common = [_padded(self.matrix, int(layout.intercept), layout.width)] * layout.predictors
         return common + [sparse.kron(move.spread, move.forward, "csr") for move in self.groups]
 
-    def retired(self, retired: Retired) -> Retired:
+    def retired(self, retired: Retired, spec: Specification) -> Retired:
         layout, forward = retired.layout, self.forward(retired.layout)
         backward = [
             _padded(self.inverse, int(layout.intercept), forward[0].shape[1])
@@ -111,10 +111,11 @@ class _Change:
 
         return replace(
             retired,
-            layout=replace(layout, shift=self.point(layout.shift)),
+            layout=replace(spec.layout(shift := self.point(layout.shift)), shift=shift),
             factor=moved(retired.factor),
             drift=retired.drift and moved(retired.drift),
             mixture=tuple(map(moved, retired.mixture)),
+            coupling=retired.coupling and retired.coupling.mapped(moved),
         )
 
 
@@ -158,7 +159,7 @@ def rebased(model: Model, spec: Specification, columns: Move, groups: Sequence[M
         memory = change.summary(memory)
     else:
         buffer = None if memory.buffer is None else change.rows(memory.buffer)
-        memory = Stream(memory.retired and change.retired(memory.retired), buffer)
+        memory = Stream(memory.retired and change.retired(memory.retired, spec), buffer)
     statistics = model.column_statistics and change.summary(model.column_statistics)
     moments = widened(model.moments, columns)
     if groups:

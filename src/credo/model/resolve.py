@@ -253,7 +253,8 @@ def resolve(
     # Under one prior for every class, a common mean is a shift that the report centres away.
     for entry in (*intercepts, *entries) if family.predictors == 1 else ():
         mean[entry.at] = entry.mean
-    layout = replace(layout, is_sparse=True) if spec.fields else layout
+    if any(term.needs_sparse_tail for term in spec.levelled):
+        layout = replace(layout, is_sparse=True)
     return Prior(layout, mean, tuple(terms), tuple(scales), len(family.parameters), noise_sd)
 
 

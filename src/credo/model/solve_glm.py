@@ -24,7 +24,13 @@ from credo.inference.refinement.finish import finish
 from credo.inference.refinement.rows import exact_target
 from credo.inference.sampling import Thinner
 from credo.inference.separation import separated_with_levels
-from credo.inference.stream import Retired, parabolas_of, total_curvature
+from credo.inference.stream import (
+    Retired,
+    parabolas_of,
+    parameter_skew,
+    summarised,
+    total_curvature,
+)
 from credo.inference.warm_start import head_start
 from credo.limits import require_memory
 from credo.model import explain
@@ -58,11 +64,12 @@ def _finished(
     if spec.method not in ("auto", "refined"):
         return posterior, 0.0
     errors = errors or end_error.estimate(posterior, likelihood, spec.reporting)
-    error, slow = (
+    error, tolerable = (
         max(errors),
-        likelihood.row_count > end_error.SLOW_CHAINS and spec.method == "auto",
+        _TOLERABLE_LEVELS * (likelihood.row_count > end_error.SLOW_CHAINS),
     )
-    if slow and errors.common <= end_error.ACCEPTED < errors.levels <= _TOLERABLE_LEVELS:
+    tolerable = np.inf if posterior.method == "quadrature" else tolerable
+    if spec.method == "auto" and errors.common <= end_error.ACCEPTED < errors.levels <= tolerable:
         return replace(posterior, level_error=errors.levels), error
     if refine and needs_refining(spec.method, max(error, older)):
         target = partial(exact_target, posterior, likelihood)
@@ -113,7 +120,12 @@ def _likelihood(
         factor = retired.layout.move_factor(retired.factor, layout.shift)
         mixture = tuple(retired.layout.move_factor(own, layout.shift) for own in retired.mixture)
         likelihood = replace(
-            likelihood, retired=factor, parabolas=retired.parabolas, retired_mixture=mixture
+            likelihood,
+            retired=factor,
+            parabolas=retired.parabolas,
+            retired_mixture=mixture,
+            coupling=retired.coupling
+            and retired.coupling.mapped(partial(retired.layout.move_factor, shift=layout.shift)),
         )
     return likelihood.with_samples()
 
@@ -197,13 +209,14 @@ def solve_glm(
     # Under separation most rows have no curvature, and sound columns can look collinear.
     gram = None if len(result.separating) else precision.head
     explain.warn_of_redundancy(spec, moments, prior, gram)
-    if spec.is_general or layout.is_sparse:
+    if layout.is_sparse or spec.family.has_baseline or posterior.modes is not None:
         return _finished(spec, posterior, likelihood, result.end_error, refine)[0], None
     curvature = total_curvature(precision, layout, moments)
     older = 0.0
     if retired:
         mean = layout.move_coefficients(posterior.mean, retired.layout.shift)
         drift, lost = retired.error(mean, weight, curvature), retired.lost_skew(weight)
+        drift += retired.parameter_error(posterior.weights @ posterior.parameters, weight)
         if explain.warn_of_summary(spec, retired, drift, lost):
             refine = False  # no draws could mend that
         elif retired.mixture and max(drift, lost) > end_error.ACCEPTED / 4:
@@ -211,7 +224,11 @@ def solve_glm(
     finished, error = _finished(
         spec, posterior, result.condensed or likelihood, result.end_error, refine, older
     )
+    factor, parabolas, coupling = result.factor, parabolas_of(posterior), None
+    if spec.is_general:
+        factor, parabolas, coupling = summarised(likelihood, posterior, factor, retired)
+        error = max(error, parameter_skew(posterior) * (spec.method == "auto"))
     whole = Retired(
-        layout, result.factor, weight, curvature, parabolas_of(posterior), None, min(error, 1.0)
+        layout, factor, weight, curvature, parabolas, None, min(error, 1.0), coupling=coupling
     )
     return finished, whole.remembering(retired) if retired else whole

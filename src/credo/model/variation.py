@@ -50,7 +50,7 @@ def variance_shares(model: Model, products: list[Array]) -> tuple[list[str], Dra
     scales = posterior.nodes.spread(components, cube[:, 1:])
     variances: dict[str, Array] = {}
     for term, product in zip(prior.terms_of(Effects), products, strict=True):
-        root = term.root(prior.named(scales))
+        root = term.new_level_root(prior.named(scales))
         own = ((product @ root) * root).sum(axis=(1, 2))
         variances[term.group.name] = variances.get(term.group.name, 0.0) + own
     parts = np.array(list(variances.values()))

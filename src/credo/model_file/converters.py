@@ -18,6 +18,7 @@ from credo.distributions.draws import Draws
 from credo.distributions.nodes import Nodes
 from credo.distributions.posterior import Posterior
 from credo.families.options import FamilyOptions
+from credo.inference.coupling import Coupling
 from credo.inference.sandwich.clusters import ClusterScatter
 from credo.inference.sandwich.rows import RowScatter
 from credo.inference.sandwich.scatter import Scatter
@@ -29,7 +30,7 @@ from credo.model.robustness import Robustness, Widening
 from credo.model.specification import Specification
 from credo.model_file.schema import RECORDS
 from credo.priors import coefficients, scales
-from credo.terms import field, group, heavy_tailed, slopes, smooth
+from credo.terms import field, group, heavy_tailed, related, slopes, smooth
 from credo.terms.prior import Prior
 
 # fmt: off
@@ -55,6 +56,8 @@ _CLASSES: dict[str, type] = {
     "sparse_schur": SparseSchur, "triangle": Triangle, "robustness": Robustness,
     "widening": Widening, "cause": Cause, "scatter": Scatter, "row_scatter": RowScatter,
     "cluster_scatter": ClusterScatter, "serial_scatter": SerialScatter,
+    "relatedness": related.Relatedness, "related_group": related.RelatedGroup,
+    "related_effects": related.RelatedEffects, "coupling": Coupling,
 }
 # fmt: on
 # Where a class has another name for a field.

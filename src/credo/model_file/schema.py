@@ -19,6 +19,7 @@ _PRODUCTS = [[("text", "boolean")]]
 _FEATURES = "matrix|sparse"
 _COVARIANCES = "shared_basis|sketch|factorised|row_space"
 _TERMS = "uniform|scaled|ordered|horseshoe|student|bends|tensor|effects|structured|autoregression"
+_TERMS += "|related_effects"
 _SCALE_PRIOR = f"{_POSITIVE}|conjugate|partial_correlation"
 
 # fmt: off
@@ -60,7 +61,9 @@ RECORDS: dict[str, dict[str, Any]] = {
     "grouping": {"factors": ["text"], "levels": ["text"], "intercept": "boolean",
                  "blocks": _PRODUCTS, "centres": {"*": "number"}, "spreads": ["number"],
                  "written": "integer", "means": "vector?", "products": "matrix?",
-                 "predictor": "text"},
+                 "predictor": "text", "related": "relatedness?"},
+    "relatedness": {"basis": "sparse", "precision": "sparse", "log_det": "number",
+                    "typical_variance": "number"},
     "model": {"specification": "specification", "moments": "moments",
               "memory": "statistics|stream?", "posteriors": ("posterior", ...),
               "all_rows": "retired?", "column_statistics": "statistics?", "told": _NAMES,
@@ -87,13 +90,16 @@ RECORDS: dict[str, dict[str, Any]] = {
                       "intercept_prior": "value", "noise_prior": "value", "noise_sd": "number?",
                       "method": "text", "forgetting": "number", "per_row": _NAMES,
                       "terms": {"*": ("integer", ...)}, "smooths": ("smooth", ...),
-                      "groups": ("group", ...), "as_written": "sparse?",
+                      "groups": ("group|related_group", ...), "as_written": "sparse?",
                       "implied_intercept": "vector?", "options": "family_options",
                       "further_columns": ("integer", ...), "without_intercept": _NAMES,
                       "fields": ("series|map", ...)},
     "smooth": {"name": "text", "size": "integer", "margins": _NAMES, "penalties": ("number", ...)},
     "group": {"name": "text", "effects": _NAMES, "levels": _NAMES, "spreads": ("number", ...),
               "as_written": "matrix?", "classes": _NAMES},
+    "related_group": {"name": "text", "effects": _NAMES, "levels": _NAMES,
+                      "spreads": ("number", ...), "as_written": "matrix?", "classes": _NAMES,
+                      "related": "relatedness"},
     "moments": {"rows": "integer", "weight": "number", "mean": "vector", "squares": "vector",
                 "products": "vector", "extras": "vector", "ties": "ties?"},
     "ties": {"values": "matrix", "weights": "matrix"},
@@ -105,7 +111,9 @@ RECORDS: dict[str, dict[str, Any]] = {
     "row_levels": {"codes": "places", "values": "matrix", "levels": "integer"},
     "retired": {"layout": "layout", "factor": "factor", "weight": "number", "curvature": "number",
                 "parabolas": "matrix", "drift": "factor?", "skew_error": "number",
-                "mixture": ("factor", ...), "strict": "boolean"},
+                "mixture": ("factor", ...), "strict": "boolean", "coupling": "coupling?"},
+    "coupling": {"centre": "vector", "base": "factor", "slopes": ("factor", ...),
+                 "mixed": "matrix"},
     "layout": {"intercept": "boolean", "shift": "vector", "predictors": "integer",
                "roles": "roles?", "is_sparse": "boolean"},
     "roles": {"count": "integer", "columns": "places", "intercepts": "places", "groups": "places"},
@@ -145,6 +153,7 @@ RECORDS: dict[str, dict[str, Any]] = {
                    "fixed": "integer"},
     "autoregression": {"at": "places", "name": "text", "gaps": "places"},
     "effects": {"at": "places", "group": "group"},
+    "related_effects": {"at": "places", "group": "related_group"},
     "scale": {"name": "text", "prior": _SCALE_PRIOR, "start": "number", "per_noise": "boolean",
               "per_power": "number"},
     "normal": {"mean": "value", "sd": "value", "cov": "value", "relative_to_noise": "boolean"},

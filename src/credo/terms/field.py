@@ -138,6 +138,7 @@ class _OfNodes:
     name: str
     copies: int
     basis: Matrix
+    needs_sparse_tail = True
 
     @property
     def size(self) -> int:

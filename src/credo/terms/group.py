@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import helmert
 
 from credo.algebra.factorisation import diagonals
-from credo.arrays import LOG_TWO_PI, Array, Indices, floats
+from credo.arrays import LOG_TWO_PI, Array, Indices, Matrix, floats
 from credo.priors.scales import PartialCorrelation, Scale
 from credo.terms.base import Scales, Term
 
@@ -22,6 +22,21 @@ class Group:
     spreads: tuple[float, ...]  # of the values that each effect multiplies
     as_written: Array | None = None  # turns a level's fitted effects into the reported ones
     classes: tuple[str, ...] = ()  # if each has effects of its own, which sum to zero over them
+
+    needs_sparse_tail = False  # whether its levels' effects depend on each other under the prior
+
+    @property
+    def basis(self) -> Matrix | None:
+        """From its coefficients to the levels' effects, if those differ."""
+        return None
+
+    @property
+    def typical_variance(self) -> float:
+        """Of a level's effects, over Σ."""
+        return 1.0
+
+    def term(self, at: Indices) -> "Effects":
+        return Effects(at, self)
 
     @property
     def copies(self) -> int:
@@ -42,7 +57,8 @@ class Group:
 
     @property
     def size(self) -> int:
-        return len(self.levels) * self.copies * len(self.effects)
+        count = len(self.levels) if self.basis is None else int(self.basis.shape[1])
+        return count * self.copies * len(self.effects)
 
     @cached_property
     def sd_names(self) -> list[str]:
@@ -60,11 +76,12 @@ class Group:
         self, at: Indices, given: Mapping[str, Any], unit: float
     ) -> tuple["Effects", list[Scale]]:
         pairs = zip(self.sd_names, self.spreads, strict=True)
+        unit /= self.typical_variance**0.5
         scales = [Scale.of_sd(name, given, unit / spread) for name, spread in pairs]
         # These shapes make the whole correlation matrix uniform (Lewandowski et al., 2009).
         for name, (_, column) in self.correlation_names.items():
             scales.append(Scale(name, PartialCorrelation((len(self.effects) - column) / 2), 0.0))
-        return Effects(at, self), scales
+        return self.term(at), scales
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +96,7 @@ class Effects(Term):
         return self.group.copies * len(self.group.effects)
 
     def root(self, scales: Scales) -> Array:
-        """The lower Cholesky factor of Σ. A new level's effects are this times standard normals."""
+        """The lower Cholesky factor of Σ."""
         left = [np.exp(scales[name]) for name in self.group.sd_names]
         root = np.zeros((*np.shape(left[0]), len(left), len(left)))
         for name, (row, column) in self.group.correlation_names.items():
@@ -94,13 +111,21 @@ class Effects(Term):
         runs = self.at.reshape(-1, self.block_size)
         return np.repeat(self.at, self.block_size), np.tile(runs, self.block_size).ravel()
 
-    def entries(self, scales: Scales) -> Array:
+    def new_level_root(self, scales: Scales) -> Array:
+        """A new level's effects are this times standard normals."""
+        return floats(self.root(scales) * self.group.typical_variance**0.5)
+
+    def level_precision(self, scales: Scales) -> Array:
+        """The entries of Σ⁻¹, once for each predictor."""
         root = self.root(scales)
         inverse = 1 / root if root.shape[-1] == 1 else np.linalg.inv(root)
         block = inverse.mT @ inverse
         if self.group.copies > 1:
             block = np.kron(np.eye(self.group.copies), block)
-        return np.tile(block.reshape(*root.shape[:-2], -1), len(self.group.levels))
+        return floats(block.reshape(*root.shape[:-2], -1))
+
+    def entries(self, scales: Scales) -> Array:
+        return np.tile(self.level_precision(scales), len(self.group.levels))
 
     def log_normaliser(self, scales: Scales) -> Array:
         each = (np.log(diagonals(self.root(scales))) + LOG_TWO_PI / 2).sum(axis=-1)

@@ -13,6 +13,7 @@ from credo.inference.methods.correction import measure_skew
 from credo.inference.methods.differences import bending
 from credo.inference.methods.ep import propagate
 from credo.inference.methods.laplace import newton
+from credo.inference.methods.quadrature import marginal_factor
 from credo.inference.scales.driver import Data, Found
 
 
@@ -89,4 +90,18 @@ class ExpectationPropagation(Laplace):
         return Found(*propagate(likelihood, density, near.factor, near.state, rough))
 
 
-METHODS = {"laplace": Laplace, "corrected_laplace": CorrectedLaplace, "ep": ExpectationPropagation}
+class Quadrature(Laplace):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.row_work *= 10
+
+    def factor(self, likelihood: Likelihood, density: Quadratic, near: Found, rough: bool) -> Found:
+        return Found(*marginal_factor(likelihood, density, near.factor, near.state))
+
+
+METHODS = {
+    "laplace": Laplace,
+    "corrected_laplace": CorrectedLaplace,
+    "ep": ExpectationPropagation,
+    "quadrature": Quadrature,
+}

@@ -5,7 +5,9 @@ One pass gives it as a polynomial in their logs, and the integral over them read
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations_with_replacement
+from operator import add
 
 import numpy as np
 import scipy  # it loads optimize, which is slow to import, on first use
@@ -15,6 +17,7 @@ from credo.arrays import Array, floats
 from credo.design.rows import Rows
 from credo.distributions.posterior import Posterior
 from credo.errors import collecting_warnings
+from credo.inference.coupling import Coupling
 from credo.inference.likelihood import Likelihood
 from credo.inference.methods.climbing import FAILURES, climb
 from credo.inference.methods.correction import drift_excess
@@ -45,7 +48,7 @@ def some_rows(likelihood: Likelihood) -> Rows:
     rows = likelihood.source.peek(
         lambda own: own[np.flatnonzero(own.repeats)[:: len(own) // _PEEKED + 1]]
     )
-    return rows.reweighted(likelihood.row_count / len(rows))
+    return rows.reweighted(max(likelihood.row_count, 1) / len(rows))
 
 
 def started_from_sample(problem: Problem) -> tuple[Problem, Array]:
@@ -119,6 +122,41 @@ class _Table(Data):
         return expected
 
 
+def _curvature_size(likelihood: Likelihood, rows: Rows, a: Array, logs: Array) -> float:
+    curvature = likelihood.family.at(logs).derivatives(a, rows.outcomes)[2]
+    return float(np.log(np.abs(rows.repeats @ curvature.reshape(len(rows), -1)[:, 0])))
+
+
+def expanded_in_parameters(
+    likelihood: Likelihood, factor: Quadratic, centre: Array
+) -> tuple[float, Array, Coupling]:
+    """The value, parabolas and coupling of a factor taken at these logs of the parameters."""
+    count, point, stencil = len(centre), factor.point, _stencil(len(centre))
+    rows = some_rows(likelihood)[:5000]
+    a = likelihood.layout.predictor(rows, point)
+    sizes = [_curvature_size(likelihood, rows, a, centre + move) for move in stencil]
+    found = np.column_stack([sizes, likelihood.by_parameters(point, centre + stencil)])
+    table = floats(np.linalg.solve(_monomials(stencil), found))
+    second = np.zeros((count, count))
+    second[np.triu_indices(count)] = table[1 + count : -count, 1]
+    own, mixed = second.diagonal(), np.triu(second, 1) + np.triu(second, 1).T
+    linear = table[1 : 1 + count, 1] - mixed @ centre - 2 * own * centre
+    constants = -own * centre**2 - linear * centre - centre * (mixed @ centre) / 2
+    slopes = [Quadratic(point, 0.0, r[2:], factor.precision * r[0]) for r in table[1 : 1 + count]]
+    if not likelihood.large:  # else the curvature's change is too slight to be worth two passes
+        bare = replace(likelihood, retired=None, coupling=None, uncoupled=None)
+        for at, step in enumerate(_STEP * np.eye(count)):
+            above, below = (
+                bare.at(centre + move).expand(point).precision for move in (step, -step)
+            )
+            slopes[at] = replace(slopes[at], precision=(above + below * -1.0) * (0.5 / _STEP))
+    base = reduce(
+        add, (slope * -value for slope, value in zip(slopes, centre.tolist(), strict=True))
+    )
+    parabolas = np.column_stack([own, linear, constants])
+    return float(table[0, 1]), parabolas, Coupling(centre, base, tuple(slopes), mixed)
+
+
 def tabulated(
     problem: Problem, factor: Quadratic, scales: Array, skew: Array, drift: Array
 ) -> tuple[Posterior, Quadratic] | None:
@@ -131,8 +169,7 @@ def tabulated(
     a, centre, own = likelihood.layout.predictor(rows, factor.point), scales[:count], scales[:count]
 
     def size(logs: Array) -> float:
-        curvature = likelihood.family.at(logs).derivatives(a, rows.outcomes)[2]
-        return float(np.log(np.abs(rows.repeats @ curvature.reshape(len(rows), -1)[:, 0])))
+        return _curvature_size(likelihood, rows, a, logs)
 
     for _ in range(_MOVES):
         found = likelihood.by_parameters(factor.point, centre + stencil)

@@ -9,6 +9,7 @@ from credo import limits
 from credo.distributions.draws import Draws
 from credo.distributions.posterior import Posterior
 from credo.errors import ApproximationWarning, CredoError, warn
+from credo.families.base import METHODS
 from credo.inference.end_error import PROMISED, watched
 from credo.inference.refinement import chains, importance
 from credo.inference.refinement.sample import AIMED_ERROR, Sample
@@ -89,7 +90,8 @@ def finish(
 
     Only where the draws would not fit in memory, and were not `asked` for, do the Gaussians stay.
     """
-    shortcut = f"For a quick approximation, pass method={posterior.method!r}."
+    quick = posterior.method if posterior.method in METHODS else "ep"
+    shortcut = f"For a quick approximation, pass method={quick!r}."
     progress = Progress("drawing from the exact posterior", shortcut)
     target = make_target() if could_afford(posterior) else None
     sample = draw(target, np.random.default_rng(0), progress) if target else None

@@ -85,4 +85,5 @@ def exact_target(posterior: Posterior, likelihood: Likelihood) -> Target | None:
         np.ones(len(constants)),
         constants,
         stand_in,
+        likelihood.coupling,
     )

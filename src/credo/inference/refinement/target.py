@@ -17,6 +17,7 @@ from credo.arrays import Array, Indices, Mask, floats, log_sum_exp, slices
 from credo.design.rows import Rows
 from credo.distributions.posterior import Posterior
 from credo.families.base import Family
+from credo.inference.coupling import Coupling
 
 _CACHED_ELEMENTS, _SIGNED = 2**16, 1000
 
@@ -43,6 +44,7 @@ class Target:
     powers: Array
     constants: Array
     stand_in: Quadratic | None = None  # a Gaussian factor close to all the data, with the `powers`
+    coupling: Coupling | None = None  # what the factors gain with the family's parameters
 
     @property
     def work(self) -> float:
@@ -163,6 +165,8 @@ class Target:
         total = self._of_nodes[nodes] - np.einsum("is,is->s", gaps, pulls) / 2
         if self.factors:
             total += self.powers[nodes] * log_sum_exp(self._log_factors(w), 0)
+        if self.coupling:
+            total += self.coupling.values(self.posterior.parameters[nodes], w)
         if (rows := self.rows) is not None:
             for part, family in self._parts(nodes):
                 a = layout.predictor(rows, np.ascontiguousarray(w[:, part]))
@@ -190,6 +194,8 @@ class Target:
             shares = softmax(self._log_factors(w), 0) if len(self.factors) > 1 else [1.0]
             for share, factor in zip(shares, self.factors, strict=True):
                 gradient += self.powers[nodes] * share * factor.gradients(w)
+        if self.coupling:
+            gradient += self.coupling.gradients(self.posterior.parameters[nodes], w)
         if (rows := self.rows) is not None:
             for part, family in self._parts(nodes):
                 a = layout.predictor(rows, np.ascontiguousarray(w[:, part]))

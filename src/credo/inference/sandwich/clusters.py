@@ -30,7 +30,7 @@ _FEWEST_KEPT_ROWS = 3  # a file holds no score of fewer rows, as they could be w
 
 def _own_effects(influence: Influence, name: str) -> Indices | None:
     """Levels x effects: their places among the coefficients, if the unit has group terms."""
-    terms = [term for term in influence.prior.terms_of(Effects) if term.group.name == name]
+    terms = [t for t in influence.prior.terms_of(Effects) if t.group.name == name and t.block_size]
     return np.hstack([term.at.reshape(-1, term.block_size) for term in terms]) if terms else None
 
 

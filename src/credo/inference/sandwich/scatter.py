@@ -115,7 +115,7 @@ def _unit(
     levels, owners = dependence.units[name], np.full(len(influence.mean), -1)
     enclosing = enclosing | {(name, name): np.arange(levels)}
     for term in influence.prior.terms_of(Effects):
-        if (term.group.name, name) in enclosing:
+        if (term.group.name, name) in enclosing and term.block_size:
             owners[term.at] = enclosing[term.group.name, name].repeat(term.block_size)
     for series in influence.prior.fields:
         owners[series.at] = dependence.series.get((series.name, name), -1)
