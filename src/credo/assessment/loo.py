@@ -8,14 +8,12 @@ from credo.arrays import Array, Indices, Mask, floats, log_sum_exp, slices
 from credo.assessment.left_out import left_out, rows_left_out_at_once
 from credo.design.chunked import Joined, Mapped
 from credo.design.rows import Rows, Source
-from credo.design.sufficient import sufficient_statistics
 from credo.distributions.posterior import Posterior
 from credo.errors import CredoError, PriorWarning, collecting_warnings, warn
 from credo.model.explain import naming_causes
 from credo.model.fitted import Model
+from credo.model.infer import infer
 from credo.model.predict import log_densities
-from credo.model.solve_glm import solve_glm
-from credo.model.solve_linear import solve_linear, solve_linear_rows
 from credo.model.specification import Specification
 from credo.threads import using_cores
 
@@ -55,11 +53,7 @@ def _without(
     moments = replace(moments, extras=whole.extras * kept) if kept else whole
     try:
         with collecting_warnings(), naming_causes(spec):
-            if not spec.family.is_exact:
-                return (solve_glm(spec, moments, others)[0],)
-            if spec.levelled:
-                return solve_linear_rows(spec, moments, others)[:1]
-            return solve_linear(spec, moments, sufficient_statistics(others))
+            return infer(spec, moments, others).posteriors
     except CredoError:
         warn(
             PriorWarning,

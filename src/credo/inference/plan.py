@@ -1,10 +1,10 @@
 """Which method fits a model, and why.
 
-A logistic fit goes `approximate.fit` -> `expansion.find_expansion` (the mode, and how skewed the
-posterior is there) -> `plan` -> the method's factor -> `scales.driver.integrate`. If
-the result's interval ends may be off, `refinement.finish` goes on to the exact posterior.
+`route` chooses how `model/infer.py` reaches the posterior. On the usual route, `plan` then
+chooses the Gaussian approximation, from how skewed the posterior is at its mode.
 """
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 from credo import limits
@@ -26,6 +26,14 @@ _APPROXIMATE = {
     "variational": "; one Gaussian, at the most probable scales",
     "matrix_free": "; one Gaussian, at the most probable scales, with sds from draws (± 7%)",
 }
+
+
+class Route(Enum):
+    STATISTICS = auto()  # the linear model, from the rows' sufficient statistics
+    EXACT = auto()  # the linear model with levels, whose factor is exact but sparse
+    VARIATIONAL = auto()
+    ROW_SPACE = auto()  # more columns than rows
+    APPROXIMATE = auto()  # Gaussians at each value of the scales, and perhaps draws
 
 
 class Plan(NamedTuple):
@@ -104,3 +112,16 @@ def plan_for_size(family: Family, prior: Prior, asked: str, source: Source | Non
     if family.predictors > 1 and not folds and size >= _MANY and rows < _ROWS_A_COEFFICIENT * size:
         return Plan("variational", "there are many coefficients" + _APPROXIMATE["variational"])
     return None
+
+
+def route(family: Family, prior: Prior, asked: str, source: Source | None) -> Route:
+    """`source` is None if some of the rows are only held as a summary."""
+    has_levels = prior.size > prior.layout.width * prior.layout.predictors
+    if family.is_exact and has_levels and asked != "matrix_free":
+        return Route.EXACT
+    if plan_for_size(family, prior, asked, source):
+        return Route.VARIATIONAL
+    if family.is_exact:
+        return Route.STATISTICS
+    wide = isinstance(source, Rows) and foldable(prior, len(source)) is not None
+    return Route.ROW_SPACE if wide and not family.general else Route.APPROXIMATE

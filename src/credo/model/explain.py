@@ -19,7 +19,6 @@ from credo.errors import (
     ApproximationWarning,
     CollinearityWarning,
     CredoError,
-    InexactUpdate,
     SeparationWarning,
     listing,
     warn,
@@ -27,7 +26,6 @@ from credo.errors import (
 from credo.inference.end_error import PROMISED
 from credo.inference.scales.rules import ImproperError
 from credo.inference.separation import SeparationError
-from credo.inference.stream import DRIFT_LIMIT, Retired
 from credo.model.assignment import assign
 from credo.model.specification import INTERCEPT, Specification
 from credo.priors.coefficients import Flat
@@ -165,36 +163,6 @@ def warn_of_separating_groups(spec: Specification) -> None:
         f"data then give no upper limit to {listing(sds)}, and the size of every effect comes from "
         "the prior. If each level has one outcome, fit one row for each level.",
     )
-
-
-def warn_of_summary(spec: Specification, retired: Retired, drift: float, lost: float) -> bool:
-    """Whether the summary of older rows is too far off, by its `drift` or by its `lost` skew.
-
-    That ends an update, unless the user has chosen an approximate method, or to forget old rows.
-    """
-    drift, lost = drift / retired.mixture_gain, lost / retired.mixture_gain
-    if drift > DRIFT_LIMIT:
-        message = (
-            "The posterior has moved far since older rows were summarised, so the means could be "
-            f"{'over 1' if drift > 1 else f'{drift:.1f}'} sd from those of one fit to all rows. "
-            "Rows that come sorted or drift do this, as does a small model saved without "
-            "keep_rows. Fit all rows at once, or shuffle them. To follow a drift, set forgetting."
-        )
-    elif lost > PROMISED:
-        message = (
-            "The older rows had a skewed posterior, and only a summary of them was kept, so "
-            f"interval limits could be off by about {lost:.1f} sd. Fit all rows at once, shuffle "
-            "sorted rows, or save small models with keep_rows=True (--keep-rows). A model fitted "
-            "with method='corrected_laplace' accepts such an error."
-        )
-    else:
-        return False
-    warn(InexactUpdate if is_strict(spec, retired) else ApproximationWarning, message, lasting=True)
-    return True
-
-
-def is_strict(spec: Specification, retired: Retired) -> bool:
-    return retired.strict and spec.method in ("auto", "refined") and spec.forgetting == 1
 
 
 def warn_of_skewed_levels(error: float) -> None:

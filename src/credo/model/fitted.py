@@ -23,13 +23,13 @@ from credo.inference.likelihood import Likelihood
 from credo.inference.plan import needs_refining, plan_for_size
 from credo.inference.stream import DRIFT_LIMIT, Retired, Stream, capacity, total_curvature
 from credo.model.assignment import assign
-from credo.model.explain import is_strict, naming_causes, refuse_constant_outcome, warn_of_columns
+from credo.model.explain import naming_causes, refuse_constant_outcome, warn_of_columns
+from credo.model.infer import Solution, infer
 from credo.model.resolve import needs_ties, resolve
 from credo.model.robustness import Robustness
-from credo.model.solve_glm import measure_and_start, solve_glm
-from credo.model.solve_large import solve_large
-from credo.model.solve_linear import solve_linear, solve_linear_rows
 from credo.model.specification import Specification
+from credo.model.starting import measure_and_start
+from credo.model.summarising import is_strict
 from credo.priors.coefficients import Weak
 from credo.terms.slopes import Uniform
 from credo.threads import using_cores
@@ -96,7 +96,7 @@ def _column_statistics(spec: Specification, source: Source) -> SufficientStatist
     )
 
 
-def _large_linear(spec: Specification, source: Source) -> tuple[Moments, Posterior] | None:
+def _large_linear(spec: Specification, source: Source) -> tuple[Moments, Solution] | None:
     """The linear model without its summary of the rows, where that is too large or not wanted."""
     wide = 8 * len(spec.columns) ** 2 > limits.MATRIX_BYTES
     if not (wide or spec.method == "matrix_free"):
@@ -109,11 +109,9 @@ def _large_linear(spec: Specification, source: Source) -> tuple[Moments, Posteri
         return None
     moments, rows = measure(source, None, needs_ties(spec)), aged(source, spec.forgetting)
     require_weight(moments.weight)
-    prior = resolve(spec, moments)
-    if (chosen := plan_for_size(spec.family, prior, spec.method, rows)) is None:
+    if plan_for_size(spec.family, resolve(spec, moments), spec.method, rows) is None:
         return None
-    assert isinstance(rows, Rows)
-    return moments, solve_large(spec, moments, rows, prior, chosen)[0]
+    return moments, infer(spec, moments, rows)
 
 
 def require_weight(weight: float) -> None:
@@ -165,14 +163,14 @@ class Model:
     @staticmethod
     def _linear(spec: Specification, source: Source) -> "Model":
         if large := _large_linear(spec, source):
-            return Model(spec, large[0], None, (large[1],))
+            return Model(spec, large[0], None, large[1].posteriors)
         moments, summary = _digest(spec, source)
         require_weight(moments.weight)
         if summary is None:
-            posterior, whole = solve_linear_rows(spec, moments, aged(source, spec.forgetting))
-            memory = None if posterior.layout.is_sparse else Stream(whole)
-            return Model(spec, moments, memory, (posterior,))
-        posteriors = solve_linear(spec, moments, summary)
+            posteriors, whole = infer(spec, moments, aged(source, spec.forgetting))
+            memory = None if posteriors[0].layout.is_sparse else Stream(whole)
+            return Model(spec, moments, memory, posteriors)
+        posteriors = infer(spec, moments, summary).posteriors
         warn_of_columns(spec, moments, posteriors[0].prior, summary)
         return Model(spec, moments, summary, posteriors)
 
@@ -182,7 +180,7 @@ class Model:
         require_weight(moments.weight)
         refuse_constant_outcome(spec, moments)
         rows = aged(source, spec.forgetting)
-        posterior, whole = solve_glm(spec, moments, rows, start=start)
+        (posterior,), whole = infer(spec, moments, rows, start=start)
         kept = not (posterior.is_sketch or posterior.layout.is_sparse)
         memory = Stream(whole) if kept and whole else None
         if kept and isinstance(rows, Rows) and len(rows) <= capacity(rows):
@@ -255,19 +253,13 @@ class Model:
         self._tell([w for w in found if refine or not isinstance(w, Unconverged)], solved)
         self.solved, self.whole = solved, whole
 
-    def _solution(
-        self, more: Source | None, refine: bool
-    ) -> tuple[tuple[Posterior, ...], Retired | None]:
+    def _solution(self, more: Source | None, refine: bool) -> Solution:
         if isinstance(self.memory, SufficientStatistics):
-            return solve_linear(self.spec, self.moments, self.memory), None
+            return infer(self.spec, self.moments, self.memory)
         assert self.memory is not None
         rows = self.memory.buffer if more is None else more
-        given = self.spec, self.moments, no_rows(self.spec) if rows is None else rows
-        solve = (
-            solve_linear_rows if self.spec.family.is_exact else partial(solve_glm, refine=refine)
-        )
-        posterior, whole = solve(*given, self.memory.retired)
-        return (posterior,), whole
+        rows = no_rows(self.spec) if rows is None else rows
+        return infer(self.spec, self.moments, rows, self.memory.retired, refine=refine)
 
     def _without_summary(self) -> CredoError:
         return CredoError(
@@ -345,6 +337,8 @@ class Model:
             with using_cores(), naming_causes(self.spec):
                 model._solve(refine=False)  # retiring rows needs only the Gaussians
             model.posteriors[0].covariances.require_whole("A stream of more rows than it can hold")
+            if model.posteriors[0].modes is not None:
+                raise self._without_summary()
             posterior, error = model.posteriors[0], model.whole.skew_error if model.whole else 0.0
             model.memory = model.memory.trimmed(posterior, self.spec.family, error)
             if needs_refining(self.spec.method, error):

@@ -19,9 +19,9 @@ from credo.errors import CredoError, InexactUpdate, collecting_warnings
 from credo.inference.end_error import PROMISED
 from credo.inference.stream import Stream
 from credo.inference.tracking import Tracker
-from credo.model.explain import is_strict
 from credo.model.fitted import Model
 from credo.model.resolve import depends_on_data, resolve
+from credo.model.summarising import is_strict
 from credo.threads import using_cores
 
 _WAITING_ROWS, _MOST_COLUMNS = 512, 90  # BLAS starts threads for larger matrices

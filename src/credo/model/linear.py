@@ -38,7 +38,7 @@ def _finish_linear(
     )
 
 
-def solve_linear(
+def from_statistics(
     spec: Specification, moments: Moments, summary: SufficientStatistics
 ) -> tuple[Posterior, ...]:
     by_row = "noise_sd" in spec.per_row
@@ -57,7 +57,7 @@ def solve_linear(
     return tuple(posteriors)
 
 
-def solve_linear_rows(
+def from_rows(
     spec: Specification, moments: Moments, source: Source, retired: Retired | None = None
 ) -> tuple[Posterior, Retired]:
     """With groups. The second part is all the rows as one factor, which loses nothing."""

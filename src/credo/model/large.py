@@ -34,10 +34,10 @@ def _warn_of_method(method: str, size: int, error: float) -> None:
     )
 
 
-def solve_large(
+def solve(
     spec: Specification, moments: Moments, rows: Rows, prior: Prior, chosen: Plan
 ) -> tuple[Posterior, Retired | None]:
-    """As `solve_glm`."""
+    """The posterior, and all of its rows as one factor, where that can be formed."""
     layout = spec.layout(choose_shift(rows))
     likelihood = Likelihood(rows, layout, spec.family, len(rows))
     posterior, factor, error, converged = fit(Problem(likelihood, prior, moments), chosen)
