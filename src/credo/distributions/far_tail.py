@@ -92,5 +92,5 @@ def warn_if_infinite(means: Array, what: str) -> None:
             f"The mean of {what} is infinite, or lies too far out in the tail to be computed, and "
             "is given as inf. This happens where the data set no upper limit, as with few groups, "
             "a new level or separation. The median and the interval are sound. A narrower prior, "
-            "such as HalfNormal(1) on a group sd, may give a finite mean.",
+            "such as HalfNormal(0.5) on a group sd, may give a finite mean.",
         )
