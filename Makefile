@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment. PYTHON=python3.12 chooses the interpreter of a new one.
 PYTHON ?= python3
 CASES ?=
-BUILD = pyproject.toml setup.py $(wildcard src/credo/design/kernel/*)
+BUILD = pyproject.toml setup.py $(wildcard src/credo/rows/kernel/*)
 
 .PHONY: demo test test-slow test-lowest test-sanitised test-arm lint docs test-browser bench accuracy clean
 .PRECIOUS: .venv-%/ready
@@ -24,10 +24,10 @@ test-sanitised: .venv-test/ready
 	rm -rf build/sanitised && mkdir -p build/sanitised && cp -r src/credo build/sanitised
 	gcc -shared -fPIC -O2 -g -fsanitize=address,undefined -fno-sanitize-recover=all \
 		-I "$$(.venv-test/bin/python -c 'import sysconfig; print(sysconfig.get_path("include"))')" \
-		src/credo/design/kernel/module.c -o build/sanitised/credo/design/_kernel.abi3.so
+		src/credo/rows/kernel/module.c -o build/sanitised/credo/rows/_kernel.abi3.so
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
 		ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc PYTHONPATH=build/sanitised \
-		CREDO_EXPECT_KERNEL=build/sanitised .venv-test/bin/pytest -n auto tests/test_kernel.py
+		CREDO_EXPECT_KERNEL=build/sanitised .venv-test/bin/pytest -n auto tests/rows/test_kernel.py
 
 test-arm: .venv-test/ready
 	.ci/test-arm
@@ -43,7 +43,7 @@ lint: .venv-lint/ready
 
 # Needs Chromium on the PATH.
 test-browser: .venv-browser/ready
-	.venv-browser/bin/pytest -m browser tests/test_browser.py
+	.venv-browser/bin/pytest -m browser tests/report/test_browser.py
 
 # The cases against Bambi need Python 3.12 or later, and those against R micromamba. CASES picks by name.
 bench: export RSCRIPT = $(CURDIR)/.venv-r/bin/Rscript

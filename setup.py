@@ -5,9 +5,9 @@ import sysconfig
 from setuptools import Extension, setup
 
 kernel = Extension(
-    "credo.design._kernel",
-    sources=["src/credo/design/kernel/module.c"],
-    depends=[f"src/credo/design/kernel/{name}.h" for name in ("families", "loops", "tiles")],
+    "credo.rows._kernel",
+    sources=["src/credo/rows/kernel/module.c"],
+    depends=[f"src/credo/rows/kernel/{name}.h" for name in ("families", "loops", "tiles")],
     # The last two let loops with a square root or a comparison vectorise. They change no result.
     extra_compile_args=["-O3", "-fno-math-errno", "-fno-trapping-math"],
     py_limited_api=True,

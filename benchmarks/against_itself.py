@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.problems import MILLION, estimator, posterior_sds, simulate
 from benchmarks.tables import ratio_row
 from benchmarks.timing import race
-from credo.design import products
+from credo.rows import products
 from credo.threads import using_cores
 
 LARGE = (("gaussian", MILLION, 100), ("logistic", MILLION, 100), ("poisson", MILLION, 50))

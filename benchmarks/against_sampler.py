@@ -16,7 +16,7 @@ import credo
 from benchmarks import reference
 from benchmarks.accuracy import heads, row
 
-TAIL_DRAWS = 8000  # effective ones, which give a normal's 95% end a standard error of 0.03 sd
+TAIL_DRAWS = 8000  # effective ones, which give a normal's 95% limit a standard error of 0.03 sd
 FAMILIES = {
     "logistic": "bernoulli",
     "negative_binomial": "negativebinomial",

@@ -15,7 +15,7 @@ from benchmarks.problems import MILLION, estimator, posterior_sds, simulate
 from benchmarks.scaling import write_parquet
 from benchmarks.tables import ratio_row
 from benchmarks.timing import CREDO, Measured, Process, in_r, race
-from credo.design import products
+from credo.rows import products
 
 
 def negative_binomial():

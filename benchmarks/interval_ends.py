@@ -1,4 +1,4 @@
-"""Interval ends against exact answers. Arguments pick tables by name."""
+"""Interval limits against exact answers. Arguments pick tables by name."""
 
 import sys
 import warnings

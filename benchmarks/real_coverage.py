@@ -17,7 +17,7 @@ from scipy.special import expit
 
 import credo
 from benchmarks import reference
-from credo.model.predict import coefficients
+from credo.questions.predict import coefficients
 
 RUNS = int(os.environ.get("RUNS", 400))
 
@@ -40,7 +40,7 @@ def _repeated(run, case):
 
 
 def _ends(fit, names):
-    """The default's interval ends, then the model's own, then the means."""
+    """The default's interval limits, then the model's own, then the means."""
     posterior, own = fit.posterior, coefficients(fit._model.spec, fit._model.posteriors)
     at = [posterior.names.index(name) for name in names]
     return np.array([*posterior.interval(), *own.interval(), posterior.mean()])[:, at]

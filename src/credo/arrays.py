@@ -15,7 +15,7 @@ Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 
 EPSILON = float(np.finfo(float).eps)
 LOG_TWO_PI = float(np.log(2 * np.pi))
-BLOCK_ELEMENTS = 2**18
+BLOCK_ELEMENTS = 2**18  # a block of so many floats is 2 MB, which stays in the processor's cache
 
 
 def floats(values: Any) -> Array:

@@ -34,7 +34,7 @@ def _libraries() -> _Libraries:
 
 
 def limit_helper() -> None:
-    """For a new thread of credo's own, which starts with the library's default count."""
+    """Limit BLAS in a new thread of credo's own, which starts with the default count."""
     for library in _libraries().by_thread:
         library.set_num_threads(1)
 

@@ -102,7 +102,7 @@ class Unconverged(ApproximationWarning):
 
 
 class InexactUpdate(ApproximationWarning):
-    """A summary of older rows no longer serves. `refusing_inexact` turns it into an error."""
+    """A summary of older rows no longer serves. The update is then refused."""
 
 
 _collected: ContextVar[list[CredoWarning] | None] = ContextVar("collected", default=None)
@@ -126,12 +126,10 @@ def issue(warning: CredoWarning) -> None:
     warnings.warn(copy(warning), stacklevel=level)  # if raised, it would hold the call stack
 
 
-def issue_news(found: Iterable[CredoWarning], told: Collection[str]) -> None:
-    """Warn after an update, but not again of columns and priors. `told` names earlier classes."""
-    for warning in found:
-        lasts = isinstance(warning, SeparationWarning | CollinearityWarning | PriorWarning)
-        if not (lasts and type(warning).__name__ in told) or _collected.get() is not None:
-            issue(warning)
+def unrepeated(found: Iterable[CredoWarning], told: Collection[str]) -> list[CredoWarning]:
+    """Return the findings after an update, less those of columns and priors that were `told`."""
+    lasting = SeparationWarning | CollinearityWarning | PriorWarning
+    return [own for own in found if not (isinstance(own, lasting) and type(own).__name__ in told)]
 
 
 @contextmanager
@@ -143,17 +141,6 @@ def collecting_warnings() -> Iterator[list[CredoWarning]]:
         yield found
     finally:
         _collected.reset(token)
-
-
-@contextmanager
-def refusing_inexact(told: Collection[str]) -> Iterator[list[CredoWarning]]:
-    """Around an update. Its other warnings are issued afterwards, as by `issue_news`."""
-    with collecting_warnings() as found:
-        yield found
-    for warning in found:
-        if isinstance(warning, InexactUpdate):
-            raise CredoError(f"{warning} The update was refused, and the model is unchanged.")
-    issue_news(found, told)
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

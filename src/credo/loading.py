@@ -3,8 +3,8 @@
 from typing import Any
 
 from credo.atomic import PathOrFile
-from credo.model.predict import coefficients
 from credo.model_file import archive
+from credo.questions.predict import coefficients
 
 
 def _build(kind: str, content: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from credo import blas
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-LARGE_MATRIX = 400
+LARGE_MATRIX = 400  # from this size on, a factorisation gains from BLAS's own threads
 
 
 class _Cores:

@@ -6,10 +6,10 @@ import textwrap
 import numpy as np
 import pandas as pd
 
-from credo.distributions.derived import Quantities
-from credo.distributions.marginals import summary_rows
 from credo.errors import printable
 from credo.frames import summary_frame
+from credo.posterior.derived import Quantities
+from credo.posterior.marginals import summary_rows
 from credo.priors.coefficients import finite_number
 
 WORDS = "description"

@@ -15,17 +15,17 @@ from credo.analysis.answer import answer, summarised
 from credo.analysis.population import Population, balanced_grid, in_cells
 from credo.analysis.unknown import with_forecasts
 from credo.arrays import Array, Indices, floats
-from credo.distributions.base import check_draws, check_level
 from credo.errors import CredoError, DataWarning, listing, warn
 from credo.families.outcomes import refuse_rows
+from credo.fitted import Model
 from credo.formula.categories import known_level
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
 from credo.formula.steps import ELAPSED
-from credo.model import averages
-from credo.model.averages import RATIOS, Question, Sample, Setting
-from credo.model.fitted import Model
+from credo.posterior.base import check_draws, check_level
 from credo.priors.coefficients import positive_number
+from credo.questions import averages
+from credo.questions.averages import RATIOS, Question, Sample, Setting
 from credo.tables.columns import Chunk, Labels, is_dates, label_of
 
 SCALES = {
@@ -76,7 +76,7 @@ def setting_label(values: Mapping[str, Any]) -> str:
 def _up_to(model: Model, horizon: Any) -> Model:
     """The model whose mean is the restricted mean time, if a horizon is given or needed."""
     family, options = model.spec.family, model.spec.options
-    if horizon is None and family.has_baseline:  # nothing is known of the hazard after that
+    if horizon is None and options.knots:  # nothing is known of a baseline hazard after that
         horizon = options.last_time or float(np.exp(options.knots[-1]))
     if horizon is None:
         return model
@@ -109,7 +109,7 @@ class Averaging:
         self, model: Model, encoding: Encoding, read: Reader, asked: Any, request: Request
     ) -> None:
         self.model, self.encoding, self.request = _up_to(model, request.horizon), encoding, request
-        model.spec.family.require_mean(model.posteriors[0])
+        model.spec.family.require_mean(model.posteriors[0].parameters, model.posteriors[0].weights)
         check_level(request.level)
         if not isinstance(request.at, Mapping | None):
             raise CredoError("at must be a dict of values by column, such as {'dose': [1, 2]}.")
@@ -233,7 +233,7 @@ class Averaging:
         return floats(self.rows.chunk.columns[name])[self.rows.weights > 0]
 
     def values(self, name: str, given: Any) -> list[Any]:
-        """As levels that the model knows, or as numbers."""
+        """Return the values as levels that the model knows, or as numbers."""
         if not (values := listed(given)):
             raise CredoError(
                 f"at gives no values for {name!r}. Give at least one, or leave it out."

@@ -15,7 +15,7 @@ from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import CALENDAR, Expression, called_name
 from credo.tables.columns import Chunk, Column, Labels, as_labels, is_dates
-from credo.terms.field import Map
+from credo.terms.map import Map
 
 _MEANINGS = ("population", "fitted", "typical")
 _STEPPED = ("floor", "ceil", "round", "sign", "where", *CALENDAR)
@@ -133,7 +133,7 @@ def with_days(encoding: Encoding, chunk: Chunk, kept: Collection[str] = ()) -> C
 
 
 def with_values(chunk: Chunk, values: dict[str, Any]) -> Chunk:
-    """With these columns set to one value in every row."""
+    """Return the chunk with these columns set to one value in every row."""
     first = np.zeros(chunk.length, np.intp)
     added = {name: column_of([v], chunk.columns.get(name))[first] for name, v in values.items()}
     return replace(chunk, columns=chunk.columns | added)

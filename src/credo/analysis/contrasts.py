@@ -9,12 +9,12 @@ from scipy import sparse
 
 from credo import limits
 from credo.arrays import Array, floats
-from credo.distributions.coefficients import Coefficients
 from credo.errors import CredoError, listing, nearest
+from credo.fitted import Model
 from credo.formula.encoding import Encoding
-from credo.model.derived import effect_names, effect_weights
-from credo.model.fitted import Model
-from credo.model.predict import coefficients
+from credo.posterior.coefficients import Coefficients
+from credo.questions.derived import effect_names, effect_weights
+from credo.questions.predict import coefficients
 
 
 def _spelling(name: str) -> str:
@@ -45,7 +45,7 @@ def _combination(text: str, names: Sequence[str]) -> tuple[Array, float]:
     source = _marked(text, names)
 
     def weights(node: ast.expr) -> Array:
-        """With the constant last."""
+        """Return a weight for each coefficient, and then the constant."""
         match node:
             case ast.Subscript(ast.Name("_"), ast.Constant(int(at))):
                 return floats(np.arange(len(names) + 1) == at)

@@ -18,15 +18,17 @@ from credo.analysis.population import Population
 from credo.analysis.unknown import with_forecasts
 from credo.arrays import Array, Mask, floats
 from credo.errors import CredoError
+from credo.fitted import Model
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
-from credo.model.fitted import Model
-from credo.model.predict import predictive
+from credo.questions.predict import predictive
 from credo.report.plots import COLOURS, Curve, Line, Surface
 from credo.tables.columns import Chunk, as_labels, is_dates, label_of
 
+# Chosen by eye: more points, levels, dots or bins than these only crowd a plot.
 _CURVE_POINTS, _MOST_LEVELS_DRAWN, _MOST_DOTS, _BINS = 80, 25, 1500, 10
+# About one time for each pixel of a panel's width, and the grid that looks smooth for a surface.
 _MOST_TIMES, _SURFACE_POINTS = 600, 40
 _MOST_LINES = 2 * len(COLOURS)
 
@@ -39,7 +41,7 @@ def outcome_label(encoding: Encoding) -> str:
 
 
 class Curves:
-    """For a typical row: each column at its median or its commonest level, in a typical group."""
+    """Curves for a row in a typical group, with each other column at its median or mode."""
 
     def __init__(self, model: Model, encoding: Encoding, chunk: Chunk, level: float) -> None:
         self.model, self.encoding, self.level = model, encoding, level
@@ -76,7 +78,7 @@ class Curves:
             encoding.rows(self.typical, False, ways, forecasting=True),
         )
         y = rows.outcome / (1.0 if rows.trials is None else rows.trials)
-        if rows.offset is not None and usual.offset is not None and not family.most_classes:
+        if rows.offset is not None and usual.offset is not None and not family.support.most_classes:
             move = usual.offset - rows.offset
             y = y + move if family.is_additive else y * np.exp(family.offset_effect * move)
         return (
@@ -109,7 +111,7 @@ class Curves:
         at = np.flatnonzero(chosen & ~np.isnan(x))
         if self.outcomes is None or not len(at):
             return None
-        if not self.model.spec.family.most_classes:
+        if not self.model.spec.family.support.most_classes:
             at = np.random.default_rng(0).permutation(at)[:_MOST_DOTS]
             return x[at], self.outcomes[at, line]
         x, y, weights = x[at], self.outcomes[at, line], self.weights[at]
@@ -121,7 +123,7 @@ class Curves:
         return np.bincount(bins, weights * x) / totals, np.bincount(bins, weights * y) / totals
 
     def _splits(self, by: str | None) -> list[tuple[str, dict[str, Any], Mask]]:
-        """For each line: its label, what it sets, and its rows."""
+        """Return each line's label, the values that it sets, and its rows."""
         if by is None:
             return [("", {}, np.ones(self.chunk.length, bool))]
         column, levels = self.chunk.columns[by], levels_of(self.encoding, self.chunk, by)
@@ -148,7 +150,10 @@ class Curves:
         return np.reshape([expected.mean(), *expected.interval(self.level)], (3, grid.length, -1))
 
     def surface(self, names: list[str], ways: list[str]) -> Surface:
-        """Over two columns, for the first class of several. It is blank far from any row."""
+        """Return the surface over two columns, for the first class.
+
+        It is blank far from any row.
+        """
         from scipy.spatial import KDTree
 
         seen = np.column_stack([floats(self.chunk.columns[name]) for name in names])

@@ -4,17 +4,17 @@ import pandas as pd
 
 from credo.analysis import widening
 from credo.errors import listing
+from credo.fitted import Model
 from credo.formula import steps
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
-from credo.model.fitted import Model
 from credo.model.prior_words import describe_priors
-from credo.model.variation import degrees_of_freedom
-from credo.priors.scales import PartialCorrelation
+from credo.priors.hyperpriors import PartialCorrelation
+from credo.questions.variation import degrees_of_freedom
 from credo.report.text import Description, for_print
-from credo.terms.field import Series
+from credo.terms.series import Series
 
-_LEVELS_SHOWN = 10
+_LEVELS_SHOWN = 10  # as many as fit on about two lines of the printed fit
 WEIGHT_WORDS = {"frequency": "repeats", "precision": "precisions", "sampling": "sampling weights"}
 
 
@@ -97,7 +97,7 @@ def description(
     )
     if error := model.posteriors[0].level_error:
         facts["Single levels"] = (
-            f"their interval ends may be off by {error:.1f} sd; method='refined' mends that"
+            f"their interval limits may be off by {error:.1f} sd; method='refined' mends that"
         )
     counted = {"frequency": "weight", "sampling": "in effect"}.get(encoding.weight_kind)
     facts["Rows used"] = f"{moments.rows:,}" + f" ({counted} {moments.weight:,.6g})" * bool(
@@ -122,8 +122,8 @@ def description(
     if encoding.weight_kind == "sampling":
         facts["Log evidence"] = "none, under sampling weights"
     priors = describe_priors(spec, model.posteriors[0].prior)
-    scales = model.posteriors[0].prior.scales
-    positive = [s.name for s in scales if not isinstance(s.prior, PartialCorrelation)]
+    theta = model.posteriors[0].prior.hyperparameters
+    positive = [s.name for s in theta if not isinstance(s.prior, PartialCorrelation)]
     table = for_print(without_lines(encoding, table), positive)
     return Description(
         encoding.formula,

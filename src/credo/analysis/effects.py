@@ -22,9 +22,9 @@ from credo.analysis.averaging import (
 )
 from credo.arrays import Array, floats
 from credo.errors import CredoError, listing
+from credo.fitted import Model
 from credo.formula.encoding import Encoding
 from credo.formula.monomials import variable_of
-from credo.model.fitted import Model
 
 
 def means(
@@ -124,9 +124,7 @@ def effect(
 ) -> pd.DataFrame:
     if not isinstance(scale, str) or scale not in SCALES:
         raise CredoError(f"scale must be one of {listing(SCALES)}, not {scale!r}.")
-    if scale == "odds_ratio" and not (
-        model.spec.family.most_classes or "logit" in model.spec.family.links
-    ):
+    if scale == "odds_ratio" and model.spec.family.support.highest == np.inf:
         raise CredoError(
             f"The {encoding.family} family's mean is no probability, so it has no odds. Use "
             "scale='ratio'."

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from credo.arrays import Array, Seed
-from credo.design.rows import Rows
-from credo.distributions.base import check_draws, generator
-from credo.distributions.derived import JointDraws
 from credo.errors import CredoError
-from credo.model import derived, predict
-from credo.model.fitted import Model
+from credo.fitted import Model
+from credo.posterior.base import check_draws, generator
+from credo.posterior.derived import JointDraws
+from credo.questions import derived, predict
+from credo.rows.sources import Rows
 
 _CHAINS = 4  # the draws are independent, but ArviZ's diagnostics compare chains
 
 
 def _latent(model: Model, coefficients: Array) -> Iterator[tuple[str, str, list[Any], Array]]:
-    """For each smooth, series and map: a name, that of its axis, the axis's labels and draws."""
+    """Yield the name, the axis's name and labels, and the draws of each smooth, series or map."""
     spec, terms = model.spec, [term for term in model.posteriors[0].prior.terms if term.latent]
     for smooth, term in zip(spec.smooths, terms, strict=False):
         yield smooth.name, f"{smooth.name} basis", list(range(len(term.at))), coefficients[term.at]
@@ -35,7 +35,7 @@ def _of_rows(model: Model, rows: Rows, count: int, seed: int) -> tuple[Array, Ar
     spec, posterior = model.spec, model.posteriors[0]
     draws = JointDraws.plain(posterior, count, np.random.default_rng(seed))
     a = posterior.layout.predictor(rows, draws.values)
-    logs = spec.family.at(draws.parameters).drawn_density(a, rows.outcomes[:, None])
+    logs = spec.family.at(draws.parameters).log_density(a, rows.outcomes[:, None])
     new = predict.predictive(spec, [posterior], rows, "outcome").sample(count, seed)
     return rows.weigh(logs).T, new.argmax(axis=2) if new.ndim == 3 else new
 

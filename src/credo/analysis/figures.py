@@ -5,39 +5,41 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from credo.analysis.checks import Checks
+from credo.analysis import checks, parameters
 from credo.analysis.columns import meanings, own_spelling, predictor_columns
 from credo.analysis.curves import Curves, outcome_label
 from credo.analysis.description import without_lines
 from credo.analysis.survival import survival_figure
-from credo.assessment.calibration import chances_and_events, plotted_rows, quantile_residuals
-from credo.assessment.replication import Replication
+from credo.checks.calibration import chances_and_events, plotted_rows, quantile_residuals
+from credo.checks.replication import Replication
 from credo.errors import CredoError, listing
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import Expression, expression
 from credo.formula.missing import complete_rows
-from credo.model.specification import INTERCEPT
+from credo.model.intercepts import INTERCEPT
 from credo.report import plots
 from credo.tables.columns import Chunk, as_labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from credo.analysis.fit import Fit
+
 _PLOTS = ("coefficients", "groups", "effects", "calibration", "residuals", "predictive", "survival")
-MOST_CURVES = 12
+MOST_CURVES = 12  # panels, which fill a page
 
 
-def coefficients(fit: Checks, level: float) -> "Figure":
+def coefficients(fit: "Fit", level: float) -> "Figure":
     wide, narrow = (without_lines(fit._encoding, fit.summary(each)) for each in (level, 0.5))
     slopes = [name.rpartition(":")[2] != INTERCEPT for name in wide.index]
     shown = np.array(slopes) if any(slopes) else np.ones(len(wide), bool)
     return plots.coefficients(wide[shown], narrow[shown], level)
 
 
-def group_tables(fit: Checks, level: float) -> dict[str, pd.DataFrame]:
-    """By effect, with a row for each level."""
+def group_tables(fit: "Fit", level: float) -> dict[str, pd.DataFrame]:
+    """Return a table for each effect, with a row for each level."""
     table, tables, start = fit.group_effects(level), {}, 0
-    for group in (fit._model.spec.groups[at] for at in fit._groups_as_written()):
+    for group in (fit._model.spec.groups[at] for at in parameters.groups_as_written(fit._fitted)):
         for effect in group.shown_effects:
             own, start = table.iloc[start : start + len(group.levels)], start + len(group.levels)
             tables[f"{effect}|{group.name}"] = own.set_axis(list(group.levels))
@@ -63,7 +65,7 @@ def _own_split(encoding: Encoding, chunk: Chunk, name: str) -> str | None:
 
 
 def curves(
-    fit: Checks, chunk: Chunk, level: float, column: str | None = None, by: str | None = None
+    fit: "Fit", chunk: Chunk, level: float, column: str | None = None, by: str | None = None
 ) -> list[plots.Curve]:
     encoding = fit._encoding
     by = None if by is None else own_spelling(encoding, by, "by")
@@ -75,7 +77,7 @@ def curves(
         names = [own_spelling(encoding, column, "column")]
     if by in names:
         raise CredoError(f"{by!r} is both column and by. Split the curve by another column.")
-    drawn = Curves(fit._answering, encoding, chunk, level)
+    drawn = Curves(fit._fitted.answering, encoding, chunk, level)
     splits = [by or _own_split(encoding, chunk, name) for name in names]
     return [
         drawn.along(name, split, meanings(encoding, "typical", [name, split or ""]))
@@ -83,14 +85,15 @@ def curves(
     ]
 
 
-def surfaces(fit: Checks, chunk: Chunk, level: float) -> list[plots.Surface]:
+def surfaces(fit: "Fit", chunk: Chunk, level: float) -> list[plots.Surface]:
     pairs, ways = _surface_columns(fit._encoding), meanings(fit._encoding, "typical")
     return [
-        Curves(fit._answering, fit._encoding, chunk, level).surface(pair, ways) for pair in pairs
+        Curves(fit._fitted.answering, fit._encoding, chunk, level).surface(pair, ways)
+        for pair in pairs
     ]
 
 
-def left_out(fit: Checks, chunk: Chunk, kind: str) -> "Figure":
+def left_out(fit: "Fit", chunk: Chunk, kind: str) -> "Figure":
     model, encoding = fit._model, fit._encoding
     if kind == "residuals" and model.spec.classes:
         raise CredoError(
@@ -105,14 +108,14 @@ def left_out(fit: Checks, chunk: Chunk, kind: str) -> "Figure":
     return plots.residuals(means, scores, expression(*encoding.outcome).name)
 
 
-def replicated(fit: Checks, found: Replication, level: float) -> "Figure":
+def replicated(fit: "Fit", found: Replication, level: float) -> "Figure":
     if fit._encoding.classes:
-        return plots.replicated_shares(fit._replication_table(found, level), level)
+        return plots.replicated_shares(checks.replication_table(fit._fitted, found, level), level)
     return plots.replicated_outcomes(found.outcomes, expression(*fit._encoding.outcome).name)
 
 
 def figure(
-    fit: Checks, kind: str, data: Any, column: str | None, by: str | None, level: float
+    fit: "Fit", kind: str, data: Any, column: str | None, by: str | None, level: float
 ) -> "Figure":
     encoding = fit._encoding
     if kind not in _PLOTS:
@@ -126,13 +129,13 @@ def figure(
     if data is None:
         raise CredoError(f"The {kind} plot needs the table: plot({kind!r}, data).")
     wanted, seen = encoding.wanted(kind != "effects", noise=False), encoding.wanted(training=True)
-    if not (chunk := complete_rows(fit._select(data, wanted, seen.names).whole())).length:
+    if not (chunk := complete_rows(fit._fitted.select(data, wanted, seen.names).whole())).length:
         raise CredoError("There are no complete rows to plot.")
     if kind == "survival":
         by = None if by is None else own_spelling(encoding, by, "by")
-        return survival_figure(fit._answering, encoding, chunk, by, level)
+        return survival_figure(fit._fitted.answering, encoding, chunk, by, level)
     if kind == "predictive":
-        return replicated(fit, fit._replication(chunk), level)
+        return replicated(fit, checks.replication(fit._fitted, chunk), level)
     if kind != "effects":
         return left_out(fit, chunk, kind)
     maps = surfaces(fit, chunk, level) if (column, by) == (None, None) else []

@@ -1,8 +1,8 @@
 """`Fit`: a fitted formula."""
 
 import ast
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -11,27 +11,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from credo.analysis import figures, updating, widening
-from credo.analysis.checks import Checks
+from credo.analysis import checks, effects, figures, parameters, predicting, updating, widening
+from credo.analysis.averaging import Request
 from credo.analysis.description import description
+from credo.analysis.fitted_formula import FittedFormula
 from credo.analysis.predictions import indexed_like, prediction_table
-from credo.analysis.questions import Questions
 from credo.analysis.report_page import report_page
-from credo.assessment.diagnostics import diagnose, moved_by_weak_priors, still_standing
+from credo.arrays import Seed
 from credo.atomic import FilePath, PathOrFile, replacing
-from credo.design.rows import Source
-from credo.distributions.base import Distribution
-from credo.errors import CredoError, CredoWarning, refusing_inexact
+from credo.checks.check import Check, check
+from credo.checks.diagnostics import diagnose, moved_by_weak_priors, still_standing
+from credo.checks.loo import Loo
+from credo.errors import CredoError, CredoWarning, collecting_warnings, issue, unrepeated
+from credo.fitted import Model
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
 from credo.formula.missing import complete_rows, incomplete
 from credo.formula.training import training_rows
-from credo.model.fitted import Model
 from credo.model_file import archive
+from credo.posterior.base import Distribution
+from credo.questions import predict
 from credo.report import text
+from credo.rows.sources import Source
 from credo.tables.paths import refuse_overwriting
 from credo.tables.readers import Options
 from credo.threads import using_cores
+from credo.updating.update import refuse_if_inexact
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,7 +45,7 @@ if TYPE_CHECKING:
 _Change = tuple[Model, Encoding, Source | None]
 
 
-class Fit(Questions, Checks):
+class Fit:
     """The result of `credo.fit`. It never changes: `update` and `merge` return a new one.
 
     Print it for the model, its priors, its summary and its warnings.
@@ -53,6 +58,9 @@ class Fit(Questions, Checks):
     >>> fit.family, fit.method, fit.warnings
     ('gaussian', 'exact', ())
     """
+
+    def __init__(self, fitted: FittedFormula) -> None:
+        self._fitted, self._model, self._encoding = fitted, fitted.model, fitted.encoding
 
     @property
     def formula(self) -> str:
@@ -86,7 +94,7 @@ class Fit(Questions, Checks):
     @property
     def warnings(self) -> tuple[str, ...]:
         """The text of each warning that holds for this fit."""
-        return tuple(map(str, self._warnings))
+        return tuple(map(str, self._fitted.warnings))
 
     def _described(
         self, table: pd.DataFrame, level: float, warnings: tuple[str, ...]
@@ -99,28 +107,679 @@ class Fit(Questions, Checks):
     def _repr_html_(self) -> str:
         return text.as_html(self._described(self.summary(), 0.95, self.warnings))
 
-    def _require_memory(self) -> None:
-        updating.require_residuals(self._model, self._encoding)
-        if self._model.spec.family.has_baseline:
-            raise CredoError(
-                f"A {self.family} fit cannot be updated or merged, because the knots of its "
-                "baseline hazard follow all the times. Fit all rows at once."
+    @property
+    def posterior(self) -> Distribution:
+        """The coefficients' posterior, with their `names`."""
+        return predict.coefficients(self._model.spec, self._fitted.answering.posteriors)
+
+    def summary(
+        self, level: float = 0.95, exponentiate: bool = False, *, median: bool = False
+    ) -> pd.DataFrame:
+        """Summarise each parameter's posterior.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds.
+        exponentiate
+            Give the coefficients as ratios: of odds, of rates, of a logged outcome, or in a
+            meta-analysis of log ratios. `p_positive` is then the chance of a ratio above 1.
+        median
+            Add the medians.
+
+        Returns
+        -------
+        A data frame with a row for each parameter: `mean`, `sd`, `lower`, `upper`, and
+        `p_positive`, the chance that it is above zero.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> list(fit.summary().index)
+        ['Intercept', 'x', 'sigma']
+        """
+        return parameters.summary(self._fitted, level, exponentiate, median)
+
+    def group_effects(
+        self, level: float = 0.95, *, total: bool = False, median: bool = False
+    ) -> pd.DataFrame:
+        """Summarise each level's departure from the common coefficients.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds.
+        total
+            Give each level's own intercept and slopes: with the common ones added, and for a
+            nested level the effects of the level that holds it.
+        median
+            Add the medians.
+
+        Returns
+        -------
+        Summary rows, named as in `1|site[a]`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"site": list("aabbcc"), "y": [1.1, 1.3, 3.2, 2.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ (1 | site)", data)
+        >>> fit.group_effects().index[0]
+        '1|site[a]'
+        """
+        return parameters.group_effects(self._fitted, level, total, median)
+
+    def contrast(
+        self,
+        combination: str | Sequence[str],
+        level: float = 0.95,
+        *,
+        exponentiate: bool = False,
+        above: float | None = None,
+        median: bool = False,
+    ) -> Any:
+        """Summarise a linear combination of coefficients.
+
+        Parameters
+        ----------
+        combination
+            Names of coefficients, reference levels and group effects, added, subtracted and scaled
+            by numbers; or a list of such texts.
+        level
+            The probability that each interval holds.
+        exponentiate
+            Give it as a ratio, as `summary` does.
+        above
+            Add `p_above`, the chance that it is over this value.
+        median
+            Add the median.
+
+        Returns
+        -------
+        One summary row, as a series; for a list, a data frame of them.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> print(fit.contrast("Intercept + 3.5 * x")["mean"].round(1))
+        3.5
+        """
+        return parameters.contrast(self._fitted, combination, level, exponentiate, above, median)
+
+    def draws(self, count: int = 4000, random_state: Seed = None) -> pd.DataFrame:
+        """Draw all parameters and group effects jointly.
+
+        Parameters
+        ----------
+        count
+            How many draws to make.
+        random_state
+            A seed, or a NumPy generator.
+
+        Returns
+        -------
+        A data frame with a column for each row of `summary()` and of `group_effects()`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"site": list("aabbcc"), "y": [1.1, 1.3, 3.2, 2.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ (1 | site)", data)
+        >>> draws = fit.draws(1000, random_state=0)
+        >>> print((draws["1|site[c]"] > draws["1|site[a]"]).mean() > 0.9)
+        True
+        """
+        return parameters.draws(self._fitted, count, random_state)
+
+    def to_arviz(self, draws: int = 4000, random_state: Seed = None, *, data: Any = None) -> Any:
+        """Draw from the posterior, for ArviZ.
+
+        A coefficient named `chain` or `draw` gets an underscore after its name.
+
+        Parameters
+        ----------
+        draws
+            How many independent draws to make. They are dealt into four chains.
+        random_state
+            A seed, or a NumPy generator.
+        data
+            The table that was fitted. It adds the outcomes, their log likelihood and draws of new
+            ones, which `arviz.loo` and `arviz.plot_ppc` need.
+
+        Returns
+        -------
+        ArviZ's data. It has a variable for each row of the summary. Each group effect, series and
+        map has one with a value for each level, time or area, and each smooth has its spline
+        coefficients.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.to_arviz(100, data=data)["log_likelihood"]["y"].shape
+        (4, 25, 6)
+        """
+        return parameters.to_arviz(self._fitted, draws, random_state, data)
+
+    def means(
+        self,
+        data: Any,
+        column: str | Sequence[str] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        weights: str | None = None,
+        balanced: bool = False,
+        groups: str = "population",
+        level: float = 0.95,
+        above: float | None = None,
+        median: bool = False,
+        draws: int | None = None,
+        horizon: float | None = None,
+    ) -> pd.DataFrame:
+        """The expected outcome, averaged over rows. With trials it is a probability.
+
+        Parameters
+        ----------
+        data
+            The rows to average over.
+        column
+            One or more columns, which are set to each of their values in every row.
+        level
+            The probability that each interval holds.
+        by
+            One or more columns that split the rows: subgroups, or areas in poststratification.
+        at
+            Values to set, by column, as in `{"dose": [1, 2]}`. It may give those of `column`.
+        weights
+            A column of row weights. By default the fit's own, times any trials.
+        balanced
+            Use a grid in place of the rows: every level equally, and numbers at their means.
+        groups
+            "population" averages over the distribution of each group term's levels, "fitted" takes
+            these very levels, and "typical" puts their effects at zero. A factor that `column`,
+            `at` or `by` names stays fitted.
+        above
+            Add `p_above`, the chance that each result is over this value.
+        median
+            Add the medians.
+        draws
+            Return so many joint draws, a column for each result, in place of the summary.
+        horizon
+            For times to an event: the mean is of the time up to this horizon, which is the
+            restricted mean survival time. For the Cox family it is by default the last time of
+            follow-up.
+
+        Returns
+        -------
+        Summary rows. They print with words on what was averaged, which are `attrs["description"]`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"arm": ["control", "new"], "sales": [500, 560], "visits": [10000, 10000]}
+        >>> fit = credo.fit("sales ~ arm", data, trials="visits")
+        >>> fit.means(data, "arm")["mean"].round(3).to_dict()
+        {'arm=control': 0.05, 'arm=new': 0.056}
+        """
+        request = Request(by, at, weights, balanced, groups, level, median, above, draws, horizon)
+        with using_cores():
+            return effects.means(
+                self._fitted.answering,
+                self._encoding,
+                partial(self._fitted.read, data),
+                column,
+                request,
             )
-        self._model.require_memory()
+
+    def effect(
+        self,
+        data: Any,
+        column: str,
+        low: Any = None,
+        high: Any = None,
+        level: float = 0.95,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        weights: str | None = None,
+        balanced: bool = False,
+        groups: str = "population",
+        scale: str = "difference",
+        pairs: bool = False,
+        above: float | None = None,
+        median: bool = False,
+        draws: int | None = None,
+        horizon: float | None = None,
+    ) -> pd.DataFrame:
+        """How the average of `means` changes as one column goes from `low` to `high`.
+
+        Parameters
+        ----------
+        data
+            The rows to average over.
+        column
+            The column to change.
+        low, high
+            By default a number's quartiles, or the reference level and each other level.
+        level
+            The probability that each interval holds.
+        scale
+            "difference", "ratio", "odds_ratio", or "slope" for the average derivative. The ratio
+            of a logged outcome is that of its geometric means.
+        pairs
+            Compare every pair of levels, not each with the reference.
+        by
+            One or more columns that split the rows: subgroups, or areas in poststratification.
+        at
+            Values to set, by column, as in `{"dose": [1, 2]}`. It may give those of `column`.
+        weights
+            A column of row weights. By default the fit's own, times any trials.
+        balanced
+            Use a grid in place of the rows: every level equally, and numbers at their means.
+        groups
+            "population" averages over the distribution of each group term's levels, "fitted" takes
+            these very levels, and "typical" puts their effects at zero. A factor that `column`,
+            `at` or `by` names stays fitted.
+        above
+            Add `p_above`, the chance that each result is over this value.
+        median
+            Add the medians.
+        draws
+            Return so many joint draws, a column for each result, in place of the summary.
+        horizon
+            For times to an event: the mean is of the time up to this horizon, which is the
+            restricted mean survival time. For the Cox family it is by default the last time of
+            follow-up.
+
+        Returns
+        -------
+        Summary rows, with words as `means` has. A ratio's `p_positive` is the chance of over 1.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"arm": ["control", "new"], "sales": [500, 560], "visits": [10000, 10000]}
+        >>> fit = credo.fit("sales ~ arm", data, trials="visits")
+        >>> lift = fit.effect(data, "arm", scale="ratio", above=1.05)
+        >>> lift[["mean", "p_above"]].round(1).values.tolist()
+        [[1.1, 0.9]]
+        """
+        request = Request(by, at, weights, balanced, groups, level, median, above, draws, horizon)
+        read = partial(self._fitted.read, data)
+        with using_cores():
+            return effects.effect(
+                self._fitted.answering,
+                self._encoding,
+                read,
+                column,
+                (low, high),
+                scale,
+                pairs,
+                request,
+            )
+
+    def predictive(
+        self,
+        data: Any,
+        kind: str = "outcome",
+        *,
+        groups: str = "fitted",
+        unknown: str | None = None,
+    ) -> Distribution:
+        """The joint distribution of predictions.
+
+        Parameters
+        ----------
+        data
+            A table, in any form that `credo.fit` takes.
+        kind
+            "outcome" for a new observation, "mean" for its expected value, or "link" for
+            the linear predictor.
+        groups
+            "fitted" takes each row's own levels, and "typical" puts their effects at zero.
+            "population" averages the mean over all levels, and gives an outcome a new level.
+        unknown
+            For a category never seen: "error", "missing" or "prior". By default, as in the fit.
+
+        Returns
+        -------
+        A distribution with a value for each row. Incomplete rows are NaN, with a warning.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.predictive({"x": [3.5]}).sf(3.5).round(1).tolist()
+        [0.5]
+        """
+        return predicting.whole_predictive(
+            self._fitted, data, kind, groups, self._fitted.unknown(unknown), prior=False
+        )
+
+    def prior_predictive(self, data: Any, kind: str = "outcome") -> Distribution:
+        """As `predictive`, from the priors alone. Default priors keep the fitted table's scale.
+
+        Parameters
+        ----------
+        data
+            A table, in any form that `credo.fit` takes.
+        kind
+            "outcome" for a new observation, "mean" for its expected value, or "link" for
+            the linear predictor.
+
+        Returns
+        -------
+        A distribution with a value for each row.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [-1, 0, 1, 2], "y": [1, 2, 4, 7]}
+        >>> fit = credo.fit("y ~ 0 + x", data, family="poisson", prior=credo.Normal(0, 1))
+        >>> fit.prior_predictive({"x": [2]}, "link").std().round(3).tolist()
+        [2.0]
+        """
+        with using_cores():
+            return predicting.whole_predictive(
+                self._fitted, data, kind, "fitted", self._fitted.unknown(None), prior=True
+            )
+
+    def predict(
+        self,
+        data: Any,
+        kind: str = "outcome",
+        level: float = 0.95,
+        *,
+        groups: str = "fitted",
+        median: bool = False,
+        unknown: str | None = None,
+    ) -> pd.DataFrame:
+        """Predict each row, with its uncertainty.
+
+        Parameters
+        ----------
+        data
+            A table, in any form that `credo.fit` takes.
+        kind
+            "outcome" for a new observation, "mean" for its expected value, or "link" for
+            the linear predictor.
+        level
+            The probability that each interval holds.
+        groups
+            "fitted" takes each row's own levels, and "typical" puts their effects at zero.
+            "population" averages the mean over all levels, and gives an outcome a new level.
+        unknown
+            For a category never seen: "error", "missing" or "prior". By default, as in the fit.
+        median
+            Add the medians.
+
+        Returns
+        -------
+        A data frame of `mean`, `sd`, `lower` and `upper`. For labels it has each class's
+        probability, with that probability's interval. Of two, the first four are the event's.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.predict({"x": [3.5]})["mean"].round(1).tolist()
+        [3.5]
+        """
+        return predicting.predictions(self._fitted, data, kind, level, groups, median, unknown)
+
+    def survival(
+        self, data: Any, times: Any, level: float = 0.95, *, groups: str = "fitted"
+    ) -> pd.DataFrame:
+        """Each row's chance of lasting beyond each of the times.
+
+        Parameters
+        ----------
+        data
+            The rows, which need no outcome.
+        times
+            A number or a list of them, in the outcome's units.
+        level
+            The probability that each interval holds.
+        groups
+            "fitted" for the rows' own levels, "typical" for group effects of zero, or
+            "population" for a new level.
+
+        Returns
+        -------
+        A data frame by `row` and `time`, with `mean`, `sd`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"t": [2, 3, 5, 8, 9, 14, 20, 20], "died": [1, 1, 1, 1, 1, 1, 0, 0]}
+        >>> fit = credo.fit("t ~ 1", data, family="weibull", event="died")
+        >>> fit.survival(data, [0, 10]).loc[0, "mean"].round(1).tolist()
+        [1.0, 0.5]
+        """
+        return predicting.survival(self._fitted, data, times, level, groups)
+
+    def loo(self, data: Any, *, groups: str | None = None) -> Loo:
+        """Score each row, or each level of a column, as if it had been left out of the fit.
+
+        Parameters
+        ----------
+        data
+            The table that the model was fitted to.
+        groups
+            A column. The model is fitted again without each of its levels, whose rows are then
+            predicted together.
+
+        Returns
+        -------
+        A result with `elpd`, the summed log density, its standard error `se`, and `pointwise`.
+        With `groups`, that has a value for each of its `levels`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> len(fit.loo(data).pointwise)
+        6
+        """
+        return checks.loo(self._fitted, data, groups)
+
+    def check(self, data: Any, random_state: Seed = 0) -> Check:
+        """Test the approximation against the exact posterior.
+
+        Parameters
+        ----------
+        data
+            The table that the model was fitted to.
+        random_state
+            A seed, or a NumPy generator.
+
+        Returns
+        -------
+        A verdict with `ok`, `advice`, `pareto_k` and a corrected `summary()`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.check(data).ok
+        True
+        """
+        return check(self._model, self._fitted.training_rows(data), random_state)
+
+    def residuals(self, data: Any) -> "pd.Series[float]":
+        """Each outcome's place in its predictive distribution, as a normal score.
+
+        They are standard normal in every family if the model is right (Dunn and Smyth, 1996).
+
+        Parameters
+        ----------
+        data
+            Rows with outcomes. If they are the fitted table, each is predicted without itself.
+
+        Returns
+        -------
+        A series with a value for each row. Incomplete rows are NaN, with a warning.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> print(fit.residuals(data).abs().max() < 2)
+        True
+        """
+        return checks.residuals(self._fitted, data)
+
+    def predictive_check(
+        self, data: Any, level: float = 0.95, random_state: Seed = 0
+    ) -> pd.DataFrame:
+        """Set statistics of the outcomes beside those of outcomes that the model draws.
+
+        Parameters
+        ----------
+        data
+            Rows with outcomes: the fitted table, or another.
+        level
+            The probability that each interval holds.
+        random_state
+            A seed, or a NumPy generator.
+
+        Returns
+        -------
+        A row for the mean, sd, min, median, max and count of zeros, or for each class's share:
+        `observed`, the drawn `mean`, `lower` and `upper`, and `p_above`, the chance of more.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> fit.predictive_check(data)["p_above"].between(0.05, 0.95).tolist()
+        [True, True, True, True, True]
+        """
+        return checks.replication_table(
+            self._fitted,
+            checks.replication(self._fitted, checks.usable(self._fitted, data), random_state),
+            level,
+        )
+
+    def r2(self, data: Any, level: float = 0.95) -> "pd.Series[float]":
+        """Bayesian R²: the variance of the expected outcomes, over that plus the noise's.
+
+        Group effects count as explained. With trials, it is that of single trials.
+
+        Parameters
+        ----------
+        data
+            The rows over which the expected outcome varies.
+        level
+            The probability that the interval holds.
+
+        Returns
+        -------
+        One summary row, as a series.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> print(fit.r2(data)["mean"] > 0.9)
+        True
+        """
+        return checks.r2(self._fitted, data, level)
+
+    def icc(self, level: float = 0.95) -> pd.DataFrame:
+        """Each grouping factor's share of the variance that the common coefficients leave.
+
+        Slopes count at the fitted rows' values. Outside the Gaussian family the share is on the
+        predictor's scale, where the noise has the variance π²/3 for the logit and 1 for the probit.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds.
+
+        Returns
+        -------
+        A summary row for each grouping factor.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"site": list("aabbcc"), "y": [1.1, 1.3, 3.2, 2.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ (1 | site)", data)
+        >>> print(fit.icc().loc["site", "mean"] > 0.5)
+        True
+        """
+        return checks.icc(self._fitted, level)
+
+    def edf(self) -> "pd.Series[float]":
+        """Each smooth's effective degrees of freedom: 1 for a straight line, more as it bends.
+
+        Returns
+        -------
+        A series, by smooth.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": range(12), "y": [0, 5, 9, 9, 8, 3, -2, -7, -9, -10, -6, -2]}
+        >>> print(credo.fit("y ~ s(x)", data).edf()["s(x)"] > 3)
+        True
+        """
+        return checks.edf(self._fitted)
+
+    def sensitivity(self, data: Any, factor: float = 2.0) -> pd.DataFrame:
+        """Fit again with tighter and with wider priors, and see how far each parameter moves.
+
+        Parameters
+        ----------
+        data
+            The table that the model was fitted to.
+        factor
+            By which the width of every proper prior is divided, and multiplied.
+
+        Returns
+        -------
+        A row for each parameter: its `mean`, its means under the `tighter` and `wider` priors, and
+        in posterior sds the larger move of the mean, `shift`, and of a 95% limit, `end_shift`.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+        >>> fit = credo.fit("y ~ x", data)
+        >>> print(fit.sensitivity(data).loc["x", "shift"] < 0.2)
+        True
+        """
+        return checks.sensitivity_table(self._fitted, data, factor)
 
     def _followed_by(
         self, change: Callable[[], _Change], earlier: tuple[CredoWarning, ...]
     ) -> "Fit":
-        told = [type(warning).__name__ for warning in earlier]
-        with refusing_inexact(told) as found, using_cores():
+        with collecting_warnings() as found, using_cores():
             model, encoding, source = change()
             if model is not self._model:
-                moved = moved_by_weak_priors(model, found)
-                diagnose(model, source, list(found), encoding.logs_offset, moved)
+                refuse_if_inexact(model)
+                found += model.findings
+                diagnose(model, source, encoding.logs_offset, moved_by_weak_priors(model))
+        for warning in unrepeated(found, [type(warning).__name__ for warning in earlier]):
+            issue(warning)
         if model is self._model:
             return self
         warnings = (*still_standing(earlier, found), *found)
-        return Fit(model, encoding, self._missing, warnings, self._options)
+        return Fit(replace(self._fitted, model=model, encoding=encoding, warnings=warnings))
 
     def update(
         self, data: Any, *, unknown: str | None = None, forgetting: float | None = None
@@ -155,16 +814,18 @@ class Fit(Questions, Checks):
 
         def change() -> _Change:
             model, encoding = self._model, self._encoding
-            self._require_memory()
-            way, given = self._unknown(unknown), model
+            updating.require_updatable(model, encoding)
+            way, given = self._fitted.unknown(unknown), model
             if forgetting is not None:
                 given = updating.with_forgetting(model, encoding, forgetting)
-            rows, count, _ = training_rows(encoding, self._with_outcomes(data), self._missing)
+            rows, count, _ = training_rows(
+                encoding, self._fitted.with_outcomes(data), self._fitted.missing
+            )
             if not count:
                 return model, encoding, None
             return updating.updated(given, encoding, rows, count, way)
 
-        return self._followed_by(change, self._warnings)
+        return self._followed_by(change, self._fitted.warnings)
 
     def merge(self, other: "Fit") -> "Fit":
         """Combine two fits of one model to different rows.
@@ -191,13 +852,13 @@ class Fit(Questions, Checks):
             raise CredoError(f"A formula fit cannot be merged with a {type(other).__name__}.")
 
         def change() -> _Change:
-            self._require_memory()
-            other._require_memory()
+            for each in (self, other):
+                updating.require_updatable(each._model, each._encoding)
             return *updating.merged(
                 self._model, self._encoding, other._model, other._encoding
             ), None
 
-        return self._followed_by(change, self._warnings + other._warnings)
+        return self._followed_by(change, self._fitted.warnings + other._fitted.warnings)
 
     def plot(
         self,
@@ -275,7 +936,7 @@ class Fit(Questions, Checks):
         >>> shared = pickle.dumps(credo.fit("y ~ x", data, family="poisson").drop_rows())
         """
         model = self._model.for_saving(keep_rows=False)
-        return Fit(model, self._encoding, self._missing, self._warnings, self._options)
+        return Fit(replace(self._fitted, model=model))
 
     def save(self, path: PathOrFile, keep_rows: bool = False) -> None:
         """Write the model file, for `credo.load`.
@@ -297,12 +958,12 @@ class Fit(Questions, Checks):
         content = {
             "model": self._model.for_saving(keep_rows),
             "encoding": self._encoding.as_data(),
-            "missing": self._missing,
+            "missing": self._fitted.missing,
             "warnings": [
                 {"class": type(each).__name__, "message": str(each), "lasting": each.lasting}
-                for each in self._warnings
+                for each in self._fitted.warnings
             ],
-            "reading": asdict(self._options),
+            "reading": asdict(self._fitted.options),
         }
         archive.write(path, "fit", content)
 
@@ -319,9 +980,9 @@ class Fit(Questions, Checks):
         unmeasured = (g["means"] is None or g["products"] is None for g in encoding.groups)
         if content["model"].memory and any(unmeasured):
             raise ValueError("a group term lacks its moments")
-        return Fit(content["model"], encoding, content["missing"], warnings, options)
+        return Fit(FittedFormula(content["model"], encoding, content["missing"], warnings, options))
 
-    # The methods of `assessment.comparable.Comparable`.
+    # The methods of `checks.comparable.Comparable`.
 
     def _outcome_identity(self) -> str:
         classes = self._encoding.classes
@@ -334,9 +995,9 @@ class Fit(Questions, Checks):
         return words + "".join(f", {name}={''.join(extras[name][0].split())}" for name in censoring)
 
     def _compared_rows(self, data: Any) -> tuple[Source, Any]:
-        selection = self._with_outcomes(data)
+        selection = self._fitted.with_outcomes(data)
         dropped = np.concatenate(selection.reduce(lambda chunk: [incomplete(chunk)[0]]))
-        return self._source(selection.map(complete_rows)), dropped
+        return self._fitted.source(selection.map(complete_rows)), dropped
 
     def _own_predictive(self, data: Any, kind: str) -> Distribution:
         return self.predictive(data, kind)

@@ -11,10 +11,12 @@ import numpy as np
 
 from credo.analysis.description import WEIGHT_WORDS
 from credo.analysis.fit import Fit
+from credo.analysis.fitted_formula import FittedFormula
 from credo.analysis.updating import check_forgetting
-from credo.analysis.widening import robustly
-from credo.assessment.agreement import failed_checks
-from credo.assessment.diagnostics import diagnose, fitted_with_weak_default
+from credo.analysis.widening import request
+from credo.checks.agreement import failed_checks
+from credo.checks.diagnostics import diagnose, fitted_with_weak_default
+from credo.engine.sandwich.robustness import Robustness
 from credo.errors import CredoError, ModelFitWarning, collecting_warnings, issue, listing, warn
 from credo.families.catalogue import family_named, implied
 from credo.families.options import FamilyOptions
@@ -25,7 +27,6 @@ from credo.formula.learning import learn, measuring
 from credo.formula.roles import with_roles
 from credo.formula.specifying import specification
 from credo.formula.syntax import mentioned_columns, refuse_bare_names
-from credo.model.robustness import Robustness
 from credo.tables.opening import open_table
 from credo.tables.readers import Options
 from credo.threads import using_cores
@@ -60,7 +61,7 @@ def _check_family(encoding: Encoding) -> None:
             "exposure for counts. Else weight_kind='sampling' weighs the rows alike, and takes the "
             "intervals from their residuals."
         )
-    if "exposure" in encoding.extras and not (family.gives_ratios or encoding.log_unit == 1):
+    if "exposure" in encoding.extras and not (family.ratio_words or encoding.log_unit == 1):
         raise CredoError(
             f"exposure needs a predictor on a log scale, and the {family.name} family has none. "
             "For counts, give family='poisson' or 'negative_binomial'."
@@ -68,7 +69,9 @@ def _check_family(encoding: Encoding) -> None:
 
 
 def _refuse_lone_rows(encoding: Encoding, rows: float, known_noise: bool) -> None:
-    for group in encoding.groups if encoding.likelihood.is_exact and not known_noise else ():
+    for group in (
+        encoding.groups if encoding.likelihood.noise_sd is None and not known_noise else ()
+    ):
         if len(group["levels"]) >= rows and not group["related"]:
             raise CredoError(
                 f"The grouping factor {':'.join(group['factors'])!r} has one row per level, so its "
@@ -242,16 +245,17 @@ def fit(
         learned = centring.centred(learned, specification(learned, *settings), measure)
         learned = replace(learned, unknown=unknown)
         source = rows.as_source(partial(learned.rows, training=True))
-        model, moved = fitted_with_weak_default(specification(learned, *settings), source)
-        diagnose(model, source, list(found), learned.logs_offset, moved)
         setting = replace(
             setting,
             by_row=setting.by_row or (weight_kind == "sampling" and not setting.unit),
             unit=learned.extras.get("clusters", ("",))[0],
         )
-        model = robustly(model, learned, setting, rows, source)
+        widening = request(learned, setting, rows, source, forgetting)
+        model, moved = fitted_with_weak_default(specification(learned, *settings), source, widening)
+        found += model.findings
+        diagnose(model, source, learned.logs_offset, moved)
         for message in failed_checks(model, source):
             warn(ModelFitWarning, message, lasting=True)
     for warning in found:
         issue(warning)
-    return Fit(model, learned, missing, tuple(found), table.options)
+    return Fit(FittedFormula(model, learned, missing, tuple(found), table.options))

@@ -3,9 +3,10 @@
 import credo
 from credo.analysis import widening
 from credo.analysis.description import WEIGHT_WORDS
+from credo.fitted import Model
 from credo.formula.encoding import Encoding
-from credo.model.fitted import Model
 from credo.report.text import Description
+from credo.terms.base import NOISE
 
 _METHODS = {
     "exact": "in closed form",
@@ -29,7 +30,7 @@ _EXTRAS = {
 
 
 def methods_paragraph(model: Model, encoding: Encoding, fit: Description, dropped: int) -> str:
-    posterior, family = model.posteriors[0], model.spec.family
+    posterior = model.posteriors[0]
     name = (
         encoding.family.replace("_", " ")
         .replace("gaussian", "linear")
@@ -55,12 +56,9 @@ def methods_paragraph(model: Model, encoding: Encoding, fit: Description, droppe
     sentences.append(
         f"The priors were: {'; '.join(f'{n} ~ {prior}' for n, prior in fit.priors.items())}."
     )
-    scales = (
-        "the scale parameters"
-        if len(posterior.prior.scales) > 1 or not family.is_exact
-        else "the noise"
-    )
-    integrated = f", with numerical integration over {scales}" * (len(posterior.weights) > 1)
+    only_noise = [scale.name for scale in posterior.prior.hyperparameters] == [NOISE]
+    unknowns = "the noise" if only_noise else "the hyperparameters"
+    integrated = f", with numerical integration over {unknowns}" * (len(posterior.weights) > 1)
     sentences.append(
         f"The posterior was computed with credo {credo.__version__}, "
         f"{_METHODS[posterior.method]}{integrated}."

@@ -48,7 +48,10 @@ class Nest(NamedTuple):
 
 
 def nests(encoding: Encoding, chunk: Chunk) -> Iterator[Nest]:
-    """Among the model's categories. The other combinations of their levels cannot exist."""
+    """Find the categories that nest in others.
+
+    The other combinations of their levels cannot exist.
+    """
     names = columns.columns_in(encoding, encoding.predictor_factors)
     levels = {name: columns.model_levels(encoding, name) for name in names if name in chunk.columns}
     labels = {name: as_labels(chunk.columns[name], name) for name, own in levels.items() if own}

@@ -12,7 +12,7 @@ from credo.arrays import Array, Indices, floats
 from credo.errors import CredoError, DataWarning, listing, warn
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
-from credo.formula.statistics import Variable
+from credo.rows.variable import Variable
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk, as_labels
 

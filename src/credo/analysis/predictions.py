@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from credo.distributions.base import Distribution
+from credo.posterior.base import Distribution
 
 
 def prediction_table(

@@ -1,35 +1,38 @@
 """What goes on the report page."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from credo.analysis import figures
+from credo.analysis import checks, figures
 from credo.analysis.answer import WORDS
-from credo.analysis.checks import Checks
 from credo.analysis.columns import predictor_columns
 from credo.analysis.curves import outcome_label
 from credo.analysis.description import description
 from credo.analysis.methods import methods_paragraph
 from credo.analysis.survival import survival_figure
-from credo.assessment.agreement import failed_checks
+from credo.checks.agreement import failed_checks
 from credo.errors import collecting_warnings
 from credo.formula.missing import complete_rows
-from credo.model.specification import INTERCEPT
+from credo.model.intercepts import INTERCEPT
 from credo.report import page, plots
 from credo.report.page import Section
 from credo.report.text import Description
 from credo.tables.columns import Chunk
 
+if TYPE_CHECKING:
+    from credo.analysis.fit import Fit
 
-def _coefficients(fit: Checks, described: Description) -> Section:
+
+def _coefficients(fit: "Fit", described: Description) -> Section:
     spec, level = fit._model.spec, described.level
     tables = [(described.table, f"Posterior, with {100 * level:g}% intervals", False)]
     names = [name for name in fit.posterior.names if name in described.table.index]  # type: ignore[attr-defined]
     family, unit = spec.family, fit._encoding.log_unit
-    slopes = [n for n in names if n.rpartition(":")[2] != INTERCEPT and n not in family.step_names]
+    named = set(names) - {spec.intercepts.first_name, *spec.intercepts.later.values()}
+    slopes = [n for n in names if n.rpartition(":")[2] != INTERCEPT and n in named]
     # Nothing says that a meta-analysis is of log ratios.
-    if slopes and (family.gives_ratios or (family.is_additive and unit)):
-        what = family.ratio_words if family.gives_ratios else "geometric means"
+    if slopes and (family.ratio_words or (family.is_additive and unit)):
+        what = family.ratio_words or "geometric means"
         what += "".join(f" (for {name}, of its own scale)" for name in spec.options.further)
         ratios = fit.summary(level, exponentiate=True).loc[slopes]
         tables.append((ratios, f"The same as ratios of {what}, for one unit of each column", True))
@@ -41,11 +44,14 @@ def _coefficients(fit: Checks, described: Description) -> Section:
     )
 
 
-def _sections(fit: Checks, chunk: Chunk, described: Description) -> Iterator[Section]:
+def _sections(fit: "Fit", chunk: Chunk, described: Description) -> Iterator[Section]:
     encoding, level = fit._encoding, described.level
     yield _coefficients(fit, described)
     if curves := figures.curves(fit, chunk, level):
-        columns, shares = len(predictor_columns(encoding)), fit._model.spec.family.most_classes
+        columns, shares = (
+            len(predictor_columns(encoding)),
+            fit._model.spec.family.support.most_classes,
+        )
         yield Section(
             "Effects",
             f"The expected outcome with its {100 * level:g}% band, as one column changes and the "
@@ -73,7 +79,11 @@ def _sections(fit: Checks, chunk: Chunk, described: Description) -> Iterator[Sec
             "Survival",
             f"The chance of lasting beyond each time, averaged over the rows, with its "
             f"{100 * level:g}% band. The steps are the Kaplan-Meier estimate from the rows alone.",
-            {"Survival curve": survival_figure(fit._answering, encoding, chunk, None, level)},
+            {
+                "Survival curve": survival_figure(
+                    fit._fitted.answering, encoding, chunk, None, level
+                )
+            },
         )
     if encoding.groups:
         yield Section(
@@ -85,7 +95,9 @@ def _sections(fit: Checks, chunk: Chunk, described: Description) -> Iterator[Sec
                 for n, t in figures.group_tables(fit, level).items()
             },
         )
-    table = fit._replication_table(replication := fit._replication(chunk), level)
+    table = checks.replication_table(
+        fit._fitted, replication := checks.replication(fit._fitted, chunk), level
+    )
     yield Section(
         "Predictive check",
         table.attrs[WORDS],
@@ -104,9 +116,9 @@ def _sections(fit: Checks, chunk: Chunk, described: Description) -> Iterator[Sec
     )
 
 
-def report_page(fit: Checks, data: Any, level: float) -> str:
+def report_page(fit: "Fit", data: Any, level: float) -> str:
     model, encoding = fit._model, fit._encoding
-    whole, warnings = fit._with_outcomes(data).whole(), tuple(map(str, fit._warnings))
+    whole, warnings = fit._fitted.with_outcomes(data).whole(), tuple(map(str, fit._fitted.warnings))
     chunk = complete_rows(whole)
     model.require_training_rows(rows := encoding.rows(chunk, training=True), "The report")
     described = description(model, encoding, warnings, fit.summary(level), level)

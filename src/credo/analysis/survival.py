@@ -7,21 +7,22 @@ import pandas as pd
 
 from credo.analysis.columns import meanings
 from credo.arrays import Array, floats
-from credo.design.rows import Rows
-from credo.distributions.base import Distribution, check_level
 from credo.errors import CredoError
+from credo.fitted import Model
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
 from credo.limits import require_memory
-from credo.model import predict
-from credo.model.fitted import Model
+from credo.posterior.base import Distribution, check_level
+from credo.questions import predict
 from credo.report import plots
+from credo.rows.sources import Rows
 from credo.tables.columns import Chunk, as_labels
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+# The times, rows and draws of a plotted curve, enough for its band to look smooth.
 _TIMES, _ROWS, _DRAWS = 60, 300, 1000
 
 

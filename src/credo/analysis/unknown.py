@@ -3,21 +3,20 @@
 import numpy as np
 
 from credo.arrays import Mask
-from credo.distributions.forecast import with_times
-from credo.distributions.posterior import Posterior
-from credo.distributions.unseen import with_columns
 from credo.errors import CredoError, DataWarning, listing, warn
+from credo.fitted import Model
 from credo.formula import levels
 from credo.formula.encoding import Encoding
 from credo.formula.learning import require_room
 from credo.formula.missing import complete_rows
 from credo.formula.specifying import respecified
-from credo.model.fitted import Model
-from credo.model.rebasing import widened
 from credo.model.resolve import resolve
+from credo.posterior.posterior import Posterior
+from credo.predictive.extended import with_columns, with_new_coefficients
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk
 from credo.terms.slopes import Scaled
+from credo.updating.rebasing import widened
 
 
 def report_unknown(encoding: Encoding, selection: Selection, unknown: str) -> None:
@@ -51,8 +50,8 @@ def _with_priors(model: Model, posterior: Posterior, wider: Encoding) -> Posteri
             "rows of those levels with update."
         )
     named = posterior.prior.named(posterior.nodes.points)
-    points = np.array([named[scale.name] for scale in prior.scales]).T
-    points = points.reshape(len(posterior.weights), len(prior.scales))
+    points = np.array([named[scale.name] for scale in prior.hyperparameters]).T
+    points = points.reshape(len(posterior.weights), len(prior.hyperparameters))
     sds = np.array([prior.sd_at(point)[added + first] for point in points])
     kept = np.append(columns.places, np.arange(columns.size, len(spec.feature_names)))
     return with_columns(posterior, kept, added, prior.mean[added + first], sds, spec.owners[added])
@@ -73,11 +72,9 @@ def admitted(
 
 
 def with_forecasts(posterior: Posterior, encoding: Encoding, chunk: Chunk) -> Posterior:
-    """With the times in this chunk that a series was not fitted at."""
+    """Return the posterior with the times in this chunk that a series was not fitted at."""
     for at, (own, term) in enumerate(zip(encoding.fields, posterior.prior.fields, strict=True)):
-        if len(new := encoding.nodes(at, chunk)[1]):
-            series, times = new.real.astype(np.intp), new.imag.astype(np.intp)
-            posterior = with_times(
-                posterior, own["term"], len(encoding.groups) + at, term.at, series, times
-            )
+        if extension := own["term"].extension(encoding.call(own["factor"]), chunk):
+            parts = [extension(posterior.prior.named(point)) for point in posterior.nodes.points]
+            posterior = with_new_coefficients(posterior, len(encoding.groups) + at, term.at, parts)
     return posterior

@@ -7,22 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from credo.analysis.widening import robustly
-from credo.design import moments
-from credo.design.rows import Source
+from credo.analysis.widening import request
+from credo.engine.sandwich.robust import Earlier, Request
 from credo.errors import CredoError
+from credo.fitted import Model
 from credo.formula import centring, dependence, levels
 from credo.formula.encoding import Encoding
 from credo.formula.learning import measuring, require_room
 from credo.formula.matching import require_same
 from credo.formula.outcome import censored_rows
 from credo.formula.specifying import respecified
-from credo.model.fitted import Model
-from credo.model.rebasing import Move, rebased, with_column_statistics
-from credo.model.robust import Earlier, made_robust
 from credo.priors.coefficients import positive_number
+from credo.rows import moments
+from credo.rows.sources import Source
+from credo.rows.variable import Measure
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk
+from credo.updating import update
+from credo.updating.rebasing import Move, as_earlier, rebased, with_column_statistics
 
 _BEYOND_THE_KNOTS = 0.1  # of their range
 
@@ -35,8 +37,18 @@ def check_forgetting(forgetting: Any, encoding: Encoding) -> None:
         )
 
 
-def require_residuals(model: Model, encoding: Encoding) -> None:
-    """Refuse a model whose sandwich cannot be carried over to more rows."""
+def require_updatable(model: Model, encoding: Encoding) -> None:
+    """Refuse a model whose rows or whose sandwich cannot be carried over to more rows."""
+    _require_residuals(model, encoding)
+    if why := model.spec.family.why_not_updated:
+        raise CredoError(
+            f"A {encoding.family} fit cannot be updated or merged, because {why}. Fit all rows at "
+            "once."
+        )
+    update.require_memory(model)
+
+
+def _require_residuals(model: Model, encoding: Encoding) -> None:
     robustness = model.robustness
     if encoding.weight_kind == "sampling":
         reason = "sampling weights are scaled by their sum over all rows"
@@ -57,7 +69,7 @@ def with_forgetting(model: Model, encoding: Encoding, forgetting: float) -> Mode
     if forgetting == 1 and model.spec.forgetting < 1:  # what was forgotten must stay on record
         forgetting = float(np.nextafter(1, 0))
     changed = replace(model, spec=replace(model.spec, forgetting=forgetting))
-    return changed.keeping_columns() if forgetting < 1 else changed
+    return update.keeping_columns(changed) if forgetting < 1 else changed
 
 
 def _carried(model: Model, old: Encoding, new: Encoding) -> tuple[Model, Earlier]:
@@ -68,7 +80,7 @@ def _carried(model: Model, old: Encoding, new: Encoding) -> tuple[Model, Earlier
     same = all(a[key] == b[key] for a, b in pairs for key in ("levels", "centres", "spreads"))
     moved = centring.all_centres(old) != centring.all_centres(new)
     if same and old.states == new.states and not moved:
-        return model, Earlier(model, levels=units)
+        return model, as_earlier(model, levels=units)
     spec = respecified(model.spec, new)
     columns, groups = levels.among(model.spec.columns, spec.columns), []
     if moved:
@@ -79,10 +91,10 @@ def _carried(model: Model, old: Encoding, new: Encoding) -> tuple[Model, Earlier
         there, back = (was["centres"], now["centres"]), (now["centres"], was["centres"])
         move = levels.among(was["levels"], now["levels"])
         groups.append(move._replace(forward=convert(*there), backward=convert(*back)))
-    return rebased(model, spec, columns, groups), Earlier(model, columns, groups, units)
+    return rebased(model, spec, columns, groups), as_earlier(model, columns, groups, units)
 
 
-def _refuse_beyond_knots(encoding: Encoding, measure: centring.Measure) -> None:
+def _refuse_beyond_knots(encoding: Encoding, measure: Measure) -> None:
     for name, state in encoding.states.items():
         if "breaks" not in state:
             continue
@@ -141,8 +153,8 @@ def updated(
     wider = _counting(wider, censored_rows(wider, rows))
     source = rows.as_source(partial(wider.rows, training=True))
     carried, earlier = _carried(model, encoding, wider)
-    later = robustly(carried.updated(source), wider, model.robustness, rows, source, [earlier])
-    return later, wider, source
+    widening = request(wider, model.robustness, rows, source, model.spec.forgetting, [earlier])
+    return update.updated(carried, source, widening), wider, source
 
 
 def _addable(ours: Encoding, theirs: Encoding) -> Iterable[tuple[Any, str]]:
@@ -183,6 +195,5 @@ def merged(
     second, of_second = _carried(other, their_encoding, both)
     earlier = of_first, of_second
     setting = model.robustness.beside(other.robustness)
-    return made_robust(
-        first.merged(second), setting, None, None, earlier, dependence.unread_terms(both)
-    ), both
+    widening = Request(setting, None, None, earlier, dependence.unread_terms(both))
+    return update.merged(first, second, widening), both

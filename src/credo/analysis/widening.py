@@ -7,32 +7,38 @@ import numpy as np
 import pandas as pd
 
 from credo.arrays import Array, floats
-from credo.design.rows import Source
-from credo.distributions.base import Distribution
+from credo.engine.first_pass import aged
+from credo.engine.sandwich.robust import Earlier, Request
+from credo.engine.sandwich.robustness import Robustness
+from credo.engine.sandwich.widening import CLUSTERS, DISPERSION, SERIAL, Cause
+from credo.fitted import Model
 from credo.formula import dependence
 from credo.formula.dependence import unread_terms
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import quoted
-from credo.inference.sandwich.widening import CLUSTERS, DISPERSION, SERIAL, Cause
-from credo.model.fitted import Model
-from credo.model.predict import coefficients
-from credo.model.robust import Earlier, made_robust
-from credo.model.robustness import Robustness
+from credo.posterior.base import Distribution
+from credo.questions.predict import coefficients
+from credo.rows.sources import Source
 from credo.tables.base import Selection
 from credo.terms.base import NOISE
 
 
-def robustly(
-    model: Model,
+def request(
     encoding: Encoding,
     setting: Robustness,
     rows: Selection,
     source: Source,
+    forgetting: float,
     earlier: Sequence[Earlier] = (),
-) -> Model:
-    """`source` is the `rows` as the model read them."""
+) -> Request:
+    """Return what `infer` needs to widen the intervals.
+
+    `source` is the `rows` as a model reads them.
+    """
+    if not setting.applies:
+        return Request(setting)
     found, source = dependence.find(encoding, rows, source, setting.checked)
-    return made_robust(model, setting, source, found, earlier, unread_terms(encoding))
+    return Request(setting, aged(source, forgetting), found, earlier, unread_terms(encoding))
 
 
 def _spreads(distribution: Distribution) -> Array:
@@ -50,7 +56,7 @@ def widening(model: Model) -> "pd.Series[float]":
 
 
 def _reason(model: Model, cause: Cause, causes: Sequence[Cause]) -> str:
-    """For all `causes` of this one's kind."""
+    """Return the words that explain all `causes` of this one's kind."""
     names = list(dict.fromkeys(own.name for own in causes if own.kind == cause.kind))
     if cause.kind == CLUSTERS:
         return f"rows in the same level of {' or '.join(names)} depend on each other"
@@ -58,7 +64,7 @@ def _reason(model: Model, cause: Cause, causes: Sequence[Cause]) -> str:
         return f"the residuals are correlated along {' and '.join(names)}"
     if cause.kind != DISPERSION:
         return "the outcomes are more spread out in some rows than the model expects"
-    known = model.spec.family.is_exact and not model.spec.family.parameters
+    known = model.spec.noise_sd is not None or "noise_sd" in model.spec.per_row
     allows = "their noise_sd allows" if known else f"the {model.spec.family_name} family allows"
     return f"the outcomes' variance is {cause.ratio:,.1f} times what {allows}"
 

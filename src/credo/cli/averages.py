@@ -47,7 +47,7 @@ def _fit_and_table(model: Path, data: str, *reading: Any) -> Iterator[tuple[Any,
     fit = load_fit(model)
     for warning in fit.warnings:
         tell("warning", warning)
-    with opened(data, Options(*reading), fit._options) as table:
+    with opened(data, Options(*reading), fit._fitted.options) as table:
         yield fit, table
 
 

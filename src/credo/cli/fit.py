@@ -87,7 +87,7 @@ def fit(
 ) -> None:
     """Fit a formula to a table, and print its posterior."""
     from credo.cli.inputs import opened
-    from credo.distributions.base import check_level
+    from credo.posterior.base import check_level
     from credo.tables.paths import refuse_overwriting
     from credo.tables.readers import Options
 

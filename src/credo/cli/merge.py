@@ -18,7 +18,7 @@ def merge(
     """Combine models of different rows into one."""
     from credo.atomic import exclusive
     from credo.cli.inputs import load_fit
-    from credo.distributions.base import check_level
+    from credo.posterior.base import check_level
     from credo.tables.paths import matching
 
     check_level(level)

@@ -24,6 +24,7 @@ def predict(
     decimal: o.Decimal = None,
 ) -> None:
     """Write CSV: each row of DATA, then its prediction."""
+    from credo.analysis import predicting
     from credo.atomic import replacing
     from credo.cli.inputs import load_fit, opened
     from credo.tables.csv_output import write_csv
@@ -36,14 +37,20 @@ def predict(
     if above is not None and len(fit._encoding.classes) > 2:
         raise CredoError("--above needs an outcome with an order, and classes have none.")
     with (
-        opened(data, Options(encoding, sheet, decimal), fit._options) as files,
+        opened(data, Options(encoding, sheet, decimal), fit._fitted.options) as files,
         replacing(output) if output else nullcontext(sys.stdout.buffer) as file,
     ):
-        table = FileTable(files, fit._needed(kind, groups).names)
-        wanted = fit._wanted_of(table, kind, groups)
-        fit._report_gaps(table.select(wanted), way := fit._unknown(unknown))
+        table = FileTable(files, predicting.needed(fit._fitted, kind, groups).names)
+        wanted = predicting.wanted_of(fit._fitted, table, kind, groups)
+        predicting.report_gaps(
+            fit._fitted, table.select(wanted), way := fit._fitted.unknown(unknown)
+        )
         for at, (chunk, original) in enumerate(table.with_originals(wanted)):
-            predictions = fit._chunk_predictions(chunk, kind, level, groups, median, way)
+            predictions = predicting.chunk_predictions(
+                fit._fitted, chunk, kind, level, groups, median, way
+            )
             if above is not None:
-                predictions["p_above"] = fit._chunk_predictive(chunk, kind, groups, way).sf(above)
+                predictions["p_above"] = predicting.chunk_predictive(
+                    fit._fitted, chunk, kind, groups, way
+                ).sf(above)
             write_csv(file, original, predictions, header=not at)

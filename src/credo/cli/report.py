@@ -22,5 +22,5 @@ def report(
 
     fit = load_fit(model)
     refuse_overwriting(output, model, data)
-    with opened(data, Options(encoding, sheet, decimal), fit._options) as table:
+    with opened(data, Options(encoding, sheet, decimal), fit._fitted.options) as table:
         fit.report(table, output, level)

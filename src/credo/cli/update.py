@@ -17,13 +17,13 @@ def update(
     """Add rows to a saved model, in place. Updates that run at once take turns."""
     from credo.atomic import exclusive
     from credo.cli.inputs import load_fit, opened
-    from credo.distributions.base import check_level
+    from credo.posterior.base import check_level
     from credo.tables.readers import Options
 
     check_level(level)
     with exclusive(model):
         old = load_fit(model)
-        with opened(data, Options(encoding, sheet, decimal), old._options) as table:
+        with opened(data, Options(encoding, sheet, decimal), old._fitted.options) as table:
             new = old.update(table, unknown=unknown, forgetting=forgetting)
         if new is not old:
             new.save(model, keep_rows or old._model.holds_rows)

@@ -13,10 +13,10 @@ from scipy.special import comb
 from sklearn.preprocessing import PolynomialFeatures
 
 from credo.arrays import Array, Matrix, floats
-from credo.model.fitted import Model
-from credo.model.rebasing import Move, rebased
-from credo.model.robust import Earlier
+from credo.engine.sandwich.robust import Earlier
+from credo.fitted import Model
 from credo.priors.coefficients import ARD, Shrinkage, Weak
+from credo.updating.rebasing import Move, as_earlier, rebased
 
 _MOST_FEATURES = 2000  # the conversion is worked out as a dense matrix
 
@@ -33,7 +33,7 @@ def applies(basis: Any, prior: Any, fit_intercept: bool, X: Any) -> bool:
 
 
 def input_means(X: Any, weights: Any) -> tuple[Array, float]:
-    """With the rows' total weight. Bad values are left for the checks of the rows to name."""
+    """Return the means and the total weight. The checks of the rows will name any bad value."""
     weights = np.ones(len(X := floats(X))) if weights is None else floats(weights)
     if weights.shape != (len(X),) or not (np.isfinite(X).all() and 0 < weights.sum() < np.inf):
         return np.zeros(X.shape[1]), 0.0
@@ -56,4 +56,4 @@ def recentred(model: Model, basis: Any, old: Array, new: Array) -> tuple[Model, 
     count = len(model.spec.columns)
     move = Move(np.arange(count), count, conversion(basis, new - old), conversion(basis, old - new))
     spec = replace(model.spec, as_written=conversion(basis, new))
-    return rebased(model, spec, move, []), Earlier(model, move)
+    return rebased(model, spec, move, []), as_earlier(model, move)

@@ -9,13 +9,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from credo.arrays import Array, floats
-from credo.design.partitioned import is_dask
 from credo.errors import CredoError, listing
-from credo.estimators import labels
+from credo.estimators import labels, learning
 from credo.estimators.base import Estimator
 from credo.estimators.inputs import present
 from credo.families.catalogue import for_labels
-from credo.model.predict import class_probabilities
+from credo.questions.predict import class_probabilities
+from credo.rows.partitioned import is_dask
 
 
 class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[misc]
@@ -142,7 +142,7 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
         >>> model.classes_.tolist()
         ['no', 'yes']
         """
-        return self._start(X, y, present(sample_weight=sample_weight, offset=offset))
+        return learning.start(self, X, y, present(sample_weight=sample_weight, offset=offset))
 
     def partial_fit(
         self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None, *, offset: Any = None
@@ -187,7 +187,9 @@ class BayesianLogisticRegression(ClassifierMixin, Estimator):  # type: ignore[mi
             and not np.array_equal(np.unique(classes), known)
         ):
             raise CredoError(f"classes must stay those of the first call: {listing(known)}.")
-        return self._update(X, y, present(sample_weight=sample_weight, offset=offset), classes)
+        return learning.add_rows(
+            self, X, y, present(sample_weight=sample_weight, offset=offset), classes
+        )
 
     def predict_proba(
         self, X: Any, integration: str = "quadrature", *, offset: Any = None, trials: Any = None

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from credo.design.partitioned import is_dask, is_shuffled
 from credo.errors import CredoError
+from credo.rows.partitioned import is_dask, is_shuffled
 
 
 def _is_frame(values: Any) -> bool:

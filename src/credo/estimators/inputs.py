@@ -10,13 +10,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, column_or_1d
 
 from credo.arrays import Array, Matrix, floats
-from credo.design.outcomes import Outcomes
-from credo.design.rows import Rows
 from credo.errors import CredoError, listing
 from credo.families.base import Family
 from credo.families.outcomes import check_trials, refuse_rows
 from credo.frames import from_records, is_records
+from credo.rows.outcomes import Outcomes
+from credo.rows.sources import Rows
 
+# A rate times its exposure counts as whole within this share, which allows for rates saved with
+# five digits.
 _RATE_ROUNDING = 1e-4
 
 
@@ -137,7 +139,7 @@ def build_rows(
     outcome, offset = None, given.get("offset")
     if y is not None:
         outcome = per_row(y, "y", count, where)
-        if not family.is_exact and outcome.ndim > 1:
+        if outcome.ndim > 1 == family.outcome_axes:
             with as_credo_errors():
                 outcome = column_or_1d(outcome, warn=True)
         if weights is not None and family.takes_rates and (outcome != np.floor(outcome)).any():

@@ -1,5 +1,6 @@
 """The estimators whose outcome is a number."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -7,15 +8,19 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from credo.arrays import Array
-from credo.design.rows import Rows
 from credo.errors import CredoError
+from credo.estimators import intake, learning
 from credo.estimators.base import Estimator
 from credo.estimators.inputs import build_rows, present
+from credo.families.base import Family
 from credo.families.catalogue import FAMILIES, family_named
 from credo.families.gaussian import Gaussian
-from credo.families.options import FamilyOptions
-from credo.model import predict
-from credo.model.running import Running
+from credo.families.options import FamilyOptions, Times
+from credo.families.support import REAL
+from credo.questions import predict
+from credo.rows.sources import Rows
+from credo.rows.variable import InMemory, Variable
+from credo.updating.running import Running
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
@@ -200,7 +205,7 @@ class BayesianLinearRegression(Regressor):
         >>> credo.BayesianLinearRegression().fit(X, y).posterior_.names
         ['Intercept', 'x0']
         """
-        return self._start(X, y, present(sample_weight=sample_weight, offset=offset))
+        return learning.start(self, X, y, present(sample_weight=sample_weight, offset=offset))
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Add rows. The result equals one fit to all rows.
@@ -228,18 +233,28 @@ class BayesianLinearRegression(Regressor):
         >>> model.partial_fit(X[3:], y[3:]).coef_.shape
         (1,)
         """
-        return self._update(X, y, present(sample_weight=sample_weight, offset=offset))
+        return learning.add_rows(self, X, y, present(sample_weight=sample_weight, offset=offset))
 
     def predict(
         self, X: Any, return_std: bool = False, *, offset: Any = None, trials: Any = None
     ) -> Any:
         running = vars(self).get("_state")
-        quick = not return_std and offset is None and trials is None and self._is_plain(X)
+        quick = not return_std and offset is None and trials is None and intake.is_plain(self, X)
         if quick and len(X) == 1 and isinstance(running, Running):
             mean = running.mean(X)
             if mean is not None:
                 return mean
         return super().predict(X, return_std, offset=offset, trials=trials)
+
+
+def _times(family: Family, y: Any, weights: Any) -> Times:
+    """Return the outcomes, none of which is censored, for a family that learns from them."""
+    rows = build_rows(
+        np.zeros((len(y := np.asarray(y)), 0)), y, present(sample_weight=weights), family
+    )
+    scale = max(len(rows) / max(rows.weight, 1e-300), 1)
+    times = Variable(InMemory(rows), lambda own: own.outcome, lambda own: scale * own.repeats)
+    return times, times
 
 
 class BayesianGLM(Regressor):
@@ -314,42 +329,27 @@ class BayesianGLM(Regressor):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = (
-            getattr(FAMILIES.get(self.family), "support", True) is not None
-        )
+        tags.target_tags.positive_only = getattr(FAMILIES.get(self.family), "support", None) != REAL
         return tags
 
     def _settings(self, y: Any, extras: dict[str, Any]) -> dict[str, Any]:
         family = family_named(self.family)
-        if family.step_key:
+        if family.support.ordered:
             raise CredoError("The ordinal family needs labels with an order. Use credo.fit.")
-        if family.is_exact or family.most_classes > 2:
+        if family.outcome_axes > 1 or family.class_columns:
             raise CredoError(
                 f"The {self.family} family has an estimator of its own: BayesianLinearRegression "
                 "or BayesianLogisticRegression."
             )
         options = FamilyOptions(self.link, self.power)
-        if family.has_baseline and y is not None:
-            options = self._baseline(options, y, extras.get("sample_weight"))
+        if y is not None:
+            options = family.learned(
+                options, partial(_times, family, y, extras.get("sample_weight"))
+            )
         return {"family_name": self.family, "method": self.method, "options": options}
 
     def _may_centre(self) -> bool:
-        return family_named(self.family).dimensions == 1 and not FAMILIES[self.family].has_baseline
-
-    def _baseline(self, options: FamilyOptions, y: Any, weights: Any) -> FamilyOptions:
-        from credo.formula.outcome import baseline_of  # these bring in pandas and Arrow
-        from credo.formula.statistics import Variable
-        from credo.tables.base import Selection
-        from credo.tables.columns import Chunk
-
-        extras = present(sample_weight=weights)
-        rows = build_rows(
-            np.zeros((len(y := np.asarray(y)), 0)), y, extras, family_named(self.family)
-        )
-        table, repeats = Selection.of(Chunk({}, len(rows), str)), rows.repeats
-        repeats = repeats * max(len(rows) / max(rows.weight, 1e-300), 1)
-        times = Variable(table, lambda _: rows.outcome, lambda _: repeats)
-        return baseline_of(options, times, times)
+        return family_named(self.family).dimensions == 1
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
@@ -380,7 +380,9 @@ class BayesianGLM(Regressor):
         >>> credo.BayesianGLM().fit(X, y).posterior_.names
         ['Intercept', 'x0']
         """
-        return self._start(X, y, present(sample_weight=sample_weight, offset=offset, trials=trials))
+        return learning.start(
+            self, X, y, present(sample_weight=sample_weight, offset=offset, trials=trials)
+        )
 
     def partial_fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
@@ -413,4 +415,4 @@ class BayesianGLM(Regressor):
         (1,)
         """
         extras = present(sample_weight=sample_weight, offset=offset, trials=trials)
-        return self._update(X, y, extras)
+        return learning.add_rows(self, X, y, extras)

@@ -9,14 +9,15 @@ import numpy as np
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from credo.arrays import Array, floats
-from credo.assessment.comparable import unwrapped
-from credo.design.rows import Rows
-from credo.distributions.base import check_level
+from credo.checks.comparable import unwrapped
 from credo.errors import CredoError, listing
+from credo.estimators import learning
 from credo.estimators.base import Estimator
 from credo.estimators.inputs import present
-from credo.model.fitted import Model
-from credo.model.predict import log_densities, predictive
+from credo.fitted import Model
+from credo.posterior.base import check_level
+from credo.questions.predict import log_densities, predictive
+from credo.rows.sources import Rows
 
 
 class Scorer:
@@ -37,7 +38,7 @@ class Scorer:
             kind = type(estimator).__name__
             raise CredoError(f"This scorer needs a credo estimator, not a {kind}.")
         given = present(sample_weight=sample_weight, **extras)
-        rows = estimator._training_rows(transform(X), y, given, held_out=True)
+        rows = learning.training_rows(estimator, transform(X), y, given, held_out=True)
         if not isinstance(rows, Rows):
             raise CredoError("Scorers need rows in memory: compute X and y first.")
         return float(

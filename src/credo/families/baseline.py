@@ -1,33 +1,31 @@
 """What the Cox family learns from the times before a fit."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from credo.arrays import Array
+from credo.arrays import Array, floats
 from credo.errors import CredoError
 from credo.families.options import FamilyOptions
+from credo.rows.variable import Variable
 
 MOST_VISITS = 1000  # with more distinct times, no tie is large enough to matter
-_MOST_PIECES = 8
+_MOST_PIECES = 8  # more change no slope, and each costs a predictor
 # Times count as rounded if one of them has so many events, and such a share of all.
 _TIED_EVENTS, _TIED_SHARE = 5, 0.03
 
 
-def with_baseline(
-    options: FamilyOptions,
-    quantiles: Callable[[Array], Array],
-    times: Array,
-    events: Array,
-    rows: Array,
-) -> FamilyOptions:
-    """`quantiles` are the event times'. `events` and `rows` are counts at the distinct `times`.
+def _counts_at(times: Array, values: Array, weights: Array) -> Array:
+    return floats(np.bincount(np.searchsorted(times, values), weights, len(times)))
 
-    If those are over `MOST_VISITS`, the counts may be pooled between them.
-    """
+
+def with_baseline(options: FamilyOptions, all_times: Variable, seen: Variable) -> FamilyOptions:
+    """Return the options with knots and visits. In `seen`, censored times have no weight."""
+    times = all_times.distinct()  # if there are very many, only the lowest and the highest
+    events, rows = (own.sum(partial(_counts_at, times)) for own in (seen, all_times))
     pieces = int(np.clip(round(events.sum() ** (1 / 3)), 1, _MOST_PIECES))
-    knots = np.unique(quantiles((np.arange(pieces + 1) + 0.5) / (pieces + 1)))
+    knots = np.unique(seen.quantiles((np.arange(pieces + 1) + 0.5) / (pieces + 1)))
     visits = times[(events > 0) | ((rows > 1) & (times > 1e-200))]
     tied = len(times) <= MOST_VISITS and events.max() >= max(
         _TIED_EVENTS, _TIED_SHARE * events.sum()

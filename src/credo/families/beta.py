@@ -9,13 +9,13 @@ import numpy as np
 from scipy import special
 
 from credo.arrays import Array, floats
-from credo.design.moments import Moments
-from credo.design.outcomes import Outcomes
-from credo.distributions.links import Logit
-from credo.families.base import Where, Words
-from credo.families.general import General, Parts, Terms
+from credo.families.base import Family, Where, Words
+from credo.families.links import FOR_PROBABILITIES
 from credo.families.outcomes import refuse_rows
-from credo.priors.scales import LogNormal, Scale
+from credo.families.support import SHARES
+from credo.priors.hyperpriors import Hyperparameter, LogNormal
+from credo.rows.moments import Moments
+from credo.rows.outcomes import Outcomes
 
 
 def trigamma(x: Array) -> Array:
@@ -26,12 +26,10 @@ def trigamma(x: Array) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Beta(General):
+class Beta(Family):
     """y ~ Beta(μk, (1 - μ)k), where k is the precision (Ferrari and Cribari-Neto, 2004)."""
 
-    name, continuous, support = "beta", True, Logit()
-    links = ("logit", "probit", "cloglog", "log", "identity")
-    offset_effect = 0
+    name, support, links, offset_effect = "beta", SHARES, FOR_PROBABILITIES, 0
     words = Words(
         "The log odds of the expected {}",
         "Shares have the variance mean(1 - mean)/(1 + precision).",
@@ -42,10 +40,12 @@ class Beta(General):
     def parameters(self) -> tuple[str, ...]:
         return ("precision",)
 
-    def scales(self, given: Mapping[str, Any], moments: Moments, *_: Any) -> list[Scale]:
+    def hyperparameters(
+        self, given: Mapping[str, Any], moments: Moments, *_: Any
+    ) -> list[Hyperparameter]:
         mean = moments.mean_outcome
         start = log(max(mean * (1 - mean) / moments.spread[-1] ** 2, 1.0))
-        return [Scale("precision", given.get("precision", LogNormal(3, 2)), start)]
+        return [Hyperparameter("precision", given.get("precision", LogNormal(3, 2)), start)]
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         y = outcomes.values
@@ -57,38 +57,33 @@ class Beta(General):
         )
         refuse_rows((y == 0) | (y == 1), y, what, rule, where)
 
-    def largest(self, outcomes: Outcomes) -> float:
-        return 1.0
+    def _shapes(self, a: Array) -> tuple[Array, Array]:
+        return self.precision * special.expit(a), self.precision * special.expit(-a)
 
-    def _shapes(self, parts: Parts) -> tuple[Array, Array]:
-        return self.precision * special.expit(parts[0]), self.precision * special.expit(-parts[0])
-
-    def terms(self, parts: Parts, outcomes: Outcomes) -> Terms:
-        (left, right), y = self._shapes(parts), outcomes.values
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        (left, right), y = self._shapes(a), outcomes.values
         yield left * np.log(y) + right * np.log1p(-y) - special.betaln(left, right)
         slope = left * right / self.precision
-        yield [gradient := slope * (special.logit(y) - special.psi(left) + special.psi(right))]
-        bend = gradient * (right - left) / self.precision
-        yield {(0, 0): slope**2 * (trigamma(left) + trigamma(right)) - bend}
+        yield (gradient := slope * (special.logit(y) - special.psi(left) + special.psi(right)))
+        skew = gradient * (right - left) / self.precision
+        yield slope**2 * (trigamma(left) + trigamma(right)) - skew
 
-    def base(self, outcomes: Outcomes) -> Array:
+    def constant(self, outcomes: Outcomes) -> Array:
         return floats(-np.log(outcomes.values) - np.log1p(-outcomes.values))
 
-    def moments_of(self, parts: Parts) -> Iterator[Array]:
-        yield (mean := special.expit(parts[0]))
-        yield mean * special.expit(-parts[0]) / (1 + self.precision)
+    def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        yield (mean := special.expit(a))
+        yield mean * special.expit(-a) / (1 + self.precision)
 
-    def tail_of(self, parts: Parts, outcomes: Outcomes, upper: bool) -> Array:
-        left, right = self._shapes(parts)
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
+        left, right = self._shapes(a)
         if upper:
             return floats(special.betainc(right, left, 1 - outcomes.values))
         return floats(special.betainc(left, right, outcomes.values))
 
-    def draw_from(self, parts: Parts, outcomes: Outcomes, random: np.random.Generator) -> Array:
-        return floats(random.beta(*np.maximum(self._shapes(parts), np.finfo(float).tiny)))
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
+        return floats(random.beta(*np.maximum(self._shapes(a), np.finfo(float).tiny)))
 
     def latent_variance(self, moments: Moments) -> Array:
         """That of the log odds of a typical share."""
-        if self.link_name != "logit":
-            return super().latent_variance(moments)
-        return floats(sum(map(trigamma, self._shapes([floats(self.start(moments))]))))
+        return floats(sum(map(trigamma, self._shapes(floats(self.start(moments))))))

@@ -8,15 +8,15 @@ import numpy as np
 from scipy import special
 
 from credo.arrays import Array, floats
-from credo.design.moments import Moments
-from credo.design.outcomes import Outcomes
 from credo.errors import CredoError
-from credo.families.base import Where, Words
+from credo.families.base import Family, Where, Words
 from credo.families.beta import trigamma
 from credo.families.binomial import Binomial
-from credo.families.general import General, Parts, Terms
-from credo.priors.scales import LogNormal, Scale
-from credo.quadrature import hermite
+from credo.families.support import SUCCESSES
+from credo.linalg.quadrature import hermite
+from credo.priors.hyperpriors import Hyperparameter, LogNormal
+from credo.rows.moments import Moments
+from credo.rows.outcomes import Outcomes
 
 _SUMMED_TRIALS = 100  # up to so many, summing the chances is no slower than quadrature
 _TAIL_POINTS = 20  # they give a tail to about seven decimals
@@ -35,17 +35,18 @@ def _exceeds(first: tuple[Array, Array], second: tuple[Array, Array]) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BetaBinomial(General):
+class BetaBinomial(Family):
     """y ~ Binomial(trials, p), with p ~ Beta(μk, (1 - μ)k) and k the precision (Williams, 1975).
 
     The variance of y is the binomial's, times (k + trials) / (k + 1).
     """
 
-    name, continuous, most_classes, takes_censoring = "beta_binomial", False, 2, ()
+    name, support, takes_censoring = "beta_binomial", SUCCESSES, ()
     per_row, links = Binomial.per_row, Binomial.links
     words = Words(
         Binomial.words.predictor,
         "Each row's own chance varies about that, with the variance p(1 - p)/(1 + precision).",
+        Binomial.words.separated,
     )
     precision: float = 10.0
 
@@ -53,16 +54,18 @@ class BetaBinomial(General):
     def parameters(self) -> tuple[str, ...]:
         return ("precision",)
 
-    def scales(self, given: Mapping[str, Any], moments: Moments, *_: Any) -> list[Scale]:
+    def hyperparameters(
+        self, given: Mapping[str, Any], moments: Moments, *_: Any
+    ) -> list[Hyperparameter]:
         if moments.observations <= moments.weight and "precision" not in given:
             raise CredoError(
                 "The beta_binomial family needs rows with more than one trial, to learn how much "
                 "their chances vary. Give trials, or use family='logistic'."
             )
-        return [Scale("precision", given.get("precision", LogNormal(3, 2)), 2.0)]
+        return [Hyperparameter("precision", given.get("precision", LogNormal(3, 2)), 2.0)]
 
     def typical(self, moments: Moments) -> float:
-        return float(special.expit(Binomial().start(moments)))
+        return Binomial().typical(moments)
 
     def evidence_count(self, moments: Moments) -> tuple[float, str]:
         return min(Binomial().evidence_count(moments), super().evidence_count(moments))
@@ -70,38 +73,33 @@ class BetaBinomial(General):
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         Binomial().check(outcomes, what, where)
 
-    def largest(self, outcomes: Outcomes) -> Array | float:
-        return Binomial().largest(outcomes)
+    def _shapes(self, a: Array) -> tuple[Array, Array]:
+        return self.precision * special.expit(a), self.precision * special.expit(-a)
 
-    def _shapes(self, parts: Parts) -> tuple[Array, Array]:
-        return self.precision * special.expit(parts[0]), self.precision * special.expit(-parts[0])
-
-    def terms(self, parts: Parts, outcomes: Outcomes) -> Terms:
-        (left, right), y = self._shapes(parts), outcomes.values
-        after = left + y, right + (self.largest(outcomes) - y)
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        (left, right), y = self._shapes(a), outcomes.values
+        after = left + y, right + (self.support.largest(outcomes) - y)
         yield special.betaln(*after) - special.betaln(left, right)
         slope = left * right / self.precision
         gains = (
             special.psi(after[0]) - special.psi(left),
             special.psi(after[1]) - special.psi(right),
         )
-        yield [gradient := slope * (gains[0] - gains[1])]
+        yield (gradient := slope * (gains[0] - gains[1]))
         falls = trigamma(left) + trigamma(right) - sum(map(trigamma, after))
-        yield {(0, 0): slope**2 * falls - gradient * (right - left) / self.precision}
+        yield slope**2 * falls - gradient * (right - left) / self.precision
 
-    def base(self, outcomes: Outcomes) -> Array:
+    def constant(self, outcomes: Outcomes) -> Array:
         return Binomial().constant(outcomes)
 
-    def moments_of(self, parts: Parts) -> Iterator[Array]:
-        yield (mean := special.expit(parts[0]))
-        yield mean * special.expit(-parts[0])
+    def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        trials = self.support.largest(outcomes)
+        yield (mean := trials * special.expit(a))
+        yield mean * special.expit(-a) * (self.precision + trials) / (self.precision + 1)
 
-    def noise_factor(self, outcomes: Outcomes) -> Array | float:
-        return (self.precision + self.largest(outcomes)) / (self.precision + 1)
-
-    def tail_of(self, parts: Parts, outcomes: Outcomes, upper: bool) -> Array:
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
         left, right, y, trials = np.broadcast_arrays(
-            *self._shapes(parts), outcomes.values, self.largest(outcomes)
+            *self._shapes(a), outcomes.values, self.support.largest(outcomes)
         )
         if upper:  # more than y successes are at most this many failures
             left, right, y = right, left, trials - y - 1
@@ -118,6 +116,8 @@ class BetaBinomial(General):
         found[few] = total
         return found
 
-    def draw_from(self, parts: Parts, outcomes: Outcomes, random: np.random.Generator) -> Array:
-        chances = random.beta(*np.maximum(self._shapes(parts), np.finfo(float).tiny))
-        return floats(random.binomial(np.asarray(self.largest(outcomes), np.int64), chances))
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
+        chances = random.beta(*np.maximum(self._shapes(a), np.finfo(float).tiny))
+        return floats(
+            random.binomial(np.asarray(self.support.largest(outcomes), np.int64), chances)
+        )

@@ -1,42 +1,38 @@
 """Successes out of trials, and its special cases with one trial."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import betainc, betaincinv, betaln, erfcx, log_ndtr, ndtr
+from scipy.special import betainc, betaincinv, betaln, erfcx, ndtr
 
 from credo.arrays import Array, floats
-from credo.design.moments import Moments
-from credo.design.outcomes import Outcomes
-from credo.distributions import links as inverse_links
-from credo.families.base import Compiled, Where, Words
+from credo.families import laws
+from credo.families import links as inverse_links
+from credo.families.base import Compiled, Family, Where, Words
+from credo.families.glm import GLM
+from credo.families.links import FOR_PROBABILITIES, Link, Sigmoid
 from credo.families.outcomes import check_counts, refuse_rows
-from credo.families.univariate import Univariate
+from credo.families.support import SUCCESSES
+from credo.rows.moments import Moments
+from credo.rows.outcomes import Outcomes
 
 
-def logistic_terms(a: Array, successes: Array, trials: Array | None) -> tuple[Array, Array, Array]:
-    """Log likelihood, gradient and curvature, from one exponential that cannot overflow."""
-    positive = np.maximum(a, 0.0)
-    small = np.exp(a - 2 * positive)
-    normaliser = np.log1p(small)
-    normaliser += positive
+def logistic_derivatives(a: Array, successes: Array, trials: Array | None) -> Iterator[Array]:
+    """Yield the binomial's derivatives under the logit, by an exponential that cannot overflow."""
+    small = np.abs(a)
+    normaliser = np.log1p(np.exp(np.negative(small, out=small), out=small))
+    normaliser += np.maximum(a, 0.0)
+    yield successes * a - (normaliser if trials is None else trials * normaliser)
     larger = 1 / (1 + small)
     small *= larger
     curvature = small * larger
     larger -= small
     larger *= a > 0
     chance = np.add(small, larger, out=small)  # np.where is five times slower on random signs
-    if trials is None:
-        return successes * a - normaliser, successes - chance, curvature
-    return successes * a - trials * normaliser, successes - trials * chance, trials * curvature
-
-
-def logistic_kernel(a: Array, successes: Array, trials: Array | None) -> Array:
-    normaliser = np.abs(a)
-    np.log1p(np.exp(np.negative(normaliser, out=normaliser), out=normaliser), out=normaliser)
-    normaliser += np.maximum(a, 0.0)
-    return floats(successes * a - (normaliser if trials is None else trials * normaliser))
+    yield successes - (chance if trials is None else trials * chance)
+    yield curvature if trials is None else trials * curvature
 
 
 def logistic_gradient(a: Array, successes: Array, trials: Array | float) -> Array:
@@ -45,56 +41,57 @@ def logistic_gradient(a: Array, successes: Array, trials: Array | float) -> Arra
     return floats(successes - trials / odds_against)
 
 
-def beta_threshold(link: inverse_links.Link, left: Array, right: Array | float, z: Array) -> Array:
+def beta_threshold(link: Link, left: Array, right: Array | float, z: Array) -> Array:
     """The link of a beta quantile, from the nearer end so that the tails keep their digits."""
     below = z < 0
     quantile = betaincinv(np.where(below, left, right), np.where(below, right, left), ndtr(-abs(z)))
     return np.where(below, 1, -1) * link.forward(quantile)
 
 
-@dataclass(frozen=True)
-class Binomial(Univariate):
+@dataclass(frozen=True, kw_only=True)
+class Binomial(GLM):
     """y ~ Binomial(trials, g(a)), where g is the logistic function. Without trials there is one."""
 
-    name = "binomial"
-    words = Words("The log odds of a success in {}", overdispersed="beta_binomial")
-    continuous, most_classes = False, 2
+    name, support, takes_censoring, priors_need_outcomes = "binomial", SUCCESSES, (), False
+    words = Words(
+        "The log odds of a success in {}", "", "the two classes", overdispersed="beta_binomial"
+    )
     per_row: ClassVar[tuple[str, ...]] = ("offset", "trials")
-    link: ClassVar[inverse_links.Sigmoid] = inverse_links.Logit()
-    links: ClassVar[tuple[str, ...]] = ("logit", "probit", "cloglog", "log", "identity")
+    links: ClassVar[tuple[Link, ...]] = FOR_PROBABILITIES
+
+    @property
+    def link(self) -> Sigmoid:
+        assert isinstance(self.links[0], Sigmoid)
+        return self.links[0]
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         check_counts(outcomes.values, what, where)
         rule = "That is more successes than trials. Give each row's total as trials."
-        refuse_rows(outcomes.values > self.largest(outcomes), outcomes.values, what, rule, where)
+        refuse_rows(
+            outcomes.values > self.support.largest(outcomes), outcomes.values, what, rule, where
+        )
 
-    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
-        return logistic_terms(a, outcomes.values, outcomes.trials)
-
-    def kernel(self, a: Array, outcomes: Outcomes) -> Array:
-        return logistic_kernel(a, outcomes.values, outcomes.trials)
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        return logistic_derivatives(a, outcomes.values, outcomes.trials)
 
     def gradient(self, a: Array, outcomes: Outcomes) -> Array:
-        return logistic_gradient(a, outcomes.values, self.largest(outcomes))
+        return logistic_gradient(a, outcomes.values, self.support.largest(outcomes))
 
     def constant(self, outcomes: Outcomes) -> Array:
         if (trials := outcomes.trials) is None:
             return super().constant(outcomes)
         return floats(-np.log1p(trials) - betaln(outcomes.values + 1, trials - outcomes.values + 1))
 
-    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+    def skew(
+        self, a: Array, outcomes: Outcomes, gradient: Array, curvature: Array, variance: Array
+    ) -> Array:
         return floats(curvature * np.tanh(a / 2) * variance)
 
     def compiled(self, intercept: float, outcomes: Outcomes) -> Compiled:
-        return (
-            (False, intercept, outcomes.trials)
-            if isinstance(self.link, inverse_links.Logit)
-            else None
-        )
+        return False, intercept, outcomes.trials
 
-    def start(self, moments: Moments) -> float:
-        rate = (moments.mean_outcome * moments.weight + 0.5) / (moments.observations + 1)
-        return float(self.link.forward(np.array(rate)))
+    def typical(self, moments: Moments) -> float:
+        return (moments.mean_outcome * moments.weight + 0.5) / (moments.observations + 1)
 
     def information(self, moments: Moments) -> float:
         rate = moments.mean_outcome / max(moments.observations / moments.weight, 1)
@@ -121,17 +118,15 @@ class Binomial(Univariate):
 
     def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
         return floats(
-            random.binomial(np.asarray(self.largest(outcomes), np.int64), self.link.inverse(a))
+            random.binomial(
+                np.asarray(self.support.largest(outcomes), np.int64), self.link.inverse(a)
+            )
         )
 
     def noise_variance(self, mean: Array, variance: Array, outcomes: Outcomes) -> Array:
-        return floats(self.largest(outcomes) * np.maximum(mean * (1 - mean) - variance, 0.0))
-
-    def latent_variance(self, moments: Moments) -> Array:
-        return floats(self.link.error_variance)
-
-    def largest(self, outcomes: Outcomes) -> Array | float:
-        return 1.0 if outcomes.trials is None else outcomes.trials
+        return floats(
+            self.support.largest(outcomes) * np.maximum(mean * (1 - mean) - variance, 0.0)
+        )
 
     def average_tail(self, mean: Array, variance: Array, outcomes: Outcomes, upper: bool) -> Array:
         if outcomes.trials is None:
@@ -140,7 +135,7 @@ class Binomial(Univariate):
 
     def _shapes(self, outcomes: Outcomes) -> tuple[Array, Array]:
         """P(y > value) is the cdf of a beta distribution with these shapes, at the chance."""
-        return outcomes.values + 1, self.largest(outcomes) - outcomes.values
+        return outcomes.values + 1, self.support.largest(outcomes) - outcomes.values
 
     def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
         side = 1 if upper else -1
@@ -153,16 +148,15 @@ class Binomial(Univariate):
         return floats(np.sqrt(sum(1 / shape for shape in self._shapes(outcomes))))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Logistic(Binomial):
-    """One trial a row."""
+    """The binomial with one trial a row."""
 
-    name, words, has_constant, per_row = (
-        "logistic",
-        Words("The log odds that {}"),
-        False,
-        ("offset",),
-    )
+    name, has_constant, per_row = "logistic", False, ("offset",)
+    words = Words("The log odds that {}", separated=Binomial.words.separated)
+
+    def with_link(self, link: Link) -> Family | None:
+        return Probit() if isinstance(link, inverse_links.Probit) else None
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         rule = f"The {self.name} family needs 0 or 1; for counts out of trials, use the binomial."
@@ -171,27 +165,27 @@ class Logistic(Binomial):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Probit(Logistic):
-    """One trial a row, with the normal cdf for g."""
+    """One trial a row, with the normal cdf for g. Unlike `Linked`, it keeps the closed forms."""
 
-    name, link, gives_ratios = "probit", inverse_links.Probit(), False
-    links = ("probit",)
-    words = Words("The normal score of the chance that {}")
+    name, links = "probit", (inverse_links.Probit(),)
+    words = Logistic.words._replace(predictor="The normal score of the chance that {}")
 
-    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
-        sign = 2 * outcomes.values - 1
-        z = sign * a
-        value = log_ndtr(z)
-        hazard = np.exp(inverse_links.log_normal_density(z) - value)
-        return value, sign * hazard, hazard * np.maximum(z + hazard, 0.0)
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        tail = laws.Normal().tail(a, 1 - 2 * outcomes.values)
+        yield next(tail)
+        yield next(tail)
+        yield np.maximum(-next(tail), 0.0)
 
-    def kernel(self, a: Array, outcomes: Outcomes) -> Array:
-        return floats(log_ndtr((2 * outcomes.values - 1) * a))
+    def compiled(self, intercept: float, outcomes: Outcomes) -> Compiled:
+        return None
 
     def gradient(self, a: Array, outcomes: Outcomes) -> Array:
         sign = 2 * outcomes.values - 1
         return floats(sign * np.sqrt(2 / np.pi) / erfcx(-sign / np.sqrt(2) * a))
 
-    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+    def skew(
+        self, a: Array, outcomes: Outcomes, gradient: Array, curvature: Array, variance: Array
+    ) -> Array:
         return (curvature * (a + 2 * gradient) - gradient) * variance

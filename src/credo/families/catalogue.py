@@ -1,4 +1,4 @@
-"""The families by name."""
+"""The families by name, and with the options that a user chose."""
 
 from typing import Any
 
@@ -11,58 +11,65 @@ from credo.families import (
     cox,
     gamma,
     gaussian,
-    hurdle_amounts,
     location,
     multinomial,
     ordinal,
     tweedie,
     zeros,
 )
-from credo.families.adapted import Adapted
 from credo.families.base import Family
-from credo.families.general import General
 from credo.families.options import FamilyOptions
-from credo.families.univariate import Univariate
+from credo.families.wrappers import Censored, Linked, Restricted
 
-FAMILIES: dict[str, type[Family]] = {
+FAMILIES: dict[str, Family] = {
     family.name: family
     for family in (
-        gaussian.Gaussian,
-        binomial.Logistic,
-        binomial.Probit,
-        binomial.Binomial,
-        beta_binomial.BetaBinomial,
-        counts.Poisson,
-        counts.NegativeBinomial,
-        gamma.Gamma,
-        multinomial.Multinomial,
-        ordinal.Ordinal,
-        location.StudentT,
-        beta.Beta,
-        tweedie.Tweedie,
-        location.Weibull,
-        location.Lognormal,
-        cox.Cox,
-        zeros.ZeroInflatedPoisson,
-        zeros.ZeroInflatedNegativeBinomial,
-        zeros.HurdlePoisson,
-        zeros.HurdleNegativeBinomial,
-        hurdle_amounts.HurdleGamma,
-        hurdle_amounts.HurdleLognormal,
+        gaussian.Linear(),
+        binomial.Logistic(),
+        binomial.Probit(),
+        binomial.Binomial(),
+        beta_binomial.BetaBinomial(),
+        counts.Poisson(),
+        counts.NegativeBinomial(),
+        gamma.Gamma(),
+        multinomial.Multinomial(),
+        ordinal.Ordinal(),
+        location.StudentT(),
+        beta.Beta(),
+        tweedie.Tweedie(),
+        location.Weibull(),
+        location.Lognormal(),
+        cox.Cox(),
+        zeros.ZeroInflatedPoisson(),
+        zeros.ZeroInflatedNegativeBinomial(),
+        zeros.HurdlePoisson(),
+        zeros.HurdleNegativeBinomial(),
+        zeros.HurdleGamma(),
+        zeros.HurdleLognormal(),
     )
 }
 
 
-def general_form(family: Family, options: FamilyOptions = FamilyOptions()) -> General:  # noqa: B008
-    if isinstance(family, General):
-        return family
-    if isinstance(family, Univariate):
-        return Adapted(plain=family)
-    if family.is_exact and family.parameters:
-        return location.Normal()
-    asked = [*["link"] * bool(options.link), *options.censoring, *options.further][0]
-    which = "With a known noise_sd, the" if family.is_exact else "The"
-    raise CredoError(f"{which} {family.name} family takes no {asked!r}. Leave it out.")
+def _check_options(family: Family, options: FamilyOptions) -> None:
+    name = family.name
+    if options.power is not None and not isinstance(family, tweedie.Tweedie):
+        raise CredoError(f"power belongs to the tweedie family, not the {name}. Leave it out.")
+    if options.link not in (None, *(links := [link.name for link in family.links])):
+        raise CredoError(
+            f"The {name} family cannot have link={options.link!r}. Use {listing(links)}."
+        )
+    if odd := [own for own in options.further if own not in family.takes_further]:
+        takes = f"only for {listing(family.takes_further)}" if family.takes_further else "none"
+        raise CredoError(
+            f"The formula has a predictor for {odd[0]!r}, and the {name} family takes {takes}. "
+            "'sigma ~' suits the gaussian, student_t, weibull and lognormal families, and 'zero ~' "
+            "the zero_inflated and hurdle ones."
+        )
+    if odd := [own for own in options.censoring if own not in family.takes_censoring]:
+        raise CredoError(
+            f"The {name} family takes no {odd[0]}. For censored times use the weibull or lognormal "
+            "family, and for other numbers the gaussian."
+        )
 
 
 def family_named(
@@ -73,19 +80,14 @@ def family_named(
             f"Unknown family {name!r}.{nearest(str(name), FAMILIES)} Use one of "
             f"{listing(FAMILIES, 30)}."
         )
-    family, options = FAMILIES[name].of(classes, noise_sd), options or FamilyOptions()
-    if options.power is not None and not isinstance(family, tweedie.Tweedie):
-        raise CredoError(f"power belongs to the tweedie family, not the {name}. Leave it out.")
-    if isinstance(family, binomial.Logistic) and options.link == binomial.Probit.name:
-        family = binomial.Probit()
-    usual = options.link in (None, *family.links[:1]) and not (
-        options.further or options.censoring or options.horizon
-    )
-    return (
-        family
-        if usual and not family.general
-        else general_form(family, options).with_options(options)
-    )
+    _check_options(FAMILIES[name], options := options or FamilyOptions())
+    family = FAMILIES[name].configured(options, classes, noise_sd)
+    # The Cox family's own derivatives allow for censoring, which there costs almost nothing.
+    if options.censoring and not isinstance(family, cox.Cox):
+        family = Censored(inner=family)
+    for link in (link for link in family.links[1:] if link.name == options.link):
+        family = family.with_link(link) or Linked(inner=family, chosen=link)
+    return Restricted(inner=family, horizon=options.horizon) if options.horizon else family
 
 
 def for_labels(classes: int) -> str:
@@ -93,7 +95,7 @@ def for_labels(classes: int) -> str:
 
 
 def automatic(distinct: list[Any], is_text: bool) -> str:
-    """The family of an outcome with these values, where the user names none.
+    """Return the family of an outcome with these values, where the user names none.
 
     Two numbers are classes only if they are the usual codes for no and yes.
     """
@@ -102,7 +104,7 @@ def automatic(distinct: list[Any], is_text: bool) -> str:
 
 
 def implied(name: str, carried: str) -> str:
-    """The family of rows that carry trials or a noise sd: the named one if it takes them."""
+    """Return the family of rows that carry trials or a noise sd: the named one if it takes them."""
     takers = [each for each, family in FAMILIES.items() if carried in family.per_row]
     if name not in ("auto", *takers):
         raise CredoError(f"{carried} needs family={takers[0]!r}, not the {name} family.")

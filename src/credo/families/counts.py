@@ -1,5 +1,6 @@
 """Counts without an upper limit."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import log
 
@@ -7,20 +8,16 @@ import numpy as np
 from scipy import special
 
 from credo.arrays import Array, floats
-from credo.design.moments import Moments
-from credo.design.outcomes import Outcomes
-from credo.distributions import links as inverse_links
-from credo.families.base import Compiled, Where, Words
-from credo.families.binomial import (
-    beta_threshold,
-    logistic_gradient,
-    logistic_kernel,
-    logistic_terms,
-)
+from credo.families.base import INTERCEPT_SD, Compiled, Where, Words
+from credo.families.binomial import beta_threshold, logistic_derivatives, logistic_gradient
+from credo.families.glm import GLM
+from credo.families.links import Identity, Log, Logit
 from credo.families.outcomes import check_counts
-from credo.families.univariate import Univariate
+from credo.families.support import COUNTS
+from credo.rows.moments import Moments
+from credo.rows.outcomes import Outcomes
 
-_LARGEST_EXACT_RATE = 1e15
+_LARGEST_EXACT_RATE = 1e15  # that NumPy can draw from
 _POISSON_CONSTANTS = -special.gammaln(np.arange(1.0, 1001))
 
 
@@ -28,15 +25,15 @@ def gamma_threshold(shape: Array | float, z: Array) -> Array:
     """The log of a gamma quantile, from the nearer end so that the tails keep their digits."""
     below = special.gammaincinv(shape, special.ndtr(z[z < 0]))
     above = special.gammainccinv(shape, special.ndtr(-z[z >= 0]))
-    return inverse_links.Log().forward(np.hstack([below, above]))
+    return Log().forward(np.hstack([below, above]))
 
 
-@dataclass(frozen=True)
-class Poisson(Univariate):
+@dataclass(frozen=True, kw_only=True)
+class Poisson(GLM):
     """y ~ Poisson(exp(a))."""
 
-    name, continuous, link, takes_rates = "poisson", False, inverse_links.Log(), True
-    links = ("log", "identity")
+    name, support, links = "poisson", COUNTS, (Log(), Identity())
+    takes_rates, priors_need_outcomes = True, False
     words = Words(
         "The log of the expected {}",
         "Counts have a variance equal to their mean.",
@@ -48,9 +45,10 @@ class Poisson(Univariate):
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         check_counts(outcomes.values, what, where)
 
-    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
-        rate = self.link.inverse(a)
-        return outcomes.values * a - rate, outcomes.values - rate, rate
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        yield outcomes.values * a - (rate := np.exp(a))
+        yield outcomes.values - rate
+        yield rate
 
     def constant(self, outcomes: Outcomes) -> Array:
         y = outcomes.values
@@ -58,14 +56,19 @@ class Poisson(Univariate):
             return floats(_POISSON_CONSTANTS.take(y.astype(np.intp), mode="wrap"))
         return floats(-special.gammaln(y + 1))
 
-    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+    def skew(
+        self, a: Array, outcomes: Outcomes, gradient: Array, curvature: Array, variance: Array
+    ) -> Array:
         return -curvature * variance
 
     def compiled(self, intercept: float, outcomes: Outcomes) -> Compiled:
         return True, intercept, None
 
-    def start(self, moments: Moments) -> float:
-        return float(np.log(max(moments.mean_outcome, 0.0) + 0.5 / moments.weight))
+    def typical(self, moments: Moments) -> float:
+        return max(moments.mean_outcome, 0.0) + 0.5 / moments.weight
+
+    def intercept_prior(self, moments: Moments, outcome: int) -> tuple[float, float]:
+        return 0.0, INTERCEPT_SD
 
     def information(self, moments: Moments) -> float:
         """A count above 1 adds little to a sample's worth."""
@@ -73,9 +76,8 @@ class Poisson(Univariate):
 
     def evidence_count(self, moments: Moments) -> tuple[float, str]:
         """A table of counts is worth its events, unless each count has noise of its own."""
-        return moments.weight * (
-            1 if self.parameters else max(moments.mean_outcome, 1)
-        ), "rows or events"
+        each = 1 if self.parameters else max(moments.mean_outcome, 1)
+        return moments.weight * each, "rows or events"
 
     def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
         rate = self.link.inverse(a)
@@ -103,7 +105,7 @@ class Poisson(Univariate):
         return floats((outcomes.values + 1) ** -0.5)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NegativeBinomial(Poisson):
     """Variance mean + mean² / shape. In a - log(shape) it is a binomial of y + shape trials."""
 
@@ -120,18 +122,13 @@ class NegativeBinomial(Poisson):
     def compiled(self, intercept: float, outcomes: Outcomes) -> Compiled:
         return False, intercept - log(self.shape), outcomes.values + self.shape
 
-    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
-        return logistic_terms(a - np.log(self.shape), outcomes.values, outcomes.values + self.shape)
-
-    def kernel(self, a: Array, outcomes: Outcomes) -> Array:
-        return logistic_kernel(
-            a - np.log(self.shape), outcomes.values, outcomes.values + self.shape
-        )
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        y = outcomes.values
+        return logistic_derivatives(a - np.log(self.shape), y, y + self.shape)
 
     def gradient(self, a: Array, outcomes: Outcomes) -> Array:
-        return logistic_gradient(
-            a - np.log(self.shape), outcomes.values, outcomes.values + self.shape
-        )
+        y = outcomes.values
+        return logistic_gradient(a - np.log(self.shape), y, y + self.shape)
 
     def constant(self, outcomes: Outcomes) -> Array:
         y = outcomes.values
@@ -139,7 +136,9 @@ class NegativeBinomial(Poisson):
             return floats(self.constant(Outcomes(np.arange(top))).take(y.astype(np.intp)))
         return floats(-np.log(y + self.shape) - special.betaln(y + 1, self.shape))
 
-    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+    def skew(
+        self, a: Array, outcomes: Outcomes, gradient: Array, curvature: Array, variance: Array
+    ) -> Array:
         return floats(curvature * np.tanh((a - log(self.shape)) / 2) * variance)
 
     def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
@@ -163,9 +162,7 @@ class NegativeBinomial(Poisson):
         return floats(special.betainc(*shapes, special.expit(side * (a - np.log(self.shape)))))
 
     def threshold(self, z: Array, outcomes: Outcomes) -> Array:
-        return log(self.shape) + beta_threshold(
-            inverse_links.Logit(), outcomes.values + 1, self.shape, z
-        )
+        return log(self.shape) + beta_threshold(Logit(), outcomes.values + 1, self.shape, z)
 
     def threshold_sd(self, outcomes: Outcomes) -> Array:
         return floats(np.sqrt(1 / (outcomes.values + 1) + 1 / self.shape))

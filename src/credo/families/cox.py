@@ -1,7 +1,8 @@
 """Times to an event, with proportional hazards and a flexible baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations_with_replacement, pairwise
 from typing import Any
 
@@ -9,13 +10,16 @@ import numpy as np
 from scipy import special
 
 from credo.arrays import Array, Mask, floats
-from credo.design.moments import Moments
-from credo.design.outcomes import Outcomes
-from credo.families.base import Where, Words
-from credo.families.general import Parts, Terms
+from credo.families.base import Thresholds, Where, Words, stacked, symmetric
+from credo.families.baseline import with_baseline
 from credo.families.laws import Gumbel
+from credo.families.links import Log
+from credo.families.options import FamilyOptions, Times
 from credo.families.outcomes import check_times
-from credo.families.stepped import Stepped, between
+from credo.families.stepped import Stepped, between, in_order
+from credo.families.support import POSITIVE
+from credo.rows.moments import Moments
+from credo.rows.outcomes import Outcomes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,18 +31,28 @@ class Cox(Stepped):
     between its visit and the one before (Prentice and Gloeckler, 1978).
     """
 
-    name, continuous, links, gives_survival = "cox", True, ("log",), True
-    takes_censoring, step_sign = ("event", "censor_above"), 1
-    offset_effect, ratio_words, mean_cost, has_baseline = -1, "hazards", 100, True
+    name, support, links, gives_survival = "cox", POSITIVE, (Log(),), True
+    takes_censoring, offset_effect, ratio_words, mean_cost = (
+        ("event", "censor_above"),
+        -1,
+        "hazards",
+        100,
+    )
+    why_not_updated = "the knots of its baseline hazard follow all the times"
     words = Words(
         "The log hazard of {}",
         "The baseline hazard follows the data.",
         "rows without events from the rest",
     )
 
-    @property
-    def steps(self) -> int:
-        return max(len(self.options.knots) - 1, 1)
+    @cached_property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(
+            max(len(self.options.knots) - 1, 1), 1, "log cumulative hazard at each knot"
+        )
+
+    def learned(self, options: FamilyOptions, outcome: Callable[[], Times]) -> FamilyOptions:
+        return with_baseline(options, *outcome())
 
     def first_steps(self) -> Array:
         """A shallow curve through the knots, under which no row's hazard is extreme."""
@@ -62,100 +76,104 @@ class Cox(Stepped):
             ]
         )
 
-    def _hazard(self, parts: Parts, outcomes: Outcomes) -> tuple[Array, list[Any], Mask]:
+    def _hazard(self, a: Array, outcomes: Outcomes) -> tuple[Array, list[Any], Mask]:
         """The cumulative hazard, each predictor's share in its log, and whether it rises."""
         piece, along, _ = self._place(outcomes)
-        low, high, ordered = between(parts, piece)
+        low, high, ordered = between(a, piece)
         shares = [
-            along * (piece == k - 1) + (1 - along) * (piece == k) for k in range(1, self.steps + 1)
+            along * (piece == k - 1) + (1 - along) * (piece == k)
+            for k in range(1, self.thresholds.later + 1)
         ]
-        return np.exp(parts[0] + low + along * (high - low)), [1.0, *shares], ordered
+        return np.exp(a[:, 0] + low + along * (high - low)), [1.0, *shares], ordered
 
-    def _terms_between_visits(self, parts: Parts, outcomes: Outcomes) -> Terms:
-        """With H and G the hazards at a visit and the one before: log(exp(-G) - exp(-H))."""
-        before, event = (
-            self._visit_before(outcomes),
-            outcomes.censoring is None or outcomes.censoring == 0,
-        )
-        now, shares, ordered = self._hazard(parts, outcomes)
+    def _terms_between_visits(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        """An event has log(exp(-G) - exp(-H)), for the hazards H at its visit and G before."""
+        before, event = self._visit_before(outcomes), outcomes.observed
+        now, shares, ordered = self._hazard(a, outcomes)
         then, earlier, _ = self._hazard(
-            parts, outcomes.at(np.where(before > 0, before, outcomes.values))
+            a, outcomes.at(np.where(before > 0, before, outcomes.values))
         )
         then = then * (before > 0)
         yield np.where(
             ordered, np.where(event, np.log(-np.expm1(then - now)) - then, -now), -np.inf
         )
         odds = np.where(event, 1 / np.expm1(now - then), -1.0)  # a censored row has just -H
-        by_now, by_then, bend = odds * now, -(1 + odds) * then, odds * (1 + odds)
-        yield [by_now * a + by_then * b for a, b in zip(shares, earlier, strict=True)]
-        rises = [now * a - then * b for a, b in zip(shares, earlier, strict=True)]
-        yield {
-            (j, k): bend * rises[j] * rises[k]
-            - by_now * (shares[j] * shares[k])
-            - by_then * (earlier[j] * earlier[k])
-            for j, k in combinations_with_replacement(range(len(shares)), 2)
-        }
+        by_now, by_then, second = odds * now, -(1 + odds) * then, odds * (1 + odds)
+        pairs = list(zip(shares, earlier, strict=True))
+        yield stacked(*(by_now * share + by_then * other for share, other in pairs))
+        rises = [now * share - then * other for share, other in pairs]
+        yield symmetric(
+            {
+                (j, k): second * rises[j] * rises[k]
+                - by_now * (shares[j] * shares[k])
+                - by_then * (earlier[j] * earlier[k])
+                for j, k in combinations_with_replacement(range(len(shares)), 2)
+            }
+        )
 
-    def terms(self, parts: Parts, outcomes: Outcomes) -> Terms:
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
         if self.options.visits:
-            yield from self._terms_between_visits(parts, outcomes)
+            yield from self._terms_between_visits(a, outcomes)
             return
         piece, along, length = self._place(outcomes)
-        low, high, ordered = between(parts, piece)
-        event = 1.0 if outcomes.censoring is None else floats(outcomes.censoring == 0)
-        hazard = np.exp(logs := parts[0] + low + along * (high - low))
+        low, high, ordered = between(a, piece)
+        event = outcomes.observed
+        hazard = np.exp(logs := a[:, 0] + low + along * (high - low))
         yield np.where(ordered, event * (logs + np.log((high - low) / length)) - hazard, -np.inf)
-        own, excess, steep = range(1, self.steps + 1), event - hazard, event / (high - low)
+        own, excess, steep = (
+            range(1, self.thresholds.later + 1),
+            event - hazard,
+            event / (high - low),
+        )
         shares = {k: along * (piece == k - 1) + (1 - along) * (piece == k) for k in own}
         signs = {k: 1.0 * (piece == k - 1) - (piece == k) for k in own}
-        yield [excess, *(excess * shares[k] + steep * signs[k] for k in own)]
+        yield stacked(excess, *(excess * shares[k] + steep * signs[k] for k in own))
         found = {(0, 0): hazard} | {(0, k): hazard * shares[k] for k in own}
         for j, k in [*zip(own, own, strict=True), *pairwise(own)]:
             found[j, k] = found[0, j] * shares[k] + steep**2 * (signs[j] * signs[k])
-        yield found
+        yield symmetric(found)
 
-    censored_terms = terms
-
-    def base(self, outcomes: Outcomes) -> Array:
+    def constant(self, outcomes: Outcomes) -> Array:
         """A chance between visits is divided by their gap, so it compares with other densities."""
-        return floats(-np.log(outcomes.values - self._visit_before(outcomes)))
+        return floats(-np.log(outcomes.values - self._visit_before(outcomes)) * outcomes.observed)
 
-    def _pieces(self, parts: Parts) -> Iterator[tuple[Array, Array, Array, Array]]:
-        """In each, log t = start + stretch × log H, while log H runs from `low` to `high`."""
-        logs, knots = self.in_order(parts).swapaxes(0, 1) + parts[0], self.options.knots
-        for at in range(self.steps):
+    def _pieces(self, a: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """Yield the pieces. In each, log t = start + stretch × log H, while log H runs from `low`
+        to `high`.
+        """
+        logs, knots = in_order(a).swapaxes(0, 1) + a[:, 0], self.options.knots
+        for at in range(self.thresholds.later):
             stretch = (knots[at + 1] - knots[at]) / np.maximum(logs[at + 1] - logs[at], 1e-12)
             low = logs[at] if at else floats(-np.inf)
-            high = logs[at + 1] if at + 1 < self.steps else floats(np.inf)
+            high = logs[at + 1] if at + 1 < self.thresholds.later else floats(np.inf)
             yield knots[at] - stretch * logs[at], stretch, low, high
 
-    def _moment(self, parts: Parts, order: int, end: float = np.inf) -> Array:
-        """Over the events before the log time `end`. H at an event is standard exponential."""
-        total = np.zeros(parts[0].shape)
-        for start, stretch, low, high in self._pieces(parts):
+    def _moment(self, a: Array, order: int, end: float = np.inf) -> Array:
+        """Return E t^order over the events before the log time `end`. H is standard exponential."""
+        total = np.zeros(a[:, 0].shape)
+        for start, stretch, low, high in self._pieces(a):
             shape, high = 1 + order * stretch, np.minimum(high, (end - start) / stretch)
             mass = special.gammainc(shape, np.exp(high)) - special.gammainc(shape, np.exp(low))
             total += np.exp(order * start + special.gammaln(shape) + np.log(np.maximum(mass, 0)))
         return total
 
-    def restricted_mean(self, parts: Parts, horizon: float) -> Array:
-        end = Outcomes(np.full((len(parts[0]), *[1] * (parts[0].ndim - 1)), horizon))
-        return self._moment(parts, 1, np.log(horizon)) + horizon * self.tail_of(parts, end, True)
+    def restricted_mean(self, a: Array, horizon: float) -> Array:
+        end = Outcomes(np.full((len(a), *[1] * (a.ndim - 2)), horizon))
+        return self._moment(a, 1, np.log(horizon)) + horizon * self.tail(a, end, True)
 
-    def moments_of(self, parts: Parts) -> Iterator[Array]:
-        yield (mean := self._moment(parts, 1))
-        yield self._moment(parts, 2) - mean**2
+    def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        yield (mean := self._moment(a, 1))
+        yield self._moment(a, 2) - mean**2
 
-    def tail_of(self, parts: Parts, outcomes: Outcomes, upper: bool) -> Array:
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
         piece, along, _ = self._place(outcomes)
-        first = self.in_order(parts).swapaxes(0, 1)
-        low, high, _ = between([first[0], *(first[1:] - first[0])], piece)
-        logs = parts[0] + first[0] + low + along * (high - low)
+        low, high, _ = between(a := self.nearest_possible(a), piece)
+        logs = a[:, 0] + low + along * (high - low)
         return np.exp(Gumbel().log_tail(logs, 1.0 if upper else -1.0))
 
-    def draw_from(self, parts: Parts, outcomes: Outcomes, random: np.random.Generator) -> Array:
-        logs, found = Gumbel().draw(parts[0].shape, random), np.zeros(parts[0].shape)
-        for start, stretch, low, _ in self._pieces(parts):
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
+        logs, found = Gumbel().draw(a[:, 0].shape, random), np.zeros(a[:, 0].shape)
+        for start, stretch, low, _ in self._pieces(a):
             found = np.where(logs > low, start + stretch * logs, found)
         return np.exp(found)
 

@@ -1,30 +1,29 @@
 """Positive amounts whose sd grows in proportion to their mean, such as costs and durations."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from math import log
 
 import numpy as np
 from scipy import special
 
 from credo.arrays import Array, floats
-from credo.design.moments import Moments
-from credo.design.outcomes import Outcomes
-from credo.distributions.links import Log
 from credo.families.base import Where, Words
 from credo.families.counts import gamma_threshold
+from credo.families.glm import GLM
+from credo.families.links import Identity, Log
 from credo.families.outcomes import refuse_rows
-from credo.families.univariate import Univariate
+from credo.families.support import POSITIVE
+from credo.rows.outcomes import Outcomes
 
 
-@dataclass(frozen=True)
-class Gamma(Univariate):
+@dataclass(frozen=True, kw_only=True)
+class Gamma(GLM):
     """y has the mean μ = exp(a) and the variance μ² / shape (McCullagh and Nelder, 1989, ch. 8).
 
     With k the shape, log p(y) = -k (a + y / μ) + k log(k y) - log y - log Γ(k).
     """
 
-    name, continuous, link = "gamma", True, Log()
-    links, gives_survival = ("log", "identity"), True
+    name, support, links, gives_survival = "gamma", POSITIVE, (Log(), Identity()), True
     words = Words("The log of the expected {}", "Outcomes have the variance mean²/shape.")
     shape: float = 1.0
 
@@ -39,26 +38,22 @@ class Gamma(Univariate):
         )
         refuse_rows(outcomes.values <= 0, outcomes.values, what, rule, where)
 
-    def start(self, moments: Moments) -> float:
-        return log(moments.mean_outcome)
-
-    def level(self, moments: Moments, outcome: int) -> float:
-        """The outcome has units, which the intercept's prior must follow."""
-        return self.start(moments) - moments.mean_offset
-
     def _standardised(self, a: Array, outcomes: Outcomes) -> Array:
         """k y / μ, which is a gamma variable of scale 1."""
         return self.shape * outcomes.values * self.link.inverse(-a)
 
-    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
-        ratio = self._standardised(a, outcomes)
-        return -self.shape * a - ratio, ratio - self.shape, ratio
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        yield -self.shape * a - (ratio := self._standardised(a, outcomes))
+        yield ratio - self.shape
+        yield ratio
 
     def constant(self, outcomes: Outcomes) -> Array:
         logs = np.log(outcomes.values)
         return floats(self.shape * (np.log(self.shape) + logs) - logs - special.gammaln(self.shape))
 
-    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+    def skew(
+        self, a: Array, outcomes: Outcomes, gradient: Array, curvature: Array, variance: Array
+    ) -> Array:
         return curvature * variance
 
     def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:

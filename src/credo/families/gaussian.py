@@ -1,70 +1,91 @@
-"""Normal noise. The log likelihood is quadratic, so the posterior is exact given the scales."""
+"""Normal noise."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import log
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
 
-from credo.arrays import LOG_TWO_PI, Array, floats
-from credo.design.moments import Moments
-from credo.design.outcomes import Outcomes
-from credo.design.rows import Rows
-from credo.distributions.mixture import log_density, standard_cdf
-from credo.distributions.posterior import Posterior
-from credo.distributions.predictor import Predictor, component_moments
-from credo.families.base import Family, LeftOut, Where, Words
+from credo.arrays import Array, floats
+from credo.errors import CredoError
+from credo.families import laws
+from credo.families.base import ClosedForm, Family, Words
+from credo.families.location import Located
+from credo.families.options import FamilyOptions
 from credo.priors.coefficients import Flat
-from credo.priors.scales import (
+from credo.priors.hyperpriors import (
     FOR_POSITIVES,
     JEFFREYS,
     UNIFORM,
     Conjugate,
     HalfCauchy,
+    Hyperparameter,
     InverseGamma,
-    Scale,
 )
+from credo.rows.moments import Moments
+from credo.rows.outcomes import Outcomes
 from credo.terms.base import NOISE
 
 # Fewer studies get a wider prior, so that even two cover their true mean 93% of the time.
 _TELLING_STUDIES = 8
 
 
-@dataclass(frozen=True)
-class Gaussian(Family):
-    """y ~ N(a, sigma²). A row's own `noise_sd` replaces a known sigma, and scales another."""
+@dataclass(frozen=True, kw_only=True)
+class Gaussian(Located):
+    """y ~ N(a, sigma²), for use with another link, censoring or a predictor for sigma."""
 
-    name = "gaussian"
+    name, law = "gaussian", laws.Normal()
     words = Words("The mean of {}", "Outcomes scatter about it with normal noise.")
-    continuous, gives_ratios, intercept_sd = True, False, np.inf
-    per_row: ClassVar[tuple[str, ...]] = ("offset", "noise_sd", "precision")
-    methods: ClassVar[tuple[str, ...]] = ("exact",)
-    links, takes_further = ("identity", "log"), (NOISE,)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(Gaussian):
+    """The linear model, whose posterior is exact given the hyperparameters.
+
+    A row's own `noise_sd` replaces a known sigma, and multiplies an unknown one.
+    """
+
+    is_exact = has_closed_skew = has_orthogonal_parameters = True
+    closed_form, priors_need_outcomes = ClosedForm.NORMAL_NOISE, False
+    per_row, outcome_axes = ("offset", "noise_sd", "precision"), 2
     shrinkage_prior = HalfCauchy(1.0)  # so R² is Beta(½, ½)
     parameter_priors = (*FOR_POSITIVES, InverseGamma, Flat)
-    sigma: float = 1.0
     known: bool = False
 
-    @classmethod
-    def of(cls, classes: int, noise_sd: float | None) -> Self:
-        return cls() if noise_sd is None else cls(noise_sd, True)
+    def configured(self, options: FamilyOptions, classes: int, noise_sd: float | None) -> Family:
+        relinked = options.link not in (None, self.link.name)
+        if not (asked := [*["link"] * relinked, *options.censoring, *options.further]):
+            return self if noise_sd is None else Linear(sigma=noise_sd, known=True)
+        if noise_sd is not None:
+            raise CredoError(
+                f"With a known noise_sd, the {self.name} family takes no {asked[0]!r}. Leave it "
+                "out."
+            )
+        return Gaussian().configured(options, classes, None)
 
     @property
     def parameters(self) -> tuple[str, ...]:
         return () if self.known else (NOISE,)
 
-    def scales(
-        self, given: Mapping[str, Any], moments: Moments, unit: float, scale_free: bool
-    ) -> list[Scale]:
+    @property
+    def noise_sd(self) -> float | None:
+        return self.sigma if self.known else None
+
+    def require_noise(self) -> None:
+        """It has one."""
+
+    def hyperparameters(
+        self, given: Mapping[str, Any], moments: Moments, *sizes: Any
+    ) -> list[Hyperparameter]:
+        unit, scale_free = sizes
         prior = given.get(NOISE, JEFFREYS if scale_free else HalfCauchy(unit))
         if isinstance(prior, InverseGamma | Flat):
             prior = UNIFORM if isinstance(prior, Flat) else Conjugate(prior.shape, prior.scale)
-        return [Scale(name, prior, log(unit / 2)) for name in self.parameters]
+        return [Hyperparameter(name, prior, log(unit / 2)) for name in self.parameters]
 
     def unit(self, moments: Moments, outcome: int) -> float:
-        """The sd of y. Studies may agree by chance, so with a known noise it is more for a few."""
+        """Return the sd of y. Studies may agree by chance, so for a few of them it is more."""
         known = self.known * self.sigma * moments.typical_noise
         spread = float(moments.spread[outcome])
         if not known:
@@ -72,73 +93,16 @@ class Gaussian(Family):
         few = max(_TELLING_STUDIES / moments.observations, 1)
         return few * (known if moments.constant[outcome] else max(spread, known))
 
-    def level(self, moments: Moments, outcome: int) -> float:
-        return float(moments.mean[outcome])
+    def intercept_prior(self, moments: Moments, outcome: int) -> tuple[float, float]:
+        return float(moments.mean[outcome]), np.inf
 
-    def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
-        """Every finite number will do."""
-
-    def _variances(self, outcomes: Outcomes) -> Array:
+    def _sigma(self, a: Array, outcomes: Outcomes) -> Array:
         if outcomes.noise_sd is None:
-            return floats(self.sigma) ** 2
-        return floats(outcomes.noise_sd * (1.0 if self.known else self.sigma)) ** 2
+            return floats(self.sigma)
+        return floats(outcomes.noise_sd * (1.0 if self.known else self.sigma))
 
-    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
-        residual, precision = outcomes.values - a, 1 / self._variances(outcomes)
-        return -precision * residual**2 / 2, precision * residual, precision + 0 * a
-
-    def constant(self, outcomes: Outcomes) -> Array:
-        return floats(0 * outcomes.values - (LOG_TWO_PI + np.log(self._variances(outcomes))) / 2)
-
-    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+    def skew(self, a: Array, *_: Any) -> Array:
         return 0 * a
-
-    def start(self, moments: Moments) -> float:
-        return moments.mean_outcome
-
-    def expected(self, a: Array, outcomes: Outcomes) -> Array:
-        return a
 
     def averaged(self, a: Array, variance: Array) -> Array:
         return a
-
-    def population_mean(self, posterior: Posterior, rows: Rows) -> Predictor:
-        return Predictor(posterior, replace(rows, groups=tuple(g.known() for g in rows.groups)))
-
-    def scatter(self, expected: Array, outcomes: Outcomes) -> Array:
-        return self._variances(outcomes) + 0 * expected
-
-    def latent_variance(self, moments: Moments) -> Array:
-        return floats(self.sigma * moments.typical_noise) ** 2
-
-    def predictive(self, posterior: Posterior, rows: Rows, kind: str) -> Predictor:
-        return Predictor(posterior, rows, noisy=kind == "outcome")
-
-    def left_out(self, posterior: Posterior, rows: Rows) -> LeftOut:
-        """With leverage h, the residual e becomes e / (1 - h) (Belsley, Kuh and Welsch, 1980)."""
-        y = rows.outcome[:, None]
-        means, variances = component_moments(posterior, rows)
-        noise = posterior.prior.noise_of_rows(posterior.noise, rows.noise_sd) ** 2
-        share, df = rows.own_weight[:, None], posterior.degrees_of_freedom
-        leverage, residual = share * variances / noise, y - means
-        kept = np.maximum(1 - leverage, 1e-12)
-        squares = share * residual**2 / (kept * noise)
-        centre, spread = y - residual / kept, noise + variances / kept
-        evidence = (np.log(kept) - share * (LOG_TWO_PI + np.log(noise))) / 2
-        if np.isinf(df):
-            density = log_density(residual / kept, spread, df)
-            return LeftOut(density, evidence - squares / 2, leverage, centre, spread)
-        # The row also leaves the noise's sum of squares, and takes its degree of freedom along.
-        left, remaining = np.maximum(df - share, 1e-9), 1 - squares / df
-        leverage = np.where((remaining < 1e-8) | (df <= share), 1.0, leverage)
-        remaining = np.maximum(remaining, 1e-12)
-        evidence += gammaln(df / 2) - gammaln(left / 2) - share / 2 * np.log(df / 2)
-        evidence += left / 2 * np.log(remaining)
-        spread *= remaining * df / left
-        return LeftOut(
-            log_density(residual / kept, spread, left), evidence, leverage, centre, spread
-        )
-
-    def places(self, posterior: Posterior, rows: Rows, parts: LeftOut) -> tuple[Array, Array]:
-        scores = (rows.outcome[:, None] - parts.centre) / np.sqrt(parts.spread)
-        return parts.centre, standard_cdf(scores, max(posterior.degrees_of_freedom - 1, 0.1))

@@ -7,15 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from credo.arrays import Array, floats
-from credo.distributions.links import log_normal_density
+from credo.arrays import LOG_TWO_PI, Array, floats
 
 Side = Array | float  # 1 for the tail above, -1 for the tail below
 
 
 def log_one_minus_exp(x: Array) -> Array:
-    """For x ≤ 0, with full precision at both ends (Mächler, 2012)."""
+    """Return log(1 - exp(x)) for x ≤ 0, with full precision throughout (Mächler, 2012)."""
     return floats(np.where(x > -0.7, np.log(-np.expm1(x)), np.log1p(-np.exp(x))))
+
+
+def log_normal_density(z: Array) -> Array:
+    return -0.5 * (z * z + LOG_TWO_PI)
 
 
 def softplus(x: Array) -> Array:
@@ -79,7 +82,9 @@ class Logistic(Law):
 
 
 class Gumbel(Law):
-    """Of minima: the log of a standard exponential variable."""
+    """The Gumbel distribution of minima, which is that of the log of a standard exponential
+    variable.
+    """
 
     variance = np.pi**2 / 6
 
@@ -126,6 +131,3 @@ class Student(Law):
 
     def draw(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
         return floats(random.standard_t(self.nu, shape))
-
-
-OF_LINK: dict[str, Law] = {"logit": Logistic(), "probit": Normal(), "cloglog": Gumbel()}

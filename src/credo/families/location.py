@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log
 from typing import Any, ClassVar
 
@@ -10,123 +10,126 @@ import numpy as np
 from scipy.special import gammaln
 
 from credo.arrays import Array, floats
-from credo.design.moments import Moments
-from credo.design.outcomes import Outcomes
-from credo.distributions.links import Log
-from credo.distributions.posterior import Posterior
 from credo.errors import CredoError
 from credo.families import laws
-from credo.families.base import Further, Where, Words
-from credo.families.gaussian import Gaussian
-from credo.families.general import General, Parts, Terms
+from credo.families.base import Family, Intercept, Where, Words, stacked, symmetric
+from credo.families.links import Identity, Link, Log
+from credo.families.options import FamilyOptions
 from credo.families.outcomes import check_times
-from credo.priors.scales import HalfCauchy, HalfT, LogNormal, Scale
+from credo.families.support import POSITIVE, REAL
+from credo.priors.hyperpriors import HalfCauchy, HalfT, Hyperparameter, LogNormal
+from credo.rows.moments import Moments
+from credo.rows.outcomes import Outcomes
 from credo.terms.base import NOISE
 
-_NO_MEAN = 0.25  # the prior alone gives 2%, and with few rows the posterior stays near that
+# The chance of nu < 1 from which a mean is refused. The prior alone gives 2%.
+_NO_MEAN = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
-class Located(General):
-    """With a predictor of its own, sigma is the exponential of that."""
+class Located(Family):
+    """If sigma has a predictor of its own, it is the exponential of that."""
 
-    continuous, takes_further = True, (NOISE,)
-    links: ClassVar[tuple[str, ...]] = ("identity", "log")
-    support, gives_ratios = None, False
+    support, takes_further = REAL, (NOISE,)
+    links: ClassVar[tuple[Link, ...]] = (Identity(), Log())
     sigma: float = 1.0
+    sigma_varies: bool = False
 
     @property
     @abstractmethod
     def law(self) -> laws.Law: ...
 
+    def configured(self, options: FamilyOptions, classes: int, noise_sd: float | None) -> Family:
+        return replace(self, sigma_varies=bool(options.further))
+
+    @property
+    def further(self) -> tuple[str, ...]:
+        return (NOISE,) * self.sigma_varies
+
     @property
     def parameters(self) -> tuple[str, ...]:
-        return () if self.further else (NOISE,)
+        return (NOISE,) * (not self.sigma_varies)
+
+    @property
+    def is_log_concave(self) -> bool:  # type: ignore[override]
+        return self.has_one_mode and not self.sigma_varies
+
+    @property
+    def width(self) -> float:
+        return self.sigma
 
     def _spread(self, moments: Moments) -> float:
         return float(moments.spread[-1])
 
-    def scales(self, given: Mapping[str, Any], moments: Moments, *_: Any) -> list[Scale]:
+    def hyperparameters(
+        self, given: Mapping[str, Any], moments: Moments, *_: Any
+    ) -> list[Hyperparameter]:
         spread = self._spread(moments)
-        return [Scale(NOISE, given.get(NOISE, HalfCauchy(spread)), log(spread / 2))] * (
-            not self.further
-        )
+        sigma = Hyperparameter(NOISE, given.get(NOISE, HalfCauchy(spread)), log(spread / 2))
+        return [sigma] * (not self.sigma_varies)
 
-    def further_intercepts(self, moments: Moments) -> list[Further]:
+    def further_intercepts(self, moments: Moments) -> list[Intercept]:
         level = log(self._spread(moments))
-        return [Further(level, level, 2.5)] * len(self.further)
+        return [Intercept(level, level, 2.5)] * self.sigma_varies
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         """Every finite number will do."""
 
-    def _sigma(self, parts: Parts) -> Array:
-        return floats(np.exp(parts[1]) if self.further else self.sigma)
+    def _sigma(self, a: Array, outcomes: Outcomes) -> Array:
+        return floats(np.exp(a[:, 1]) if self.sigma_varies else self.sigma)
 
-    def _scores(self, parts: Parts, outcomes: Outcomes, sigma: Array) -> Array:
-        y = outcomes.values if self.support is None else self.support.forward(outcomes.values)
-        return floats((y - parts[0]) / sigma)
+    def _scores(self, a: Array, outcomes: Outcomes, sigma: Array) -> Array:
+        return (self.support.link.forward(outcomes.values) - self.first(a)) / sigma
 
-    def _own(self, z: Array, censoring: Array | None) -> Iterator[Array]:
-        """The law's density, or in censored rows its tail."""
-        at = np.zeros(0, np.intp) if censoring is None else np.flatnonzero(censoring)
-        tails = self.law.tail(z[at], censoring[at]) if censoring is not None else None
-        for values in self.law.density(z):
-            if tails:
-                values[at] = next(tails)
-            yield values
-
-    def terms(self, parts: Parts, outcomes: Outcomes) -> Terms:
-        sigma, seen = self._sigma(parts), 1.0
-        if outcomes.censoring is not None:
-            seen = floats(outcomes.censoring == 0)  # type: ignore[assignment]
-        own = self._own(z := self._scores(parts, outcomes, sigma), outcomes.censoring)
-        yield next(own) - seen * (parts[1] if self.further else np.log(sigma))
+    def _chained(self, a: Array, outcomes: Outcomes, observed: bool) -> Iterator[Array]:
+        """The chain rule, from the law's derivatives in z = (y - location) / sigma."""
+        z = self._scores(a, outcomes, sigma := self._sigma(a, outcomes))
+        own = self.law.density(z) if observed else self.law.tail(z, floats(outcomes.censoring))
+        yield next(own) - observed * (a[:, 1] if self.sigma_varies else np.log(sigma))
         first = next(own)
-        yield [-first / sigma, *([-z * first - seen] if self.further else [])]
-        found = {(0, 0): -(second := next(own)) / sigma**2}
-        if self.further:
-            found |= {(0, 1): -(mixed := z * second + first) / sigma, (1, 1): -z * mixed}
-        yield found
+        if not self.sigma_varies:
+            yield first / -sigma
+            yield next(own) / -(sigma**2)
+            return
+        yield stacked(-first / sigma, -z * first - observed)
+        mixed = z * (second := next(own)) + first
+        yield symmetric({(0, 0): -second / sigma**2, (0, 1): -mixed / sigma, (1, 1): -z * mixed})
 
-    censored_terms = terms
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        return self._chained(a, outcomes, True)
 
-    def moments_of(self, parts: Parts) -> Iterator[Array]:
-        yield parts[0]
-        yield self._sigma(parts) ** 2 * self.law.variance + 0 * parts[0]
+    def tail_derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        return self._chained(a, outcomes, False)
 
-    def tail_of(self, parts: Parts, outcomes: Outcomes, upper: bool) -> Array:
-        z = self._scores(parts, outcomes, self._sigma(parts))
+    def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        yield (location := self.first(a))
+        yield self._sigma(a, outcomes) ** 2 * self.law.variance + 0 * location
+
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
+        z = self._scores(a, outcomes, self._sigma(a, outcomes))
         return np.exp(self.law.log_tail(z, 1.0 if upper else -1.0))
 
-    def draw_from(self, parts: Parts, outcomes: Outcomes, random: np.random.Generator) -> Array:
-        y = floats(parts[0] + self._sigma(parts) * self.law.draw(parts[0].shape, random))
-        return y if self.support is None else self.support.inverse(y)
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
+        errors = self.law.draw((location := self.first(a)).shape, random)
+        return self.support.link.inverse(location + self._sigma(a, outcomes) * errors)
 
     def latent_variance(self, moments: Moments) -> Array:
-        if self.further or self.link_name != self.links[0]:
+        if self.sigma_varies:
             return super().latent_variance(moments)
         with np.errstate(divide="ignore"):
-            return floats(self.sigma**2 * self.law.variance)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Normal(Located):
-    """The Gaussian family, where a link, censoring or a predictor for sigma leaves it inexact."""
-
-    name, words, law = Gaussian.name, Gaussian.words, laws.Normal()
+            return floats((self.sigma * moments.typical_noise) ** 2 * self.law.variance)
 
 
 @dataclass(frozen=True, kw_only=True)
 class StudentT(Located):
     """Heavy-tailed noise, which outliers hardly move (Lange, Little and Taylor, 1989)."""
 
-    name, concave = "student_t", False
+    name, has_one_mode = "student_t", False
     words = Words("The centre of {}", "Outcomes scatter about it with Student-t noise.")
     nu: float = 5.0
 
-    def require_mean(self, posterior: Posterior) -> None:
-        chance = posterior.weights @ (self.at(posterior.parameters).nu <= 1)
-        if chance > _NO_MEAN:
+    def require_mean(self, logs: Array, weights: Array) -> None:
+        if (chance := weights @ (self.at(logs).nu <= 1)) > _NO_MEAN:
             raise CredoError(
                 f"The fitted tails are so heavy that nu is below 1 with a chance of {chance:.0%}, "
                 "and such a Student-t has no mean. Its coefficients describe the typical outcome. "
@@ -141,36 +144,44 @@ class StudentT(Located):
     def parameters(self) -> tuple[str, ...]:
         return *super().parameters, "nu"
 
-    def scales(self, given: Mapping[str, Any], moments: Moments, *_: Any) -> list[Scale]:
-        return [*super().scales(given, moments), Scale("nu", given.get("nu", LogNormal(2, 1)), 2.0)]
+    def hyperparameters(
+        self, given: Mapping[str, Any], moments: Moments, *_: Any
+    ) -> list[Hyperparameter]:
+        return [
+            *super().hyperparameters(given, moments),
+            Hyperparameter("nu", given.get("nu", LogNormal(2, 1)), 2.0),
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Times(Located):
     """log t = a + sigma × error: accelerated failure time (Kalbfleisch and Prentice, 2002)."""
 
-    links, gives_ratios, gives_survival = ("log",), True, True
-    support = Log()  # type: ignore[assignment]
+    support, links, gives_survival = POSITIVE, (Log(),), True
 
     def _spread(self, moments: Moments) -> float:
         return 1.0
 
-    def scales(self, given: Mapping[str, Any], moments: Moments, *_: Any) -> list[Scale]:
-        return [Scale(NOISE, given.get(NOISE, HalfT(4, 2.5)), 0.0)] * (not self.further)
+    def hyperparameters(
+        self, given: Mapping[str, Any], moments: Moments, *_: Any
+    ) -> list[Hyperparameter]:
+        return [Hyperparameter(NOISE, given.get(NOISE, HalfT(4, 2.5)), 0.0)] * (
+            not self.sigma_varies
+        )
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         check_times(self.name, outcomes.values, what, where)
 
-    def base(self, outcomes: Outcomes) -> Array:
+    def constant(self, outcomes: Outcomes) -> Array:
         return -np.log(outcomes.values)
 
     @abstractmethod
     def _log_moment(self, order: Array) -> Array:
-        """log E exp(order × error)."""
+        """Return log E exp(order × error)."""
 
-    def moments_of(self, parts: Parts) -> Iterator[Array]:
-        sigma = self._sigma(parts)
-        yield (mean := np.exp(parts[0] + (first := self._log_moment(sigma))))
+    def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        sigma = self._sigma(a, outcomes)
+        yield (mean := np.exp(self.first(a) + (first := self._log_moment(sigma))))
         yield mean**2 * np.expm1(self._log_moment(2 * sigma) - 2 * first)
 
 

@@ -4,40 +4,45 @@ The data say nothing about the logits' common shift, so the predictors are coord
 orthonormal basis of the logits that sum to zero. No class is special.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
 from scipy.linalg import helmert
 from scipy.special import softmax
 
 from credo import limits
-from credo.algebra.curvature import RowCurvature
 from credo.arrays import Array, floats, log_sum_exp
-from credo.design.moments import Moments
-from credo.design.outcomes import Outcomes
-from credo.design.rows import Rows
-from credo.distributions.base import Distribution
-from credo.distributions.posterior import Posterior
-from credo.distributions.predictor import component_moments
-from credo.families.base import METHODS, Family, LeftOut, Where, Words, places_in_step
-from credo.families.classes import Indicators, Logits, Probabilities, predictor_points
+from credo.families.base import ClosedForm, Family, Where, Words
+from credo.families.links import Identity, Logit
+from credo.families.options import FamilyOptions
+from credo.families.support import Support
+from credo.linalg.curvature import RowCurvature
+from credo.rows.moments import Moments
+from credo.rows.outcomes import Outcomes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Multinomial(Family):
     name = "multinomial"
     words = Words("The log odds of each class of {}", separated="the classes")
-    continuous, most_classes, has_constant = False, limits.CLASSES, False
-    per_row: ClassVar[tuple[str, ...]] = ()  # an offset common to all classes would cancel
-    # EP needs sites in one dimension.
-    methods: ClassVar[tuple[str, ...]] = tuple(name for name in METHODS if name != "ep")
+    links, takes_censoring, has_constant, priors_need_outcomes = (Logit(),), (), False, False
+    per_row = ()  # an offset common to all classes would cancel
+    is_log_concave = has_closed_skew = True
+    closed_form = ClosedForm.CLASSES
     classes: int = 3
 
-    @classmethod
-    def of(cls, classes: int, noise_sd: float | None) -> Self:
-        return cls(max(classes, 2))
+    def configured(self, options: FamilyOptions, classes: int, noise_sd: float | None) -> Family:
+        return Multinomial(classes=max(classes, 2))
+
+    @cached_property
+    def support(self) -> Support:  # type: ignore[override]
+        return Support(False, Identity(), 0, self.classes - 1, most_classes=limits.CLASSES)
+
+    def start(self, moments: Moments) -> float:
+        return 0.0
 
     @property
     def labels(self) -> Array:
@@ -63,25 +68,23 @@ class Multinomial(Family):
         logits = a @ self.basis
         return logits - log_sum_exp(logits)[..., None]
 
-    def kernel(self, a: Array, outcomes: Outcomes) -> Array:
-        """`a` is rows x predictors, or rows x predictors x draws."""
-        logits = np.tensordot(self.basis.T, a, (1, 1))
-        own = logits[outcomes.values.ravel().astype(np.intp), np.arange(len(a))]
-        return floats(own - log_sum_exp(logits, axis=0))
+    def _logits(self, a: Array) -> Array:
+        """Return the centred logits, with the classes on the first axis."""
+        return floats(np.tensordot(self.basis.T, a, (1, 1)))
 
-    def gradient(self, a: Array, outcomes: Outcomes) -> Array:
-        residuals = -softmax(np.tensordot(self.basis.T, a, (1, 1)), axis=0)
-        residuals[outcomes.values.ravel().astype(np.intp), np.arange(len(a))] += 1
-        return floats(np.tensordot(self.basis, residuals, 1).swapaxes(0, 1))
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        labels, logs = outcomes.values.ravel().astype(np.intp), self._logits(a)
+        logs -= log_sum_exp(logs, axis=0)
+        yield logs[labels, np.arange(len(a))]
+        chances = np.exp(logs, out=logs)
+        own = self.basis.T[labels].reshape(*a.shape[:2], *[1] * (a.ndim - 2))
+        yield own - np.tensordot(self.basis, chances, 1).swapaxes(0, 1)
+        centred = self._centred(chances.T)
+        yield (centred.mT * chances.T[:, None]) @ centred
 
-    def derivatives(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, Array]:
-        logs, labels = self.log_probabilities(a), outcomes.values.astype(np.intp)
-        chances = np.exp(logs)
-        centred = self._centred(chances)
-        rows = np.arange(len(a))
-        return logs[rows, labels], centred[rows, labels], (centred.mT * chances[:, None]) @ centred
-
-    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+    def skew(
+        self, a: Array, outcomes: Outcomes, gradient: Array, curvature: Array, variance: Array
+    ) -> Array:
         chances = np.exp(self.log_probabilities(a))
         centred = self._centred(chances)
         spread = ((centred @ variance) * centred).sum(axis=2)
@@ -94,7 +97,10 @@ class Multinomial(Family):
     def expected_terms(
         self, a: Array, spread: Any, outcomes: Outcomes
     ) -> tuple[Array, Array, RowCurvature]:
-        """Over each draw and its opposite. The curvature has the right trace and a plain form."""
+        """Average over each draw and its opposite.
+
+        The curvature is simplified, but keeps its trace.
+        """
         own, count = (np.arange(len(a)), outcomes.values.astype(np.intp)), 2 * spread.shape[1]
         top = (a - a.max(axis=1, keepdims=True)).astype(np.float32)
         value, purity, shares = floats(top[own]), np.zeros(len(a)), np.zeros(a.shape)
@@ -122,55 +128,16 @@ class Multinomial(Family):
     def information(self, moments: Moments) -> float:
         return min(max(moments.mean_outcome, 1e-3), 0.2)
 
-    def expected(self, a: Array, outcomes: Outcomes) -> Array:
-        return np.exp(self.log_probabilities(a))
+    def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        yield (chances := softmax(self._logits(a), axis=0).swapaxes(0, 1))
+        yield chances * (1 - chances)
 
-    def scatter(self, expected: Array, outcomes: Outcomes) -> Array:
-        return expected * (1 - expected)
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
+        """The classes are laid end to end, in their order."""
+        numbers = np.arange(self.classes).reshape(-1, *[1] * (a.ndim - 2))
+        above = numbers > outcomes.values[:, None]
+        return floats((self.mean(a, outcomes) * (above == upper)).sum(axis=1))
 
-    def predictive(self, posterior: Posterior, rows: Rows, kind: str) -> Distribution:
-        logits = Logits(posterior, rows, self)
-        if kind == "link":
-            return logits
-        return Probabilities(logits) if kind == "mean" else Indicators(Probabilities(logits))
-
-    def log_densities(self, posterior: Posterior, rows: Rows) -> Array:
-        each = self.predictive(posterior, rows, "outcome").logpdf(1.0)
-        return floats(each[np.arange(len(rows)), rows.outcome.astype(np.intp)])
-
-    def left_out(self, posterior: Posterior, rows: Rows) -> LeftOut:
-        """The row's Gaussian factor is divided out, and the cavity is averaged over even points."""
-        means, variances = component_moments(posterior, rows)
-        y, share = rows.outcome, rows.own_weight
-        parts = np.empty((3, len(y), len(posterior.weights)))
-        classes = np.empty((*parts.shape[1:], self.classes))
-        for at in range(len(posterior.weights)):
-            mean, variance = means[..., at], variances[..., at]
-            _, gradient, curvature = self.derivatives(mean, rows.outcomes)
-            if posterior.method != "laplace":
-                sampled = predictor_points(mean, variance, 64)
-                chances = np.exp(self.log_probabilities(sampled)).mean(axis=1)
-                gradient = self.basis.T[y.astype(np.intp)] - chances @ self.basis.T
-            held = share[:, None, None] * variance @ curvature
-            leverage = np.einsum("naa->n", held)
-            held *= (0.9 / np.maximum(leverage, 0.9))[:, None, None]
-            spread = floats(np.linalg.solve(np.eye(self.predictors) - held, variance))
-            centre = mean - np.einsum("nab,nb->na", spread, gradient * share[:, None])
-            every = self.log_probabilities(predictor_points(centre, spread, 256))
-            logs, classes[:, at] = (
-                every[np.arange(len(y)), :, y.astype(np.intp)],
-                np.exp(every).mean(axis=1),
-            )
-            density, evidence = (
-                log_sum_exp(values) - np.log(logs.shape[1])
-                for values in (logs, logs * share[:, None])
-            )
-            parts[:, :, at] = density, evidence, leverage
-        return LeftOut(parts[0], parts[1], parts[2], classes, np.zeros(0))
-
-    def places(self, posterior: Posterior, rows: Rows, parts: LeftOut) -> tuple[Array, Array]:
-        """The classes are laid end to end, in their order, and the place is drawn in its own."""
-        label = rows.outcome.astype(np.intp)[:, None, None]
-        own = np.take_along_axis(parts.centre, label, 2)[..., 0]
-        before = (parts.centre * (np.arange(self.classes) < label)).sum(axis=2)
-        return own, before + places_in_step(rows) * own
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
+        logits = self._logits(a)
+        return floats((logits + random.gumbel(size=logits.shape)).argmax(axis=0))

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from credo.rows.variable import Variable
+
 LIMITS = ("censor_below", "censor_above")
 CENSORING = ("event", *LIMITS)
 
@@ -18,3 +20,6 @@ class FamilyOptions:
     last_time: float | None = None  # of follow-up
     by_exposure: bool = False  # whether the variance follows the exposure, as that of a sum does
     horizon: float | None = None  # at which a mean time is cut off; a question sets it
+
+
+Times = tuple[Variable, Variable]  # the outcomes, and the same with no weight where censored

@@ -8,18 +8,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from credo.arrays import LOG_TWO_PI, Array, floats, log_sum_exp
-from credo.design.outcomes import Outcomes
-from credo.design.rows import Rows
-from credo.families.base import Family
-from credo.quadrature import hermite, legendre
+from credo.arrays import LOG_TWO_PI, Array, floats, log_sum_exp, slices
+from credo.linalg.quadrature import hermite, legendre
+from credo.rows.outcomes import Outcomes
+from credo.rows.sources import Rows
 
 Terms = Callable[[Array], Sequence[Array]]
 
-_DROP = 23.0
-_NEAR_PEAK = 0.03  # in sds: it only places the points
-_NEARLY_NORMAL_SD = 0.8
-_SMALLEST_VARIANCE = 1e-9
+Evaluate = Callable[[Array, Outcomes, int], Sequence[Array]]  # as `Family.evaluate`
+
+_DROP = 23.0  # in the log density, past which a tail holds under 1e-10 of the mass
+_NEAR_PEAK = 0.03  # in sds: the peak only places the points
+_NEARLY_NORMAL_SD = 0.8  # up to this, 32 Hermite points give seven digits
+_SMALLEST_VARIANCE = 1e-9  # below it, the site's precision would be lost to rounding
+_ROWS_AT_ONCE = 4096  # so that their points stay in the processor's cache
 
 
 def _peak(terms: Terms, mean: Array, variance: Array, near: Array) -> tuple[Array, Array, Array]:
@@ -70,28 +72,51 @@ def cavity(mean: Array, variance: Array, gradient: Array, precision: Array) -> t
 
 
 def tilted_moments(
-    family: Family,
+    evaluate: Evaluate,
+    width: float,
+    mean: Array,
+    variance: Array,
+    outcomes: Outcomes,
+    power: Array | None,
+    near: Array | None,
+) -> Array:
+    """Return the log integral, and the gradient at `mean` and the precision of the matching site.
+
+    The work is done in units of the likelihood's `width`. `near` is a guess at the product's mode.
+    """
+
+    def scaled(a: Array, own: Outcomes, order: int) -> Sequence[Array]:
+        found = evaluate(a * width, own, order)
+        return [part * width**at for at, part in enumerate(found)]
+
+    result, near = np.empty((3, len(mean))), mean if near is None else near
+    # Rows of like variance go together, so that narrow ones get the cheap rule.
+    order = np.argsort(variance) if len(mean) > _ROWS_AT_ONCE else np.arange(len(mean))
+    for part in slices(len(mean), _ROWS_AT_ONCE):
+        at = order[part, None]
+        normal = mean[at] / width, variance[at] / width**2, near[at] / width
+        powers = None if power is None else power[at]
+        own = evaluate if width == 1 else scaled
+        result[:, order[part]] = _of_columns(own, outcomes[at], powers, *normal)
+    return result / width ** np.arange(3.0)[:, None]
+
+
+def _of_columns(
+    evaluate: Evaluate,
     outcomes: Outcomes,
     power: Array | None,
     mean: Array,
     variance: Array,
     near: Array,
 ) -> tuple[Array, Array, Array]:
-    """The log integral, and the Gaussian site with the same effect: gradient at `mean`, precision.
-
-    All arguments are columns. `near` is a guess at the mode.
-    """
     variance = np.maximum(variance, _SMALLEST_VARIANCE)
 
-    def terms(a: Array) -> Sequence[Array]:
-        found = family.derivatives(a, outcomes)
+    def terms(a: Array, order: int = 2) -> Sequence[Array]:
+        found = evaluate(a, outcomes, order)
         return found if power is None else [power * part for part in found]
 
-    def kernel(a: Array) -> Array:
-        return family.kernel(a, outcomes) if power is None else power * family.kernel(a, outcomes)
-
     def log_product(away: Array) -> Array:
-        return kernel(mode + away) - 0.5 * (mode - mean + away) ** 2 / variance
+        return terms(mode + away, 0)[0] - 0.5 * (mode - mean + away) ** 2 / variance
 
     with np.errstate(over="ignore", invalid="ignore"):
         mode, height, sd = _peak(terms, mean, variance, near)

@@ -11,16 +11,24 @@ import numpy as np
 from scipy import special
 
 from credo.arrays import Array, floats, log_sum_exp
-from credo.design.moments import Moments
-from credo.design.outcomes import Outcomes
 from credo.errors import CredoError
-from credo.families.base import Where, Words
-from credo.families.general import General, Parts, Terms
+from credo.families.base import Family, Where, Words
+from credo.families.links import Identity, Log
 from credo.families.options import FamilyOptions
 from credo.families.outcomes import refuse_rows
-from credo.priors.scales import POWER, LogNormal, PartialCorrelation, Scale, tweedie_power
+from credo.families.support import POSITIVE_OR_ZERO
+from credo.priors.hyperpriors import (
+    POWER,
+    Hyperparameter,
+    LogNormal,
+    PartialCorrelation,
+    tweedie_power,
+)
+from credo.rows.moments import Moments
+from credo.rows.outcomes import Outcomes
 
-_TERMS, _KNOT_SPACING = 41, 0.05
+_TERMS = 41  # of the series, which reach over ten sds on each side of its peak
+_KNOT_SPACING = 0.05  # of its table, whose cubics then err by under 1e-8
 
 
 def _stride(peak: Array, shape: Array | float) -> Array:
@@ -61,11 +69,11 @@ def _summed_series(t: Array, shape: float) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tweedie(General):
+class Tweedie(Family):
     """A Poisson number of gamma amounts, of variance dispersion × μ^power (Jørgensen, 1987)."""
 
-    name, continuous, links, has_zeros = "tweedie", True, ("log", "identity"), True
-    takes_rates = follows_exposure = True
+    name, support, links = "tweedie", POSITIVE_OR_ZERO, (Log(), Identity())
+    takes_rates = follows_exposure = is_log_concave = has_closed_skew = True
     words = Words(
         "The log of the expected {}",
         "Outcomes have the variance dispersion × mean^power, and may be zero.",
@@ -74,22 +82,23 @@ class Tweedie(General):
     )
     dispersion: float = 1.0
     power: float = 1.5
+    power_is_known: bool = False
 
-    def with_options(self, options: FamilyOptions) -> Self:
+    def configured(self, options: FamilyOptions, classes: int, noise_sd: float | None) -> Family:
         power = self.power if options.power is None else options.power
         if not isinstance(power, Real) or not 1 < power < 2:
             raise CredoError(
                 f"power must lie between 1 and 2, not {power!r}. For 1 use the poisson family, and "
                 "for 2 the gamma."
             )
-        return replace(super().with_options(options), power=float(power))
+        return replace(self, power=float(power), power_is_known=options.power is not None)
 
     @property
     def parameters(self) -> tuple[str, ...]:
-        return ("dispersion",) if self.options.power else ("dispersion", POWER)
+        return ("dispersion",) if self.power_is_known else ("dispersion", POWER)
 
     def at(self, logs: Array) -> Self:
-        power = self.power if self.options.power else tweedie_power(logs[..., 1])
+        power = self.power if self.power_is_known else tweedie_power(logs[..., 1])
         return replace(self, dispersion=np.exp(logs[..., 0]), power=power)  # type: ignore[arg-type]
 
     def typical(self, moments: Moments) -> float:
@@ -97,47 +106,47 @@ class Tweedie(General):
             raise CredoError("The tweedie family needs outcomes that differ, and some above zero.")
         return moments.mean_outcome
 
-    def scales(self, given: Mapping[str, Any], moments: Moments, *_: Any) -> list[Scale]:
+    def hyperparameters(
+        self, given: Mapping[str, Any], moments: Moments, *_: Any
+    ) -> list[Hyperparameter]:
         """The dispersion has the units of y^(2 - power), which its default prior follows."""
         size = log(self.typical(moments))
         start = 2 * log(moments.spread[-1]) - self.power * size
         if "dispersion" in given:
-            own = Scale("dispersion", given["dispersion"], start)
-        elif self.options.power:
-            own = Scale("dispersion", LogNormal((2 - self.power) * size, 2), start)
+            own = Hyperparameter("dispersion", given["dispersion"], start)
+        elif self.power_is_known:
+            own = Hyperparameter("dispersion", LogNormal((2 - self.power) * size, 2), start)
         else:
-            own = Scale("dispersion", LogNormal(0, 2), start, per_power=size)
-        return [own, Scale(POWER, PartialCorrelation(1), 0.0)][: len(self.parameters)]
+            own = Hyperparameter("dispersion", LogNormal(0, 2), start, per_power=size)
+        return [own, Hyperparameter(POWER, PartialCorrelation(1), 0.0)][: len(self.parameters)]
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         rule = "The tweedie family needs outcomes of zero or more. Else use the gaussian."
         refuse_rows(outcomes.values < 0, outcomes.values, what, rule, where)
 
-    def noise_factor(self, outcomes: Outcomes) -> Array | float:
+    def _exposure_factor(self, outcomes: Outcomes) -> Array | float:
         """A longer exposure brings more amounts, and not larger ones."""
         return 1.0 if outcomes.exposure is None else floats(outcomes.exposure ** (1 - self.power))
 
-    def _compound(self, parts: Parts, outcomes: Outcomes) -> tuple[Array, Array, float]:
+    def _compound(self, a: Array, outcomes: Outcomes) -> tuple[Array, Array, float]:
         """The mean number of amounts, and the scale and the shape of each."""
-        p, phi = self.power, self.dispersion * self.noise_factor(outcomes)
-        rate = np.exp((2 - p) * parts[0]) / (phi * (2 - p))
-        return rate, np.exp((p - 1) * parts[0]) * (phi * (p - 1)), (2 - p) / (p - 1)
+        p, phi = self.power, self.dispersion * self._exposure_factor(outcomes)
+        rate = np.exp((2 - p) * a) / (phi * (2 - p))
+        return rate, np.exp((p - 1) * a) * (phi * (p - 1)), (2 - p) / (p - 1)
 
-    def terms(self, parts: Parts, outcomes: Outcomes) -> Terms:
-        (rate, scale, _), p = self._compound(parts, outcomes), self.power
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        (rate, scale, _), p = self._compound(a, outcomes), self.power
         yield -rate - (scaled := outcomes.values / scale)
-        yield [(p - 1) * scaled - (2 - p) * rate]
-        yield {(0, 0): (p - 1) ** 2 * scaled + (2 - p) ** 2 * rate}
+        yield (p - 1) * scaled - (2 - p) * rate
+        yield (p - 1) ** 2 * scaled + (2 - p) ** 2 * rate
 
-    @property
-    def knows_skew(self) -> bool:
-        return not (self.relinks or self.options.censoring)
-
-    def skew(self, a: Array, gradient: Array, curvature: Array, variance: Array) -> Array:
+    def skew(
+        self, a: Array, outcomes: Outcomes, gradient: Array, curvature: Array, variance: Array
+    ) -> Array:
         p = self.power
         return ((2 * p - 3) * curvature + (p - 1) * (2 - p) * gradient) * variance
 
-    def base(self, outcomes: Outcomes) -> Array:
+    def constant(self, outcomes: Outcomes) -> Array:
         pairs = np.column_stack(np.broadcast_arrays(self.dispersion, self.power))
         distinct, which = (
             np.unique(pairs, axis=0, return_inverse=True)
@@ -157,17 +166,17 @@ class Tweedie(General):
             own[positive] = _log_series(t, shape) - logs
         return floats(found[which.ravel()].T if outcomes.values.ndim > 1 else found[0])
 
-    def moments_of(self, parts: Parts) -> Iterator[Array]:
-        yield np.exp(parts[0])
-        yield self.dispersion * np.exp(self.power * parts[0])
+    def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        yield np.exp(a)
+        yield self.dispersion * self._exposure_factor(outcomes) * np.exp(self.power * a)
 
-    def tail_of(self, parts: Parts, outcomes: Outcomes, upper: bool) -> Array:
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
         """The tail away from the mean, as a sum over the number of amounts."""
-        (rate, scale, shape), y = self._compound(parts, outcomes), outcomes.values
+        (rate, scale, shape), y = self._compound(a, outcomes), outcomes.values
         peak = y ** (2 - self.power) / (
-            self.dispersion * self.noise_factor(outcomes) * (2 - self.power)
+            self.dispersion * self._exposure_factor(outcomes) * (2 - self.power)
         )
-        above, scaled = y > np.exp(parts[0]), y / scale
+        above, scaled = y > np.exp(a), y / scale
         rate, peak, shapes = np.broadcast_arrays(rate, peak, shape)
         stride, reach = _stride(peak, shapes), 7 * np.sqrt(peak) + 4
         j, total = np.maximum(np.floor(peak - reach), 1), np.where(above, 0.0, np.exp(-rate))
@@ -180,6 +189,6 @@ class Tweedie(General):
             j += stride
         return floats(np.where(above == upper, total, 1 - total))
 
-    def draw_from(self, parts: Parts, outcomes: Outcomes, random: np.random.Generator) -> Array:
-        rate, scale, shape = self._compound(parts, outcomes)
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
+        rate, scale, shape = self._compound(a, outcomes)
         return floats(random.gamma(shape * random.poisson(np.minimum(rate, 1e15))) * scale)

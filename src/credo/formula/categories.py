@@ -164,7 +164,7 @@ def known_level(value: Any, levels: list[str], name: str) -> str:
 
 
 def _loose(label: str) -> str:
-    """Also as today's labels, for those that older models and other files spell differently."""
+    """Return a form of the label that the spellings of older models and other files share."""
     long = re.fullmatch(r"-?\d+\.(?=.{3})\d*[1-9](e-\d+)?", label)
     label = label_of(float(label) if long else label)
     return re.sub(r"^(-?\d+)[.,]0*$", r"\1", label.casefold().removesuffix(" days"))

@@ -4,7 +4,7 @@ The model is fitted to the centred columns, and its coefficients are reported as
 """
 
 import ast
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import product
@@ -18,13 +18,11 @@ from credo.formula import polynomials
 from credo.formula.encoding import Block, Encoding
 from credo.formula.monomials import Monomial
 from credo.formula.polynomials import ONE, Column, Symbolic
-from credo.formula.statistics import Variable
 from credo.model.assignment import assign
 from credo.model.specification import Specification
 from credo.priors.coefficients import IN_OWN_UNITS
+from credo.rows.variable import Measure
 from credo.tables.columns import Chunk
-
-Measure = Callable[[Callable[[Chunk], Array]], Variable]
 
 
 def _level_columns(key: str, state: dict[str, Any], reduced: bool) -> list[Column]:
@@ -122,7 +120,7 @@ def _centres(part: Encoding, held: set[int], measure: Measure) -> dict[str, floa
 
 
 def centred(encoding: Encoding, spec: Specification, measure: Measure) -> Encoding:
-    """With the centres, and the spreads of the group effects.
+    """Return the encoding with its centres, and the spreads of the group effects.
 
     A variable stays as written where moving it would change what a user's own prior is on.
     """
@@ -193,7 +191,7 @@ def implied_intercept(encoding: Encoding) -> Array | None:
 
 
 def measured(encoding: Encoding, measure: Measure) -> Encoding:
-    """With the centres and the groups' moments of other rows."""
+    """Return the encoding with the centres and the groups' moments of other rows."""
     groups = [g | {"centres": _means(encoding, g["centres"], measure)} for g in encoding.groups]
     return replace(
         encoding,
@@ -259,7 +257,7 @@ def _pooled_group(
 
 
 def pooled(ours: Encoding, theirs: Encoding, share: float) -> Encoding:
-    """With the centres and moments of both sets of rows, of which theirs weigh this share."""
+    """Return the encoding with the centres and moments of all rows. Theirs weigh this share."""
     pairs = zip(ours.groups, theirs.groups, strict=True)
     return replace(
         ours,

@@ -13,7 +13,7 @@ from credo.tables.base import Wanted
 from credo.tables.columns import as_labels, label_of
 from credo.tables.opening import open_table
 from credo.tables.readers import Options
-from credo.terms.related import Relatedness
+from credo.terms.base import numbered
 
 
 def _square(given: Any, what: str) -> tuple[list[str], Array]:
@@ -50,28 +50,19 @@ def _square(given: Any, what: str) -> tuple[list[str], Array]:
     return heads, matrix[[places[head] for head in heads]]
 
 
-def with_covariances(groups: list[dict[str, Any]], given: Any) -> list[dict[str, Any]]:
-    """The group terms, of which those that have a table take all its levels."""
+def read_covariances(given: Any, names: list[str]) -> dict[str, tuple[list[str], Array]]:
+    """Return the labels, in their usual order, and the matrix of each factor that has a table."""
     if given is None:
-        return groups
-    names = [":".join(group["factors"]) for group in groups]
+        return {}
     if not isinstance(given, Mapping) or not set(given) <= set(names):
         known = f"those are {listing(dict.fromkeys(names))}" if names else "add (1 | species)"
         raise CredoError(
             'covariance must give a table for a grouping factor, as in covariance={"species": '
             f"table}}; {known}."
         )
-    groups = list(groups)
+    found = {}
     for name, table in given.items():
-        heads, matrix = _square(table, what := f"The covariance of {name!r}")
-        places, own = {head: at for at, head in enumerate(heads)}, groups[names.index(name)]
-        if lacking := [level for level in own["levels"] if level not in places]:
-            raise CredoError(
-                f"{what} lacks the levels {listing(lacking)}. Add their rows and columns."
-            )
-        levels = categories.united([], heads)
-        order = [places[level] for level in levels]
-        related = Relatedness.of(matrix[np.ix_(order, order)], levels, what)
-        for at in (at for at, other in enumerate(names) if other == name):
-            groups[at] = groups[at] | {"levels": levels, "related": related}
-    return groups
+        heads, matrix = _square(table, f"The covariance of {name!r}")
+        order = list(map(numbered(heads).__getitem__, levels := categories.united([], heads)))
+        found[name] = levels, matrix[np.ix_(order, order)]
+    return found

@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from credo.arrays import Indices
-from credo.design.rows import Rows, Source
+from credo.engine.sandwich.scatter import Dependence
+from credo.engine.sandwich.serial import Times
 from credo.errors import CredoError
 from credo.formula import categories, steps, times
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import Expression
 from credo.formula.times import Time
-from credo.inference.sandwich.scatter import Dependence
-from credo.inference.sandwich.serial import Times
+from credo.rows.sources import Rows, Source
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk, Labels, is_dates
-from credo.terms.field import Series
+from credo.terms.series import Series
 
 _MANY_LEVELS = (
     10  # from here on a category is a set of units, such as firms, more than of treatments
@@ -164,7 +164,7 @@ def _series_of(encoding: Encoding) -> Iterable[tuple[Expression, Series]]:
 def find(
     encoding: Encoding, rows: Selection, source: Source, checked: bool
 ) -> tuple[Dependence, Source]:
-    """With the rows' codes for it. Unless misfit is `checked`, only named clusters count."""
+    """Return it, and the rows with their codes. Unless `checked`, only named clusters count."""
     factors, ways = _factors(encoding), list[tuple[Times, Coder]]()
     named = _named_clusters(encoding, rows) if "clusters" in encoding.extras else {}
     groups = [":".join(g["factors"]) for g in encoding.groups if named and not g["related"]]

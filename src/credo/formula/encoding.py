@@ -12,27 +12,31 @@ from typing import Any
 
 import numpy as np
 
-from credo.arrays import Array, Indices, Matrix, floats
-from credo.design.groups import Grouping
-from credo.design.outcomes import Outcomes
-from credo.design.rows import Rows
-from credo.errors import CredoError
+from credo.arrays import Array, Matrix, floats
 from credo.families.base import Family
 from credo.families.catalogue import family_named
 from credo.families.options import CENSORING, LIMITS, FamilyOptions
 from credo.families.outcomes import check_trials, refuse_rows
-from credo.formula import categories, curves, smooths
+from credo.formula import categories, curves
+from credo.formula.calls import Read, call_of
 from credo.formula.censoring import event_values, refuse_untransformed, sides_of
 from credo.formula.entries import Entries, assemble
 from credo.formula.expressions import Expression, called_name, expression
-from credo.formula.fields import nodes
 from credo.formula.monomials import Monomial, monomial
 from credo.formula.syntax import mentioned_columns
+from credo.rows.groups import Grouping
+from credo.rows.outcomes import Outcomes
+from credo.rows.sources import Rows
 from credo.tables.base import Wanted
-from credo.tables.columns import Chunk, Column, Labels, as_labels, crossed
+from credo.tables.columns import Chunk, Column, Labels, as_labels
+from credo.terms.base import Call
+from credo.terms.group import Group
+from credo.terms.related import RelatedGroup
+from credo.terms.smooth import Smooth
 
 Block = list[tuple[str, bool]]  # factors, each with whether it drops a level
 
+# The columns, and the share of them that a row fills, at which sparse products become the faster.
 _SPARSE_FROM, _SPARSE_FILL = 100, 0.1
 _LOG_UNITS = {"log": 1.0, "log1p": 1.0, "log2": log(2), "log10": log(10)}
 
@@ -232,10 +236,9 @@ class Encoding:
 
     @cached_property
     def _places(self) -> dict[Any, dict[str, int]]:
-        """Each level's number: by factor, by the number of a group term, or None for classes."""
+        """Each level's number: by factor, or under None for the classes."""
         lists: dict[Any, list[str]] = {None: self.classes}
         lists |= {name: state["levels"] for name, state in self.states.items() if "levels" in state}
-        lists |= {at: group["levels"] for at, group in enumerate(self.groups)}
         return {
             key: {level: at for at, level in enumerate(levels)} for key, levels in lists.items()
         }
@@ -259,7 +262,7 @@ class Encoding:
     ) -> Entries:
         state, factor = self.states.get(name, {}), self.factor(name)
         if "lines" in state:
-            return Entries.full(self._compound(name, chunk, bends=False))
+            return Entries.full(self.smooth(name).lines(self.call(name), chunk))
         if "levels" not in state:
             x = self.numbers(self.factors[name], chunk)
             if centres and (monomials := self.monomials(name)):
@@ -293,40 +296,46 @@ class Encoding:
         found = {factor: self._factor_entries(*factor, chunk, centres) for factor in factors}
         return [reduce(Entries.crossed, (found[factor] for factor in block)) for block in blocks]
 
-    def _compound(self, name: str, chunk: Chunk, bends: bool) -> Array:
-        return smooths.columns(
-            self.factor(name), self.states[name], self.numbers_of, self.scalings, chunk, bends
+    def _read(self, name: str, *parts: Expression) -> Read:
+        return Read(name, parts, self.numbers_of, self.scalings)
+
+    def call(self, name: str) -> Call:
+        """Return the call of a smooth, a series or a map."""
+        return call_of(name, self.factor(name), self._read)
+
+    def grouping_factor(self, factors: Sequence[str]) -> Read:
+        return self._read(":".join(factors), *map(self.factor, factors))
+
+    def group_call(self, group: dict[str, Any]) -> Call:
+        factor, values = self.grouping_factor(group["factors"]), partial(self.group_values, group)
+        return Call(
+            factor.name, "|", [factor], effects=self.effect_names(group), effect_values=values
         )
 
-    def nodes(self, at: int, chunk: Chunk) -> tuple[Indices, Any]:
-        """Each row's node in one series or map, and the times among them that were not fitted."""
-        own = self.fields[at]
-        return nodes(own["term"], self.factor(own["factor"]), self.numbers_of, self.scalings, chunk)
+    def smooth(self, name: str) -> Smooth:
+        return Smooth(name, self.states[name]["width"], state=self.states[name])
 
-    def _in_field(self, at: int, chunk: Chunk, forecasting: bool) -> Grouping:
-        (codes, new), term = self.nodes(at, chunk), self.fields[at]["term"]
-        if len(new) and not forecasting:
-            raise CredoError(
-                f"{term.name!r} was not fitted at the time in {chunk.where(int(codes.argmax()))}. "
-                "Only predict, predictive and survival reach other times."
+    @cached_property
+    def group_terms(self) -> list[Group]:
+        return [
+            (partial(RelatedGroup, related=own["related"]) if own["related"] else Group)(
+                ":".join(own["factors"]),
+                tuple(self.effect_names(own)),
+                tuple(own["levels"]),
+                tuple(own["spreads"]),
             )
-        return Grouping(codes, np.ones((chunk.length, 1)), term.nodes, term.basis)
+            for own in self.groups
+        ]
 
     def _features(self, chunk: Chunk) -> Matrix:
         own = self.parts.values()
         parts = [each for part in own for each in part._entries(part.blocks, chunk, part.centres)]
         for name in (name for part in own for name in part.smooths):
-            if "lines" in (state := self.states[name]):
-                parts.append(Entries.full(self._compound(name, chunk, bends=True)))
-            else:
-                parts.append(
-                    Entries.full(curves.expand("s", state, self.numbers(self.factors[name], chunk)))
-                )
+            parts.append(Entries.full(self.smooth(name).columns(self.call(name), chunk)))
         return assemble(parts, chunk.length, self.shape[1] < self.shape[0])
 
     def group_labels(self, factors: list[str], chunk: Chunk) -> Labels:
-        labels = (self.labels(name, chunk) for name in factors)
-        return reduce(partial(crossed, name=":".join(factors)), labels)
+        return self.grouping_factor(factors).labels(chunk)
 
     def group_values(self, group: dict[str, Any], chunk: Chunk) -> Array:
         ones = [Entries.full(np.ones((chunk.length, 1)))] if group["intercept"] else []
@@ -417,24 +426,17 @@ class Encoding:
         return as_labels(self._values(source, chunk), source[0])
 
     def _grouping(self, at: int, chunk: Chunk, how: str, allow_new: bool) -> Grouping:
-        group = self.groups[at]
-        values, levels = self.group_values(group, chunk), len(group["levels"])
-        related = group["related"]
+        group, term, every = self.groups[at], self.group_terms[at], np.arange(chunk.length)
         if how == "typical":
-            codes, values = np.zeros(chunk.length, np.intp), 0 * values
-        elif how == "population":
-            codes = levels + np.arange(chunk.length)
-        else:
-            labels, name = self.group_labels(group["factors"], chunk), ":".join(group["factors"])
-            remedy = ["add it to the known covariance, and fit again"] * bool(related)
-            welcome = allow_new and not related
-            codes = categories.codes(labels, self._places[at], chunk, name, welcome, *remedy)
-        return Grouping(codes, values, levels, related and related.basis)
+            return term.at_levels(0 * every, 0 * self.group_values(group, chunk))
+        if how == "population":
+            return term.at_levels(len(term.levels) + every, self.group_values(group, chunk))
+        return term.columns(self.group_call(group), chunk, allow_new)
 
     def rows(
         self, chunk: Chunk, training: bool, groups: Sequence[str] = (), forecasting: bool = False
     ) -> Rows:
-        """For a chunk without missing values.
+        """Return the rows of a chunk that has no missing values.
 
         `groups` says for each term whether the rows have their "fitted" levels, which may then be
         new, a "typical" one, or each a new one from the "population".
@@ -442,7 +444,9 @@ class Encoding:
         ways = groups or ["fitted"] * len(self.groups)
         allow_new, trials = bool(groups) or not training, self.extra("trials", chunk)
         groupings = tuple(self._grouping(at, chunk, how, allow_new) for at, how in enumerate(ways))
-        groupings += tuple(self._in_field(at, chunk, forecasting) for at in range(len(self.fields)))
+        groupings += tuple(
+            own["term"].columns(self.call(own["factor"]), chunk, forecasting) for own in self.fields
+        )
         features, y = self._features(chunk), self.outcomes(chunk, trials) if training else None
         return Rows(
             features,

@@ -16,6 +16,7 @@ from credo.errors import CredoError, listing, nearest
 from credo.tables.cells import MISSING_MARK, are_codes
 from credo.tables.columns import Chunk, Column, Labels, as_labels, crossed, is_missing, label_of
 from credo.tables.dates import DATE, calendar_part, days_of
+from credo.terms.catalogue import FIELDS
 
 _UNARY_NAMES = (
     "log log2 log10 log1p exp exp2 expm1 sqrt square abs sign sin cos tan tanh arcsinh floor ceil "
@@ -32,7 +33,6 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     **{name: (partial(calendar_part, name), 1) for name in CALENDAR},
 }
 SCALINGS = ("center", "scale", "standardize")
-FIELDS = ("ar1", "rw", "icar")
 OFFSET, SUCCESSES, SURVIVAL = "offset", "cbind", "Surv"  # they give a column its role
 _AS_CATEGORIES = ("factor", "as_factor", "as_character")  # Python cannot read R's as.factor
 _EXPANSIONS = ("C", "poly", "bs", "cr", "s", *FIELDS, *_AS_CATEGORIES, OFFSET, SUCCESSES, SURVIVAL)
@@ -330,7 +330,7 @@ def _spelled(tree: ast.expr) -> str:
 
 
 def text_of(tree: ast.expr) -> str:
-    """As `expression` reads it."""
+    """Return the tree as text that `expression` can read."""
     name = column_name(tree)
     return (
         _spelled(tree)

@@ -12,22 +12,14 @@ from credo.arrays import Array, floats
 from credo.errors import CredoError, DataWarning, listing, warn
 from credo.families.catalogue import FAMILIES, automatic, for_labels
 from credo.families.options import CENSORING, FamilyOptions
-from credo.formula import categories, curves, fields, smooths, training
+from credo.fitted import require_weight
+from credo.formula import categories, curves, training
 from credo.formula.categories import Tally
-from credo.formula.centring import Measure
-from credo.formula.covariance import with_covariances
+from credo.formula.covariance import read_covariances
 from credo.formula.encoding import Block, Encoding
-from credo.formula.expressions import (
-    FIELDS,
-    SURVIVAL,
-    Expression,
-    column_name,
-    expression,
-    quoted,
-    with_pi,
-)
+from credo.formula.expressions import SURVIVAL, Expression, column_name, expression, quoted, with_pi
+from credo.formula.neighbours import read_neighbours
 from credo.formula.outcome import ordered_levels, with_events, with_events_as_in_r
-from credo.formula.statistics import Variable
 from credo.formula.suspects import Suspicion, holds_dates, missing_mark, suspect
 from credo.formula.syntax import (
     Parsed,
@@ -38,13 +30,16 @@ from credo.formula.syntax import (
     parse,
     refuse_bare_names,
 )
-from credo.model.fitted import require_weight
+from credo.rows.variable import Measure, Variable
 from credo.tables.base import Selection, Table
 from credo.tables.columns import Chunk, Labels, as_labels, label_of
+from credo.terms.catalogue import FIELDS
+from credo.terms.group import Group
+from credo.terms.related import RelatedGroup
+from credo.terms.smooth import Smooth
 
-_MOST_EFFECTS = 8
-_DESIGN_BYTES = 2**33
-_STREAMED_CHUNK_ROWS = 2**18
+_DESIGN_BYTES = 2**33  # the largest design matrix that is held at once
+_STREAMED_CHUNK_ROWS = 2**18  # about the most that a file's chunk has
 
 
 def _source(parsed: Expression) -> tuple[str, bool]:
@@ -144,16 +139,16 @@ class _Learner:
         if tally is not None:
             self.refuse_suspects(parsed, tally, is_outcome=True)
         if family != "auto" and (
-            not FAMILIES[family].most_classes or "trials" in self.encoding.extras
+            not FAMILIES[family].support.most_classes or "trials" in self.encoding.extras
         ):
             return family, []
         values = replace(self.variable(_source(parsed)), weights=None)
-        ordered = family != "auto" and bool(FAMILIES[family].step_key)
+        ordered = family != "auto" and FAMILIES[family].support.ordered
         found: list[Any] = tally.levels if tally else values.distinct().tolist()
-        if ordered and len(found) <= FAMILIES[family].most_classes:
+        if ordered and len(found) <= FAMILIES[family].support.most_classes:
             found = ordered_levels(parsed, tally, values)
         family = automatic(found, tally is not None) if family == "auto" else family
-        if not (allowed := FAMILIES[family].most_classes):
+        if not (allowed := FAMILIES[family].support.most_classes):
             return family, []
         if len(levels := list(map(label_of, found))) < 2:
             raise CredoError(
@@ -180,25 +175,22 @@ class _Learner:
             ":".join(term): [block for block in blocks if block] for term, blocks in coded if term
         }
 
-    def group(self, factors: Term, effects: list[Term], predictor: str) -> dict[str, Any]:
-        encoding, name = self.encoding, ":".join(factors)
-        tally = self.rows.reduce(lambda c: Tally.of(encoding.group_labels(list(factors), c)))
-        if len(factors) == 1 and (found := missing_mark(tally)):
-            self.report(encoding.factor(name), found)
-        if len(levels := tally.levels) < 2:
-            raise CredoError(
-                f"The grouping factor {name!r} has only one level, {listing(levels)}, so there is "
-                "no spread between groups to estimate. Drop the group term."
-            )
+    def group(
+        self, factors: Term, effects: list[Term], predictor: str, covariances: dict[str, Any]
+    ) -> dict[str, Any]:
         blocks = [block for term in self.blocks(effects).values() for block in term]
-        count = (() in effects) + sum(len(encoding.block_names(block)) for block in blocks)
-        if not 0 < count <= _MOST_EFFECTS:
-            raise CredoError(
-                f"The group term for {name!r} has {count} effects; it takes 1 to {_MOST_EFFECTS}."
-            )
-        group = {"factors": list(factors), "levels": levels, "intercept": () in effects}
-        group |= {"blocks": blocks, "centres": {}, "spreads": [1.0] * count, "predictor": predictor}
-        return group | {"means": None, "products": None, "related": None}
+        group: dict[str, Any] = {"factors": list(factors), "intercept": () in effects}
+        group |= {"blocks": blocks, "centres": {}, "predictor": predictor}
+        call, factor = self.encoding.group_call(group), self.encoding.grouping_factor(factors)
+        tally = factor.tally(self.rows)
+        if len(factors) == 1 and (found := missing_mark(tally)):
+            self.report(factor.parts[0], found)
+        call = call._replace(
+            variables=[replace(factor, counted=tally)], given=covariances.get(call.name)
+        )
+        term = (RelatedGroup if call.given else Group).learn(call, self.rows, self.measure)
+        group |= {"levels": list(term.levels), "spreads": list(term.spreads)}
+        return group | {"means": None, "products": None, "related": getattr(term, "related", None)}
 
 
 def _smooth_terms(parsed: Parsed) -> tuple[list[Term], list[str]]:
@@ -217,7 +209,7 @@ def _smooth_terms(parsed: Parsed) -> tuple[list[Term], list[str]]:
     def has_own_line(factor: Expression) -> bool:
         if factor.expansion != "s" or "period" in dict(factor.keywords):
             return False
-        return smooths.is_compound(factor) or (ast.unparse(factor.tree),) not in parsed.terms
+        return bool(factor.beside or factor.by) or (ast.unparse(factor.tree),) not in parsed.terms
 
     lineless = [(name,) for name in special if not has_own_line(parsed.factors[name])]
     bent = [name for name in special if parsed.factors[name].expansion == "s"]
@@ -279,7 +271,7 @@ def learn(
             name, Parsed(own.outcome, fixed, [], {n: own.factors[n] for t in fixed for n in t})
         )
     shapes = {name: _smooth_terms(part) for name, part in parts.items()}
-    if family != "auto" and FAMILIES[family].step_sign and () not in shapes[""][0]:
+    if family != "auto" and FAMILIES[family].thresholds and () not in shapes[""][0]:
         shapes[""][0].insert(0, ())  # the thresholds stand in for it, and so decide the coding
     terms = [term for own, _ in shapes.values() for term in own]
     bent = [name for _, own in shapes.values() for name in own]
@@ -329,10 +321,8 @@ def learn(
     tallies = learner.tallies({"": parsed.outcome} | wanted, bool(text) or rows.delayed is not None)
     for name, factor in wanted.items():
         tally = tallies[name]
-        if smooths.is_compound(factor):
-            encoding.states[name] = smooths.learn(
-                factor, encoding.numbers_of, encoding.scalings, learner.measure
-            )
+        if factor.expansion == "s":
+            encoding.states[name] = Smooth.learn(encoding.call(name), rows, learner.measure).state
         elif tally is not None and not factor.expansion and holds_dates(tally):
             continue  # they count as days
         elif factor.expansion not in ("", "C"):
@@ -342,11 +332,11 @@ def learn(
             encoding.states[name] = categories.coding(factor, tally)
     family, classes = learner.outcome(parsed.outcome, tallies[""], family)
     written = [(name, group) for name, part in parts.items() for group in part.groups]
+    known = read_covariances(covariance, [":".join(group.factors) for _, group in written])
     groups = [
-        learner.group(g.factors, g.effects, name) | {"written": at}
+        learner.group(g.factors, g.effects, name, known) | {"written": at}
         for at, (name, g) in enumerate(written)
     ]
-    groups = with_covariances(groups, covariance)
     further = {
         name: {
             "intercept": () in own,
@@ -357,7 +347,7 @@ def learn(
         for name, (own, curved) in shapes.items()
         if name
     }
-    levels = tuple(classes) if FAMILIES[family].step_key else ()
+    levels = tuple(classes) if FAMILIES[family].support.ordered else ()
     censoring = tuple(name for name in extras if name in CENSORING)
     encoding = replace(
         learner.encoding,
@@ -387,9 +377,9 @@ def learn(
         )
     for predictor, name, factor in found:
         shown, copies = f"{predictor}:{name}".removeprefix(":"), encoding.likelihood.predictors
-        term = fields.learn(
-            shown, factor, rows, encoding.numbers_of, encoding.scalings, neighbours, copies
-        )
+        pairs = partial(read_neighbours, neighbours)
+        call = encoding.call(name)._replace(name=shown, copies=copies, given=pairs)
+        term = FIELDS[factor.expansion].learn(call, rows, learner.measure)
         encoding.fields.append({"factor": name, "predictor": predictor, "term": term})
     require_room(encoding, count, rows.in_memory)
     if any(own.expansion == SURVIVAL for own in expressions_in(clauses(formula)[""])):

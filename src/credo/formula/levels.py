@@ -11,8 +11,9 @@ from credo.arrays import Indices, Mask
 from credo.errors import CredoError, listing
 from credo.formula import categories
 from credo.formula.encoding import Encoding
-from credo.model.rebasing import Move
 from credo.tables.columns import Chunk, Labels, require_few_levels
+from credo.terms.base import numbered
+from credo.updating.rebasing import Move
 
 _REMEDY = "pass unknown='prior' to allow new levels ('missing' leaves them unpredicted)"
 # By a factor's name, or the number of a group term: how many rows have each new level.
@@ -30,18 +31,14 @@ def _counted(key: Any, names: Iterable[str], codes: Indices) -> Found:
     return Counter({(key, name): count for name, count in counts if count})
 
 
-def _numbered(levels: Iterable[str]) -> dict[str, int]:
-    return {level: at for at, level in enumerate(levels)}
-
-
 def new_categories(encoding: Encoding, chunk: Chunk, unknown: str) -> News:
-    """In a chunk without missing values. Under "error", an unknown one is refused."""
+    """Find the new levels in a complete chunk. Under "error", an unknown one is refused."""
     news = News(Counter(), Counter(), np.zeros(chunk.length, bool))
     for name, state in encoding.states.items():
         if "levels" not in state:
             continue
         labels, used = encoding.labels(name, chunk), len(state["levels"])
-        known = _numbered([*state["levels"], *state["unused"]])
+        known = numbered([*state["levels"], *state["unused"]])
         column, welcome = encoding.column_of(name), unknown != "error"
         codes = categories.codes(labels, known, chunk, column, welcome, _REMEDY)
         new = codes >= len(known)
@@ -55,7 +52,7 @@ def new_groups(encoding: Encoding, chunk: Chunk) -> Found:
     found: Found = Counter()
     for at, group in enumerate(encoding.groups):
         labels: Labels = encoding.group_labels(group["factors"], chunk)
-        known, name = _numbered(group["levels"]), ":".join(group["factors"])
+        known, name = numbered(group["levels"]), ":".join(group["factors"])
         new = categories.codes(labels, known, chunk, name, allow_new=True) >= len(known)
         found += _counted(at, labels.names, labels.codes[new])
     return found
@@ -97,5 +94,5 @@ def with_levels(encoding: Encoding, found: Iterable[tuple[Any, str]]) -> Encodin
 
 
 def among(old: Iterable[str], new: Iterable[str]) -> Move:
-    places = _numbered(new)
+    places = numbered(new)
     return Move(np.array([places[name] for name in old], np.intp), len(places))

@@ -14,6 +14,7 @@ from credo.arrays import Array
 from credo.formula.expressions import SCALINGS, Expression, called_name, column_name, expression
 from credo.tables.columns import Chunk
 
+# As for poly(). A higher power is left as it is written.
 _HIGHEST_DEGREE = 20
 
 
@@ -37,7 +38,7 @@ class Monomial(NamedTuple):
         return Monomial(self.constant, ((variable, zero - number / self.constant),))
 
     def about(self, centres: Mapping[str, float]) -> "Monomial":
-        """With these variables measured from their centres."""
+        """Return it with these variables measured from their centres."""
         return Monomial(self.constant, tuple((v, centres.get(v, zero)) for v, zero in self.zeros))
 
     def evaluate(self, chunk: Chunk, scalings: Mapping[str, Any]) -> Array:

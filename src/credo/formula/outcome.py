@@ -8,14 +8,11 @@ import numpy as np
 
 from credo.arrays import Array, floats
 from credo.errors import CredoError, DataWarning, listing, warn
-from credo.families.baseline import with_baseline
-from credo.families.options import FamilyOptions
 from credo.formula import categories
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import Expression, quoted
-from credo.formula.statistics import Variable
-from credo.tables.base import Selection
+from credo.rows.variable import Chunks, Variable
 from credo.tables.columns import Chunk, label_of
 
 
@@ -89,7 +86,7 @@ def with_events_as_in_r(
     return replace(encoding, extras=encoding.extras | {"event": (coded, False)})
 
 
-def censored_rows(encoding: Encoding, rows: Selection) -> int | None:
+def censored_rows(encoding: Encoding, rows: Chunks) -> int | None:
     def count(chunk: Chunk) -> int:
         return int(np.count_nonzero(floats(encoding.censoring(encoding.outcomes(chunk), chunk))))
 
@@ -98,28 +95,12 @@ def censored_rows(encoding: Encoding, rows: Selection) -> int | None:
 
 def with_events(encoding: Encoding, outcome: Variable) -> Encoding:
     """Refuses outcomes that are all censored. A baseline's knots go among those that are not."""
-    family = encoding.likelihood
-    if not (encoding.options.censoring or family.has_baseline):
-        return encoding
-    encoding = replace(encoding, censored=censored_rows(encoding, outcome.rows))
     seen = replace(outcome, weights=partial(_seen, encoding, outcome.weights))
-    if not seen.weight():
+    if encoding.options.censoring and not seen.weight():
         given = listing(f"{name}={encoding.extras[name][0]}" for name in encoding.options.censoring)
         raise CredoError(
             f"There are no events: under {given} every outcome is censored, so the data give only "
             "a bound. Check that it marks the rows as it should."
         )
-    if not family.has_baseline:
-        return encoding
-    return replace(encoding, options=baseline_of(encoding.options, outcome, seen))
-
-
-def _counts_at(times: Array, values: Array, weights: Array) -> Array:
-    return floats(np.bincount(np.searchsorted(times, values), weights, len(times)))
-
-
-def baseline_of(options: FamilyOptions, times: Variable, events: Variable) -> FamilyOptions:
-    """`events` are the `times`, with no weight for a censored row."""
-    distinct = times.distinct()
-    counts = (own.sum(partial(_counts_at, distinct)) for own in (events, times))
-    return with_baseline(options, events.quantiles, distinct, *counts)
+    options = encoding.likelihood.learned(encoding.options, lambda: (outcome, seen))
+    return replace(encoding, censored=censored_rows(encoding, outcome.rows), options=options)

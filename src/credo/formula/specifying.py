@@ -1,30 +1,21 @@
 """From an encoding to the specification of its model."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from credo.errors import CredoError, listing
 from credo.formula import centring
 from credo.formula.encoding import Encoding
-from credo.formula.smooths import declarations
 from credo.model.specification import Specification
 from credo.priors.coefficients import Weak
 from credo.terms.group import Group
-from credo.terms.related import RelatedGroup
 
 
 def _group_terms(encoding: Encoding) -> tuple[Group, ...]:
+    classes = tuple(encoding.classes) if encoding.likelihood.predictors > 1 else ()
     terms = tuple(
-        (partial(RelatedGroup, related=group["related"]) if group["related"] else Group)(
-            ":".join(group["factors"]),
-            tuple(encoding.effect_names(group)),
-            tuple(group["levels"]),
-            tuple(group["spreads"]),
-            centring.effects_as_written(encoding, group),
-            tuple(encoding.classes) if encoding.likelihood.predictors > 1 else (),
-        )
-        for group in encoding.groups
+        replace(term, as_written=centring.effects_as_written(encoding, group), classes=classes)
+        for term, group in zip(encoding.group_terms, encoding.groups, strict=True)
     )
     names = [name for term in terms for name in term.sd_names]
     if twice := sorted({name for name in names if names.count(name) > 1}):
@@ -49,9 +40,8 @@ def specification(
             raise CredoError("The formula has no coefficients. Keep the intercept, or add a term.")
     for owner, (prefix, part) in enumerate(encoding.parts.items()):
         for name in part.smooths:
-            for smooth, lines in declarations(
-                prefix + name, encoding.factor(name), encoding.states[name]
-            ).items():
+            whole = replace(encoding.smooth(name), name=prefix + name)
+            for smooth, lines in whole.curves(encoding.call(name)).items():
                 smooths.append(smooth)
                 terms |= (
                     {smooth.name: terms[prefix + name][lines]} if prefix + name in terms else {}
@@ -86,7 +76,7 @@ def specification(
 
 
 def respecified(spec: Specification, encoding: Encoding) -> Specification:
-    """With the same settings, for other levels and centres."""
+    """Return a specification with the same settings, for other levels and centres."""
     new = specification(encoding, spec.prior, spec.method, spec.noise_sd, spec.forgetting)
     new = replace(new, default_slope_prior=spec.default_slope_prior)
     return replace(new, implied_intercept=None) if spec.implied_intercept is None else new

@@ -1,12 +1,11 @@
 """The clock and the step of a series: calendar months, local days, elapsed time, or a number."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from credo.arrays import Array, floats
 from credo.errors import CredoError
 from credo.tables import dates
+from credo.terms.base import Steps
 
 # The clocks. `Series.clock` holds one, or "" for a plain number.
 DAYS, ELAPSED, MONTHS = "days", "elapsed", "months"
@@ -21,13 +20,6 @@ _YEARS = (1700, 2200)  # outside these, such a number is more likely a count
 _CALENDAR_STEPS = ((27.9, 31.1), (88.9, 92.1), (364.9, 366.1))  # in days
 _SHORTEST_MONTH = 25  # days between monthly dates that are moved to working days
 _LONGEST = 1e12  # steps
-
-
-class Steps(NamedTuple):
-    digits: str  # how a number spells a date, or empty
-    clock: str
-    origin: float
-    step: float
 
 
 def slack(step: float, clock: str) -> float:
@@ -112,13 +104,13 @@ def _step(times: Array, name: str, clock: str) -> float:
 
 
 def learn(times: Array, elapsed: Array | None, name: str) -> Steps:
-    """For distinct times, in order. Dates are on their own clock, and `elapsed` is in UTC."""
+    """Find the grid of distinct times in order. Dates are local, and `elapsed` is in UTC."""
     digits = _digits(times) if elapsed is None else ""
     if digits:
         times = elapsed = as_days(times, digits)
     clock = "" if elapsed is None else _clock(times, elapsed)
     times = np.unique(floats(elapsed) if clock == ELAPSED else on_clock(times, clock))
-    return Steps(digits, clock, float(times[0]), _step(times, name, clock))
+    return Steps(float(times[0]), _step(times, name, clock), clock, digits)
 
 
 def are_even(times: Array, is_date: bool) -> bool:

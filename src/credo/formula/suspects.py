@@ -11,7 +11,7 @@ from credo.tables.cells import MISSING_MARK, NUMBER, are_codes
 from credo.tables.dates import DATE
 from credo.tables.header import SURVEY_IDS
 
-_MANY = 12
+_MANY = 12  # distinct numbers, past which a column holds measurements and not codes
 _AMONG_NUMBERS = re.compile(r"missing|unknown|none|n\.?d\.?|x", re.IGNORECASE)
 _TRUTHS = ({"yes", "no"}, {"y", "n"}, {"true", "false"}, {"t", "f"})
 _QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,'\s]*\D{0,4}")

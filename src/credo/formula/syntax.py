@@ -16,7 +16,6 @@ from formulaic.parser.algos import tokenize
 from credo import limits
 from credo.errors import CredoError
 from credo.formula.expressions import (
-    FIELDS,
     OFFSET,
     SUCCESSES,
     SURVIVAL,
@@ -25,11 +24,12 @@ from credo.formula.expressions import (
     expression,
     text_of,
 )
+from credo.terms.catalogue import FIELDS
 
 Term = tuple[str, ...]  # the names of its factors; empty for the intercept
 Token = str | Expression
 
-_MOST_CATEGORIES_IN_A_TERM = 8
+_MOST_CATEGORIES_IN_A_TERM = 8  # its coding looks at every subset of them
 
 
 @dataclass(frozen=True)

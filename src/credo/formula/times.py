@@ -12,13 +12,13 @@ from credo.formula.encoding import Encoding
 from credo.formula.expressions import Expression, expression
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk, Labels, is_dates
-from credo.terms.field import Series
+from credo.terms.series import Series
 
 MOST_TIMES = 2**15  # beyond this, neighbouring times are added up
-_FEWEST_TIMES = 12
+_FEWEST_TIMES = 12  # with fewer distinct times, a correlation among neighbours cannot be estimated
 _FEWEST_REPEATED = 20  # a few values that each have many rows are a design's levels, not a time
-_MOST_TRENDS = 2
-_SCREENED_ROWS = 2048
+_MOST_TRENDS = 2  # each time that is tested for serial correlation costs a pass
+_SCREENED_ROWS = 2048  # enough to see at once that a column is no time
 _UNEVEN = 0.15  # of a step, as between calendar months
 
 

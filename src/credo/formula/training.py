@@ -52,7 +52,7 @@ def _refuse_empty_outcomes(encoding: Encoding, rows: Selection) -> None:
 def training_rows(
     encoding: Encoding, rows: Selection, missing: str
 ) -> tuple[Selection, int, set[str]]:
-    """As `usable_rows`."""
+    """Return the same as `usable_rows`, after the checks that only a fit needs."""
     if clusters := encoding.columns_of("clusters"):
         refuse_gaps(rows, clusters, "Every row needs its cluster. Fill it in, or drop the row.")
     _refuse_empty_outcomes(encoding, rows)

@@ -1,1 +1,1 @@
-"""Prior + family + rows -> posterior -> predictive. Both front doors call this."""
+"""The specification of a model, and the prior that follows from it and the data."""

@@ -9,16 +9,17 @@ import numpy as np
 
 from credo.arrays import Indices
 from credo.errors import CredoError, listing, nearest
-from credo.model.specification import INTERCEPT, Specification
-from credo.priors.coefficients import ARD, IN_OWN_UNITS, Flat, Normal, Shrinkage, Weak
-from credo.priors.scales import FOR_POSITIVES, POWER
+from credo.model.intercepts import INTERCEPT
+from credo.model.specification import Specification
+from credo.priors.coefficients import ARD, IN_OWN_UNITS, Flat, Shrinkage, Weak
+from credo.priors.hyperpriors import FOR_POSITIVES, POWER
 from credo.terms.base import NOISE
 
 
 @dataclass(frozen=True)
 class Assignment:
     slopes: list[tuple[str, Indices, Any]]  # key, columns, prior
-    named: dict[str, Any]  # the intercept and the scales; absent means the default
+    named: dict[str, Any]  # the intercept and the hyperparameters; absent means the default
 
 
 def _is_auto(prior: Any) -> bool:
@@ -32,12 +33,7 @@ def _require_type(prior: Any, allowed: tuple[type, ...], what: str) -> None:
 
 
 def _named_parameters(spec: Specification) -> dict[str, tuple[type, ...]]:
-    family, allowed = spec.family, dict[str, tuple[type, ...]]()
-    if family.steps:
-        allowed |= {family.step_key: (Normal, Flat)} if family.step_key else {}
-    else:
-        intercepts = [*[INTERCEPT] * spec.intercept, *spec.further_intercepts.values()]
-        allowed |= dict.fromkeys(intercepts, (*IN_OWN_UNITS, Flat))
+    family, allowed = spec.family, {r.key: r.accepts for r in spec.intercepts.runs if r.accepts}
     allowed |= {name: family.parameter_priors for name in family.parameters if name != POWER}
     return allowed | {name: FOR_POSITIVES for term in spec.latent for name in term.sd_names}
 

@@ -5,19 +5,14 @@ import numpy as np
 from credo.model.assignment import assign
 from credo.model.specification import Specification
 from credo.priors.coefficients import IN_OWN_UNITS, Flat, Weak
-from credo.priors.scales import (
-    UNIFORM,
-    Conjugate,
-    PartialCorrelation,
-    ScalePrior,
-)
+from credo.priors.hyperpriors import UNIFORM, Conjugate, Hyperprior, PartialCorrelation
 from credo.terms.prior import Prior
 from credo.terms.slopes import RELEVANCE, SHRINKAGE
 
-_SDS_SHOWN = 8
+_SDS_SHOWN = 8  # as many as fit on about three lines of the printed fit
 
 
-def _scale_prior(prior: ScalePrior) -> str:
+def _hyperprior(prior: Hyperprior) -> str:
     match prior:
         case Conjugate(shape, rate) if rate:
             return f"InverseGamma({shape:g}, {rate:g}) on the variance"
@@ -31,18 +26,16 @@ def _scale_prior(prior: ScalePrior) -> str:
 def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
     """Each prior in words, by the parameter that it is for."""
     assignment, words = assign(spec), {}
-    family = spec.family
-    intercepts = [0] * spec.intercept + list(range(-len(spec.further_intercepts), 0))
-    for at in [] if family.steps else intercepts:
-        name, place = spec.fitted_names[at], spec.fitted_places[at]
-        sd = prior.sd_at(prior.start)[place]
-        default = f"Normal({prior.mean[place]:.4g}, {sd:g}) at the column means"
-        words[name] = str(assignment.named.get(name, "Flat()" if prior.flat[place] else default))
-    if family.steps:
-        centre = family.step_sign * prior.mean[0] + 0.0
-        default = f"Normal({centre:.4g}, {prior.sd_at(prior.start)[0]:g}) at the column means"
-        own = assignment.named.get(family.step_key, default)
-        words[family.step_key or "log cumulative hazard at each knot"] = f"{own}, in rising order"
+    for run in spec.intercepts.runs:
+        place, sign = (
+            spec.fitted_places[spec.named_places(run)[0]],
+            spec.intercepts.as_fitted(run)[0, 0],
+        )
+        mean, sd = sign * prior.mean[place] + 0.0, prior.sd_at(prior.start)[place]
+        default = (
+            "Flat()" if prior.flat[place] else f"Normal({mean:.4g}, {sd:g}) at the column means"
+        )
+        words[run.key] = f"{assignment.named.get(run.key, default)}{spec.intercepts.order_words}"
     sds = prior.sd_at(prior.start)[int(spec.intercept) :]
     for key, own, given in assignment.slopes:
         others = "other slopes" if len(assignment.slopes) > 1 else "slopes"
@@ -54,7 +47,7 @@ def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
             text += f": normal, with sd {', '.join(shown)}{more}"
         words[others if key == "*" else key] = text
     hidden = (SHRINKAGE, RELEVANCE)
-    words |= {s.name: _scale_prior(s.prior) for s in prior.scales if s.name not in hidden}
+    words |= {s.name: _hyperprior(s.prior) for s in prior.hyperparameters if s.name not in hidden}
     for term in spec.groups:
         if term.as_written is not None:
             moved = np.count_nonzero(term.as_written, axis=1) > 1

@@ -9,11 +9,11 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from credo.arrays import Array, Indices, floats
-from credo.design.moments import Moments
 from credo.errors import CredoError
-from credo.families.base import Further
+from credo.families.base import Intercept
 from credo.model.assignment import assign
-from credo.model.specification import INTERCEPT, Specification
+from credo.model.intercepts import INTERCEPT
+from credo.model.specification import Specification
 from credo.priors.coefficients import (
     ARD,
     IN_OWN_UNITS,
@@ -25,8 +25,9 @@ from credo.priors.coefficients import (
     Weak,
     covariance_root,
 )
-from credo.priors.scales import HalfCauchy, Scale, widened
-from credo.terms.base import NOISE, Term
+from credo.priors.hyperpriors import HalfCauchy, Hyperparameter, widened
+from credo.rows.moments import Moments
+from credo.terms.base import NOISE, TermPrior
 from credo.terms.heavy_tailed import Horseshoe, Student
 from credo.terms.prior import Prior
 from credo.terms.slopes import RELEVANCE, SHRINKAGE, Ordered, Scaled, Uniform
@@ -41,6 +42,7 @@ class _Entry(NamedTuple):
     multiplier: str | None = None
     correlation_root: Array | None = None
     df: Array | None = None  # of a Student-t
+    is_ordered: bool = False  # as thresholds are
 
 
 def _student(spec: Specification, at: Indices, prior: StudentT | Cauchy) -> _Entry:
@@ -53,8 +55,8 @@ def _student(spec: Specification, at: Indices, prior: StudentT | Cauchy) -> _Ent
 def _normal(
     spec: Specification, at: Indices, prior: Normal, what: str, noise_sd: float | None
 ) -> _Entry:
-    if prior.relative_to_noise and not spec.family.is_exact:
-        raise CredoError(f"The {spec.family_name} family has no noise sd: drop relative_to_noise.")
+    if prior.relative_to_noise:
+        spec.family.require_noise()
     root = None if prior.cov is None else covariance_root(prior.cov)
     sd = floats(prior.sd) if root is None else floats(np.linalg.norm(root, axis=1))
     for name, values in (("mean", floats(prior.mean)), ("sd" if root is None else "cov", sd)):
@@ -69,7 +71,7 @@ def _normal(
     return _Entry(at, floats(prior.mean), np.full(len(at), unit) * sd, multiplier, root)
 
 
-def _term(entries: list[_Entry], starts: range) -> Term:
+def _term(entries: list[_Entry], starts: range) -> TermPrior:
     """One term for entries of one kind, in every predictor."""
     at = np.concatenate([entry.at + start for start in starts for entry in entries])
     first, entries = entries[0], entries * len(starts)
@@ -81,7 +83,8 @@ def _term(entries: list[_Entry], starts: range) -> Term:
     if first.df is not None:
         return Student(at, sd, np.concatenate([floats(entry.df) for entry in entries]))
     roots = [entry.correlation_root for entry in entries if entry.correlation_root is not None]
-    return Scaled(at, sd, first.multiplier, block_diag(*roots) if roots else None)
+    kind = Ordered if first.is_ordered else Scaled
+    return kind(at, sd, first.multiplier, block_diag(*roots) if roots else None)
 
 
 def _by_kind(intercept: list[_Entry], slopes: list[_Entry]) -> list[list[_Entry]]:
@@ -113,48 +116,37 @@ def _rarity(spec: Specification, moments: Moments) -> Array:
     return np.where(centred[:count], 1.0, moments.rarity[:count])
 
 
-def _thresholds(spec: Specification, stated: Any, default: Further) -> _Entry:
-    """Independent normals on the thresholds, as a prior on the first and the others' gaps to it."""
-    family, at = spec.family, np.append(0, spec.fitted_places[-spec.family.steps :])
-    if isinstance(stated, Flat):
-        return _Entry(at)
-    prior = stated or Normal(family.step_sign * default.mean, default.sd)
-    own = _normal(spec, at, prior, "the cuts", None)
-    gaps = np.eye(len(at))
-    gaps[:, 0] = [family.step_sign, *[-1] * family.steps]
+def _of_gaps(own: _Entry, gaps: Array) -> _Entry:
+    """Return a normal prior on thresholds, as one on the first and on the others' gaps to it."""
     root = gaps * floats(own.sd)
     root = root if own.correlation_root is None else root @ own.correlation_root
     root = floats(np.linalg.cholesky(root @ root.T))
-    sd = floats(np.linalg.norm(root, axis=1))
-    return _Entry(at, gaps @ np.broadcast_to(own.mean, len(at)), sd, None, root / sd[:, None])
+    sd, mean = floats(np.linalg.norm(root, axis=1)), gaps @ np.broadcast_to(own.mean, len(gaps))
+    return _Entry(own.at, mean, sd, None, root / sd[:, None], is_ordered=True)
 
 
 def _intercepts(
-    spec: Specification, moments: Moments, origin: Array, first: Further, noise_sd: float | None
+    spec: Specification, origin: Array, defaults: list[Intercept], noise_sd: float | None
 ) -> list[_Entry]:
     """A default applies at the column means. A user's own is at zero, and moves `origin` there."""
-    family, given, count = spec.family, assign(spec).named, len(spec.columns)
-    defaults, found = [first, *family.further_intercepts(moments)], []
-    named = [(0, 0)] * spec.intercept
-    if not family.steps:
-        named += list(enumerate(spec.further_intercepts, spec.intercept + count))
-    for place, owner in named:
-        at, default = spec.fitted_places[[place]], defaults[owner]
-        stated = given.get(family.step_key if family.steps else spec.fitted_names[place])
-        if isinstance(stated, IN_OWN_UNITS):
-            zeros = spec.conversion[[place]].toarray()[0, int(spec.intercept) :]
+    given, found = assign(spec).named, []
+    for run in spec.intercepts.runs:
+        places, owner = spec.named_places(run), run.predictors[0]
+        if isinstance(given.get(run.key), IN_OWN_UNITS):
+            zeros = spec.conversion[places[:1]].toarray()[0, int(spec.intercept) :]
             own = np.flatnonzero(spec.owners[: len(origin)] == owner)
             origin[own] = zeros[own]
-        if family.steps:
-            found.append(_thresholds(spec, stated, default))
-        elif isinstance(stated, Normal):
-            found.append(_normal(spec, at, stated, "the intercept", noise_sd))
-        elif isinstance(stated, StudentT | Cauchy):
-            found.append(_student(spec, at, stated))
-        elif stated is None and default.sd < np.inf:
-            found.append(_Entry(at, default.mean, np.full(1, default.sd)))
+        at, prior = (
+            spec.fitted_places[places],
+            given.get(run.key) or spec.intercepts.default(defaults[owner]),
+        )
+        if isinstance(prior, Normal):
+            entry = _normal(
+                spec, at, prior, "the cuts" if len(at) > 1 else "the intercept", noise_sd
+            )
+            found.append(_of_gaps(entry, spec.intercepts.as_fitted(run)) if len(at) > 1 else entry)
         else:
-            found.append(_Entry(at))
+            found.append(_Entry(at) if isinstance(prior, Flat) else _student(spec, at, prior))
     return found
 
 
@@ -164,14 +156,17 @@ def resolve(
     """The prior for one outcome column. `noise_sd` stands in for a noise that differs by row."""
     family, assignment, first = spec.family, assign(spec), int(spec.intercept)
     columns, given, spread = len(spec.feature_names), assignment.named, moments.spread
-    unit, level = family.unit(moments, columns + outcome), family.level(moments, columns + outcome)
-    noise_sd = None if family.is_exact and family.parameters else noise_sd or spec.noise_sd or 1.0
+    unit, noise_sd = (
+        family.unit(moments, columns + outcome),
+        family.noise_sd and (noise_sd or family.noise_sd),
+    )
+    defaults = [Intercept(0.0, *family.intercept_prior(moments, columns + outcome))]
+    defaults += family.further_intercepts(moments)
     informed = ~moments.idle(spec.intercept)  # an idle column must not change the others' priors
 
     rarity, main = _rarity(spec, moments), spec.owners[:columns] == 0
     units = np.where(main, unit, 1.0)  # a further predictor is a log or a log odds
-    centres = [level, *(each.mean for each in family.further_intercepts(moments))]
-    levels = floats(centres)[spec.owners[:columns]]
+    levels = floats([each.mean for each in defaults])[spec.owners[:columns]]
 
     def sharing(kind: type) -> float:
         """How many columns share a learned scale. A rare one counts for less."""
@@ -213,19 +208,20 @@ def resolve(
     # Under precision weights, a typical row's noise sd is sigma times this.
     typical = moments.typical_noise if noise_sd is None else 1.0
     scale_free = multipliers <= {NOISE, SHRINKAGE} and not spec.latent
-    scales = [
-        widened(s, spec.widening) for s in family.scales(given, moments, unit / typical, scale_free)
+    hyperparameters = [
+        widened(s, spec.widening)
+        for s in family.hyperparameters(given, moments, unit / typical, scale_free)
     ]
     if SHRINKAGE in multipliers:
-        shrinkage = Scale(SHRINKAGE, family.shrinkage_prior, log(unit), per_noise=True)
-        scales.append(widened(shrinkage, typical))
+        shrinkage = Hyperparameter(SHRINKAGE, family.shrinkage_prior, log(unit), per_noise=True)
+        hyperparameters.append(widened(shrinkage, typical))
     if RELEVANCE in multipliers:
-        scales.append(Scale(RELEVANCE, HalfCauchy(1 / sharing(ARD)), -log(sharing(ARD))))
+        hyperparameters.append(
+            Hyperparameter(RELEVANCE, HalfCauchy(1 / sharing(ARD)), -log(sharing(ARD)))
+        )
 
     layout = spec.layout(moments.mean)
-    intercepts = _intercepts(
-        spec, moments, layout.shift, Further(0.0, level, family.intercept_spread(unit)), noise_sd
-    )
+    intercepts = _intercepts(spec, layout.shift, defaults, noise_sd)
     size = family.predictors * layout.width
     starts, place = range(0, size, layout.width), first + len(spec.columns)
     intercepts, entries = (
@@ -235,8 +231,6 @@ def resolve(
     terms = [
         _term(own, starts) for own in _by_kind(intercepts[:first], [*entries, *intercepts[first:]])
     ]
-    if family.steps and isinstance(terms[0], Scaled):
-        terms[0] = Ordered(terms[0].at, terms[0].sd, None, terms[0].correlation_root)
     places = []
     for smooth in spec.smooths:
         at = np.add.outer(starts, place + np.arange(smooth.size)).ravel()
@@ -246,8 +240,8 @@ def resolve(
         places.append((size + np.arange(group.size), owner))
         size += group.size
     for declared, (at, owner) in zip(spec.latent, places, strict=True):
-        term, own_scales = declared.build(at, given, 1.0 if owner else unit)
-        scales += [widened(scale, spec.widening) for scale in own_scales]
+        term, own = declared.prior(at, given, 1.0 if owner else unit)
+        hyperparameters += [widened(scale, spec.widening) for scale in own]
         terms.append(term)
     mean = np.zeros(size)
     # Under one prior for every class, a common mean is a shift that the report centres away.
@@ -255,15 +249,17 @@ def resolve(
         mean[entry.at] = entry.mean
     if any(term.needs_sparse_tail for term in spec.levelled):
         layout = replace(layout, is_sparse=True)
-    return Prior(layout, mean, tuple(terms), tuple(scales), len(family.parameters), noise_sd)
+    return Prior(
+        layout, mean, tuple(terms), tuple(hyperparameters), len(family.parameters), noise_sd
+    )
 
 
-def depends_on_data(spec: Specification) -> bool:
-    """Whether any part of the prior is scaled or centred by the rows."""
-    assignment, family = assign(spec), spec.family
-    if any(not isinstance(prior, (*IN_OWN_UNITS, Flat)) for _, _, prior in assignment.slopes):
-        return True
-    if not family.is_exact:
-        return spec.intercept and INTERCEPT not in assignment.named
-    absolute = any(isinstance(p, Normal) and not p.relative_to_noise for *_, p in assignment.slopes)
-    return absolute and spec.noise_sd is None and NOISE not in assignment.named
+def noise_depends_on_data(spec: Specification) -> bool:
+    """Whether an unknown noise sd has a default prior in the outcome's units."""
+    slopes, named = assign(spec).slopes, assign(spec).named
+    absolute = any(isinstance(p, Normal) and not p.relative_to_noise for *_, p in slopes)
+    return absolute and spec.family.noise_sd is None and NOISE not in named
+
+
+def slopes_depend_on_data(spec: Specification) -> bool:
+    return any(not isinstance(prior, (*IN_OWN_UNITS, Flat)) for *_, prior in assign(spec).slopes)

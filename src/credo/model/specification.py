@@ -9,20 +9,20 @@ import numpy as np
 from scipy import sparse
 
 from credo.arrays import Array, Indices, Matrix, identity
-from credo.design.layout import Layout, Roles
 from credo.errors import CredoError, listing
-from credo.families.base import METHODS, Family
+from credo.families.base import Family
 from credo.families.catalogue import FAMILIES, family_named
-from credo.families.general import General
 from credo.families.options import FamilyOptions
+from credo.model.intercepts import INTERCEPT, Intercepts, Run, intercepts_of
 from credo.priors.coefficients import positive_number
-from credo.terms.base import Declaration
-from credo.terms.field import Map, Series
+from credo.rows.layout import Layout, Roles
+from credo.terms.base import Term
+from credo.terms.field import Field
 from credo.terms.group import Group
 from credo.terms.smooth import Smooth
 
 _MAY_DIFFER = ("as_written", "implied_intercept", "groups", "default_slope_prior")
-INTERCEPT = "Intercept"
+METHODS = ("laplace", "corrected_laplace", "ep", "refined", "variational", "matrix_free")
 _METHODS = ("auto", *METHODS)
 
 
@@ -54,20 +54,12 @@ class Specification:
     options: FamilyOptions = field(default_factory=FamilyOptions)
     further_columns: tuple[int, ...] = ()  # the predictor of each column of X, then of each group
     without_intercept: tuple[str, ...] = ()  # of the further predictors
-    fields: tuple[Series | Map, ...] = ()  # in the rows and the coefficients, after the groups
+    fields: tuple[Field, ...] = ()  # in the rows and the coefficients, after the groups
     widening: float = 1.0  # of every proper prior, to test how much they matter; never stored
 
     def __post_init__(self) -> None:
         if self.method not in _METHODS:
             raise CredoError(f"Unknown method {self.method!r}. Use one of {listing(_METHODS)}.")
-        able = (
-            self.family.methods if self.family.general or not self.is_general else General.methods
-        )
-        if self.method not in ("auto", *able) and not self.family.is_exact:
-            raise CredoError(
-                f"method={self.method!r} is not available for the {self.family_name} family. Use "
-                "method='auto' or 'refined'."
-            )
         if unfit := [name for name in self.per_row if name not in self.family.per_row]:
             takers = (name for name, family in FAMILIES.items() if unfit[0] in family.per_row)
             raise CredoError(
@@ -81,11 +73,7 @@ class Specification:
             raise CredoError(f"forgetting must be above 0 and at most 1, not {self.forgetting}.")
         if self.noise_sd is not None:
             positive_number(self.noise_sd, "noise_sd")
-        if self.family.steps and not self.intercept:
-            raise CredoError(
-                f"The {self.family_name} family has thresholds, which need fit_intercept=True."
-            )
-        if self.intercept and INTERCEPT in self.columns:
+        if self.intercepts.has_first and INTERCEPT in self.columns:
             raise CredoError(
                 f"A column is named {INTERCEPT!r}, as the model's own intercept is. "
                 "Rename or drop it, or fit without an intercept."
@@ -96,10 +84,9 @@ class Specification:
         noise_sd = 1.0 if "noise_sd" in self.per_row else self.noise_sd
         return family_named(self.family_name, len(self.outcomes), noise_sd, self.options)
 
-    @property
-    def is_general(self) -> bool:
-        """Whether it is fitted from the density alone, with no summary of the rows."""
-        return self.family.general or (self.family.predictors > 1 and bool(self.levelled))
+    @cached_property
+    def intercepts(self) -> Intercepts:
+        return intercepts_of(self.family, self.intercept, self.without_intercept)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -117,21 +104,16 @@ class Specification:
         )
 
     @cached_property
-    def further_intercepts(self) -> dict[int, str]:
-        """By predictor. Thresholds that are not reported have a name for messages."""
-        family = self.family
-        if family.steps:
-            return dict(enumerate(family.step_names[1:] or ["the baseline"] * family.steps, 1))
-        named = enumerate(family.further, 1)
-        return {
-            at: f"{name}:{INTERCEPT}" for at, name in named if name not in self.without_intercept
-        }
-
-    @cached_property
     def fitted_names(self) -> tuple[str, ...]:
-        """Of the coefficients that no latent term holds, in their order."""
-        first = (self.family.step_names or ["the baseline"])[0] if self.family.steps else INTERCEPT
-        return *[first] * self.intercept, *self.columns, *self.further_intercepts.values()
+        """The names of the coefficients that no latent term holds, in their order."""
+        first, later = self.intercepts.first_name, self.intercepts.later.values()
+        return *[first] * self.intercept, *self.columns, *later
+
+    def named_places(self, run: Run) -> Indices:
+        """Return where a run of intercepts stands among the `fitted_names`."""
+        later = enumerate(self.intercepts.later, self.intercept + len(self.columns))
+        places = {0: 0} | {predictor: at for at, predictor in later}
+        return np.array([places[predictor] for predictor in run.predictors])
 
     @cached_property
     def fitted_places(self) -> Indices:
@@ -143,21 +125,12 @@ class Specification:
     @cached_property
     def _reported(self) -> Indices:
         """Which of `fitted_names` are reported: by predictor, each with its intercept first."""
-        first, count = int(self.intercept), len(self.columns)
-        further = first + count + np.arange(len(self.further_intercepts))
-        if self.family.steps:
-            steps = np.append(0, further) if self.family.step_names else further[:0]
-            return np.append(first + np.arange(count), steps)
-        places = np.concatenate([np.arange(first), further, first + np.arange(count)])
-        owners = [*[0] * first, *self.further_intercepts, *self.owners[:count]]
-        return (
-            places[np.argsort(owners, kind="stable")] if len(further) else np.arange(first + count)
-        )
+        return self.intercepts.reported(self.owners[: len(self.columns)])
 
     @cached_property
     def coefficient_names(self) -> tuple[str, ...]:
         """The reported coefficients; for classes, those of one."""
-        if not self.further_intercepts:
+        if not self.intercepts.later:
             return self.fitted_names
         return tuple(self.fitted_names[at] for at in self._reported)
 
@@ -179,27 +152,23 @@ class Specification:
     @property
     def outcome_columns(self) -> int:
         """How many numeric outcomes stand side by side, each with its own posterior; else 0."""
-        return 0 if self.family.most_classes else len(self.outcomes)
+        return 0 if self.family.support.most_classes else len(self.outcomes)
 
     @property
-    def levelled(self) -> tuple[Group | Series | Map, ...]:
+    def levelled(self) -> tuple[Group | Field, ...]:
         """The terms for which each row has a level."""
         return *self.groups, *self.fields
 
     @property
-    def latent(self) -> tuple[Declaration, ...]:
+    def latent(self) -> tuple[Term, ...]:
         """The terms after the named coefficients."""
         return *self.smooths, *self.levelled
 
     @cached_property
     def reporting(self) -> Matrix:
         """The matrix that turns the first coefficients into the reported ones, class by class."""
-        one = self.conversion
-        if steps := self.family.steps:  # each is the first, plus how far it lies above that
-            whole = np.eye(len(self.fitted_names))
-            whole[[0, *range(-steps, 0)], 0] = self.family.step_sign
-            one = sparse.csr_array(whole) @ one
-        one = one[self._reported] if self.further_intercepts else one
+        one = self.intercepts.as_reported(self.conversion)
+        one = one[self._reported] if self.intercepts.later else one
         labels = self.family.labels
         return one if labels.size == 1 else sparse.csr_array(sparse.kron(labels, one))
 
@@ -215,7 +184,7 @@ class Specification:
         if family.dimensions == family.predictors:
             return Layout(self.intercept, shift[:columns] * self.intercept, family.predictors)
         further, (own, groups) = (
-            np.array(list(self.further_intercepts), np.intp),
+            np.array(list(self.intercepts.later), np.intp),
             np.split(self.owners, [columns]),
         )
         anchored = np.isin(own, further) | ((own == 0) & self.intercept)
@@ -229,7 +198,7 @@ class Specification:
     def name_of(self, coefficient: int) -> str:
         """A name for any coefficient, reported or not."""
         names = [*self.fitted_names[: self.intercept], *self.feature_names]
-        names = [*names, *self.further_intercepts.values()] * self.family.predictors
+        names = [*names, *self.intercepts.later.values()] * self.family.predictors
         for term in self.levelled:
             names += [term.name] * term.size
         return names[coefficient % len(names)]

@@ -63,7 +63,7 @@ def encode(value: Any, shape: Any, store: Callable[[Any], int]) -> Any:
 
 
 def untagged(node: Any, fetch: Callable[[int], Any]) -> Any:
-    """With every tagged value in its place, and records still as dicts."""
+    """Return the JSON with every tagged value in its place, and records still as dicts."""
     match node:
         case list():
             return [untagged(part, fetch) for part in node]

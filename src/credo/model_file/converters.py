@@ -2,69 +2,66 @@
 
 from typing import Any
 
-from credo.algebra.factorisation import Cholesky, Schur
-from credo.algebra.pattern import Pattern
-from credo.algebra.precision import Bordered, Dense
-from credo.algebra.quadratic import Quadratic
-from credo.algebra.sparse import SparseSchur, Triangle
-from credo.design.groups import Grouping
-from credo.design.layout import Layout, Roles
-from credo.design.moments import Moments
-from credo.design.rows import Rows
-from credo.design.sufficient import SufficientStatistics
-from credo.design.ties import Ties
-from credo.distributions import covariances
-from credo.distributions.draws import Draws
-from credo.distributions.nodes import Nodes
-from credo.distributions.posterior import Posterior
+from credo.engine.likelihood.coupling import Coupling
+from credo.engine.sandwich.clusters import ClusterScatter
+from credo.engine.sandwich.robustness import Robustness, Widening
+from credo.engine.sandwich.rows import RowScatter
+from credo.engine.sandwich.scatter import Scatter
+from credo.engine.sandwich.serial import SerialScatter
+from credo.engine.sandwich.widening import Cause
+from credo.engine.summaries.stream import Stream, SummarisedRows
 from credo.families.options import FamilyOptions
-from credo.inference.coupling import Coupling
-from credo.inference.sandwich.clusters import ClusterScatter
-from credo.inference.sandwich.rows import RowScatter
-from credo.inference.sandwich.scatter import Scatter
-from credo.inference.sandwich.serial import SerialScatter
-from credo.inference.sandwich.widening import Cause
-from credo.inference.stream import Retired, Stream
-from credo.model.fitted import Model
-from credo.model.robustness import Robustness, Widening
+from credo.fitted import Model
+from credo.linalg.factorisation import Cholesky, Schur
+from credo.linalg.pattern import Pattern
+from credo.linalg.precision import Bordered, Dense
+from credo.linalg.quadratic import Quadratic
+from credo.linalg.sparse import SparseSchur, Triangle
 from credo.model.specification import Specification
 from credo.model_file.schema import RECORDS
-from credo.priors import coefficients, scales
-from credo.terms import field, group, heavy_tailed, related, slopes, smooth
+from credo.posterior import covariances
+from credo.posterior.draws import Draws
+from credo.posterior.nodes import Nodes
+from credo.posterior.posterior import Posterior
+from credo.priors import coefficients, hyperpriors
+from credo.rows.groups import Grouping
+from credo.rows.layout import Layout, Roles
+from credo.rows.moments import Moments
+from credo.rows.sources import Rows
+from credo.rows.sufficient import SufficientStatistics
+from credo.rows.ties import Ties
+from credo.terms.base import RECORDS as OF_TERMS
 from credo.terms.prior import Prior
 
 # fmt: off
 _CLASSES: dict[str, type] = {
-    "model": Model, "specification": Specification, "smooth": smooth.Smooth, "group": group.Group,
-    "moments": Moments, "statistics": SufficientStatistics, "stream": Stream, "rows": Rows,
-    "retired": Retired, "layout": Layout, "factor": Quadratic, "dense": Dense,
-    "posterior": Posterior, "nodes": Nodes, "shared_basis": covariances.SharedBasis,
+    "model": Model, "specification": Specification, "family_options": FamilyOptions,
+    "moments": Moments, "ties": Ties, "statistics": SufficientStatistics, "stream": Stream,
+    "rows": Rows, "row_levels": Grouping, "retired": SummarisedRows, "coupling": Coupling,
+    "layout": Layout, "roles": Roles, "factor": Quadratic, "dense": Dense, "bordered": Bordered,
+    "posterior": Posterior, "nodes": Nodes, "draws": Draws, "prior": Prior,
+    "shared_basis": covariances.SharedBasis, "sketch": covariances.Sketch,
     "factorised": covariances.Factorised, "row_space": covariances.InRowSpace,
-    "cholesky": Cholesky, "schur": Schur, "prior": Prior, "uniform": slopes.Uniform,
-    "scaled": slopes.Scaled, "horseshoe": heavy_tailed.Horseshoe, "bends": smooth.Bends,
-    "effects": group.Effects, "scale": scales.Scale, "normal": coefficients.Normal,
-    "flat": coefficients.Flat, "weak": coefficients.Weak, "shrinkage": coefficients.Shrinkage,
-    "ard": coefficients.ARD, "half_normal": scales.HalfNormal, "half_cauchy": scales.HalfCauchy,
-    "half_t": scales.HalfT, "log_normal": scales.LogNormal, "inverse_gamma": scales.InverseGamma,
-    "conjugate": scales.Conjugate, "partial_correlation": scales.PartialCorrelation,
-    "student": heavy_tailed.Student, "student_t": coefficients.StudentT,
-    "cauchy": coefficients.Cauchy, "gamma": scales.Gamma, "exponential": scales.Exponential,
-    "draws": Draws, "ties": Ties, "sketch": covariances.Sketch, "bordered": Bordered,
-    "row_levels": Grouping, "roles": Roles, "family_options": FamilyOptions,
-    "ordered": slopes.Ordered, "series": field.Series, "map": field.Map, "tensor": smooth.Tensor,
-    "structured": field.Structured, "autoregression": field.Autoregression, "pattern": Pattern,
-    "sparse_schur": SparseSchur, "triangle": Triangle, "robustness": Robustness,
+    "cholesky": Cholesky, "schur": Schur, "sparse_schur": SparseSchur, "triangle": Triangle,
+    "pattern": Pattern, "normal": coefficients.Normal, "flat": coefficients.Flat,
+    "weak": coefficients.Weak, "shrinkage": coefficients.Shrinkage, "ard": coefficients.ARD,
+    "student_t": coefficients.StudentT, "cauchy": coefficients.Cauchy,
+    "half_normal": hyperpriors.HalfNormal, "half_cauchy": hyperpriors.HalfCauchy,
+    "half_t": hyperpriors.HalfT, "log_normal": hyperpriors.LogNormal, "gamma": hyperpriors.Gamma,
+    "inverse_gamma": hyperpriors.InverseGamma, "exponential": hyperpriors.Exponential,
+    "conjugate": hyperpriors.Conjugate, "partial_correlation": hyperpriors.PartialCorrelation,
+    "scale": hyperpriors.Hyperparameter, "robustness": Robustness,
     "widening": Widening, "cause": Cause, "scatter": Scatter, "row_scatter": RowScatter,
     "cluster_scatter": ClusterScatter, "serial_scatter": SerialScatter,
-    "relatedness": related.Relatedness, "related_group": related.RelatedGroup,
-    "related_effects": related.RelatedEffects, "coupling": Coupling,
-}
+} | {name: own for name, (own, _) in OF_TERMS.items() if own}
 # fmt: on
 # Where a class has another name for a field.
 _ATTRIBUTES = {
     "model": {"specification": "spec", "posteriors": "solved", "all_rows": "whole"},
     "specification": {"family": "family_name"},
     "rows": {"features": "X", "outcome": "y"},
+    "stream": {"retired": "summarised"},
+    "prior": {"scales": "hyperparameters"},
     "dense": {"matrix": "head"},
     "cause": {"misfit": "kind"},
 }

@@ -1,12 +1,19 @@
 """Version 3 of the model file: its records and their fields. docs/model-file.md explains each.
 
-This is the format, whatever the classes are called. A change to it needs a new version.
+This is the format, whatever the classes are called. A change to it needs a new version. Each
+term declares its own records, in its file under `terms/`.
 
 A type is a name, with ? if it may be null and | between choices; [type] for a list; (type, ...)
 for a list that is read as a tuple; (type, type) for a pair; {"*": type} for an object by name.
 """
 
 from typing import Any
+
+from credo.terms import catalogue  # noqa: F401  (it loads every term)
+from credo.terms.base import RECORDS as OF_TERMS
+from credo.terms.base import TermPrior
+from credo.terms.field import Field
+from credo.terms.group import Group
 
 ARRAYS = {"vector": ("f", 1), "matrix": ("f", 2), "stack": ("f", 3), "places": ("i", 1)}
 SCALARS = {"text": (str,), "boolean": (bool,), "integer": (int,), "number": (int, float)}
@@ -18,8 +25,14 @@ _NAMES, _EXPRESSION = ("text", ...), ("text", "boolean")
 _PRODUCTS = [[("text", "boolean")]]
 _FEATURES = "matrix|sparse"
 _COVARIANCES = "shared_basis|sketch|factorised|row_space"
-_TERMS = "uniform|scaled|ordered|horseshoe|student|bends|tensor|effects|structured|autoregression"
-_TERMS += "|related_effects"
+
+
+def _kinds(base: type) -> str:
+    """Return the choice among the terms' records whose classes derive from this one."""
+    return "|".join(name for name, (own, _) in OF_TERMS.items() if own and issubclass(own, base))
+
+
+_BLOCKS, _FIELDS = _kinds(TermPrior), _kinds(Field)
 _SCALE_PRIOR = f"{_POSITIVE}|conjugate|partial_correlation"
 
 # fmt: off
@@ -39,15 +52,7 @@ RECORDS: dict[str, dict[str, Any]] = {
                  "weight_unit": "number", "unknown": "text", "options": "family_options",
                  "further": {"*": "further"}, "fields": ["field"], "censored": "integer?",
                  "dates_in_utc": "boolean"},
-    "field": {"factor": "text", "predictor": "text", "term": "series|map"},
-    "series": {"name": "text", "stationary": "boolean", "origin": "number", "step": "number",
-               "labels": _NAMES, "series": "places", "times": "places", "copies": "integer",
-               "clock": "text", "digits": "text", "zone": "number"},
-    "map": {"name": "text", "labels": _NAMES, "pairs": "places", "copies": "integer",
-            "basis": "sparse"},
-    "compound": {"ranges": [["number"]], "sizes": ["integer"], "cyclic": "boolean",
-                 "labels": ["text"], "means": "matrix", "lines": ["text"], "width": "integer",
-                 "by_size": "number"},
+    "field": {"factor": "text", "predictor": "text", "term": _FIELDS},
     "family_options": {"link": "text?", "power": "number?", "further": _NAMES, "censoring": _NAMES,
                        "levels": _NAMES, "knots": ("number", ...), "visits": ("number", ...),
                        "last_time": "number?", "by_exposure": "boolean"},
@@ -62,8 +67,6 @@ RECORDS: dict[str, dict[str, Any]] = {
                  "blocks": _PRODUCTS, "centres": {"*": "number"}, "spreads": ["number"],
                  "written": "integer", "means": "vector?", "products": "matrix?",
                  "predictor": "text", "related": "relatedness?"},
-    "relatedness": {"basis": "sparse", "precision": "sparse", "log_det": "number",
-                    "typical_variance": "number"},
     "model": {"specification": "specification", "moments": "moments",
               "memory": "statistics|stream?", "posteriors": ("posterior", ...),
               "all_rows": "retired?", "column_statistics": "statistics?", "told": _NAMES,
@@ -90,16 +93,10 @@ RECORDS: dict[str, dict[str, Any]] = {
                       "intercept_prior": "value", "noise_prior": "value", "noise_sd": "number?",
                       "method": "text", "forgetting": "number", "per_row": _NAMES,
                       "terms": {"*": ("integer", ...)}, "smooths": ("smooth", ...),
-                      "groups": ("group|related_group", ...), "as_written": "sparse?",
+                      "groups": (_kinds(Group), ...), "as_written": "sparse?",
                       "implied_intercept": "vector?", "options": "family_options",
                       "further_columns": ("integer", ...), "without_intercept": _NAMES,
-                      "fields": ("series|map", ...)},
-    "smooth": {"name": "text", "size": "integer", "margins": _NAMES, "penalties": ("number", ...)},
-    "group": {"name": "text", "effects": _NAMES, "levels": _NAMES, "spreads": ("number", ...),
-              "as_written": "matrix?", "classes": _NAMES},
-    "related_group": {"name": "text", "effects": _NAMES, "levels": _NAMES,
-                      "spreads": ("number", ...), "as_written": "matrix?", "classes": _NAMES,
-                      "related": "relatedness"},
+                      "fields": (_FIELDS, ...)},
     "moments": {"rows": "integer", "weight": "number", "mean": "vector", "squares": "vector",
                 "products": "vector", "extras": "vector", "ties": "ties?"},
     "ties": {"values": "matrix", "weights": "matrix"},
@@ -139,21 +136,8 @@ RECORDS: dict[str, dict[str, Any]] = {
     "cholesky": {"upper": "matrix"},
     "schur": {"complement": "cholesky", "block_roots": "stack", "coupling": _FEATURES},
     "prior": {"layout": "layout", "mean": "vector",
-              "terms": (_TERMS, ...),
+              "terms": (_BLOCKS, ...),
               "scales": ("scale", ...), "parameters": "integer", "noise_sd": "number?"},
-    "uniform": {"at": "places"},
-    "scaled": {"at": "places", "sd": "vector", "multiplier": "text?",
-               "correlation_root": "matrix?"},
-    "ordered": {"at": "places", "sd": "vector", "correlation_root": "matrix"},
-    "horseshoe": {"at": "places", "sd": "vector"},
-    "student": {"at": "places", "sd": "vector", "df": "vector"},
-    "bends": {"at": "places", "sd": "vector", "multiplier": "text"},
-    "tensor": {"at": "places", "names": _NAMES, "penalties": "matrix"},
-    "structured": {"at": "places", "name": "text", "unit": "sparse", "log_det": "number",
-                   "fixed": "integer"},
-    "autoregression": {"at": "places", "name": "text", "gaps": "places"},
-    "effects": {"at": "places", "group": "group"},
-    "related_effects": {"at": "places", "group": "related_group"},
     "scale": {"name": "text", "prior": _SCALE_PRIOR, "start": "number", "per_noise": "boolean",
               "per_power": "number"},
     "normal": {"mean": "value", "sd": "value", "cov": "value", "relative_to_noise": "boolean"},
@@ -172,4 +156,5 @@ RECORDS: dict[str, dict[str, Any]] = {
     "conjugate": {"shape": "number", "rate": "number"},
     "partial_correlation": {"shape": "number"},
 }
+RECORDS |= {name: fields for name, (_, fields) in OF_TERMS.items()}
 # fmt: on

@@ -79,8 +79,8 @@ def _converted(node: Any, tagged: bool = False) -> Any:
 def _prior(old: Record, spec: Record) -> Record:
     """Version 1 had a kind and an sd for each coefficient, and blocks for the latent terms."""
     kinds, sd, layout, noise = old["kinds"], old["sd"], old["layout"], old["noise_sd"]
-    scales = [scale | {"per_noise": scale["name"] == "scale(Shrinkage)"} for scale in old["scales"]]
-    names, terms = [scale["name"] for scale in scales], []
+    theta = [scale | {"per_noise": scale["name"] == "scale(Shrinkage)"} for scale in old["scales"]]
+    names, terms = [scale["name"] for scale in theta], []
     width = layout["intercept"] + len(layout["shift"])
     intercept = (np.arange(len(kinds)) % width == 0) & layout["intercept"]
     correlated = np.isin(np.arange(len(kinds)), old["correlated"])
@@ -104,12 +104,18 @@ def _prior(old: Record, spec: Record) -> Record:
     declared = [None] * len(old["smooths"]) + spec["groups"]
     for block, group in zip(old["smooths"] + old["groups"], declared, strict=True):
         at = block["start"] + np.arange(block["levels"] * block["effects"])
-        bends = {"kind": "bends", "sd": np.ones(len(at)), "multiplier": names[block["first_scale"]]}
-        terms.append({"at": at} | (bends if group is None else {"kind": "effects", "group": group}))
+        second = {
+            "kind": "bends",
+            "sd": np.ones(len(at)),
+            "multiplier": names[block["first_scale"]],
+        }
+        terms.append(
+            {"at": at} | (second if group is None else {"kind": "effects", "group": group})
+        )
         size = max(size, int(at[-1]) + 1)
     mean = np.append(old["mean"], np.zeros(size - len(kinds)))
     parameters = int(names[:1] in (["sigma"], ["shape"]))
-    return old | {"mean": mean, "terms": terms, "scales": scales, "parameters": parameters}
+    return old | {"mean": mean, "terms": terms, "scales": theta, "parameters": parameters}
 
 
 def _model(old: Record) -> Record:
@@ -117,8 +123,10 @@ def _model(old: Record) -> Record:
     spec = model["specification"]
     for posterior in model["posteriors"]:
         posterior["prior"] = _prior(posterior["prior"], spec)
-    for retired in filter(None, (model["all_rows"], (model["memory"] or {}).get("retired"))):
-        retired["parabolas"] = retired["shape"][None][: int(spec["family"] == "negative_binomial")]
+    for summarised in filter(None, (model["all_rows"], (model["memory"] or {}).get("retired"))):
+        summarised["parabolas"] = summarised["shape"][None][
+            : int(spec["family"] == "negative_binomial")
+        ]
     return model
 
 

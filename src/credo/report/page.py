@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from credo.assessment.check import Check
+from credo.checks.check import Check
 from credo.report.text import Description, template
 
 if TYPE_CHECKING:

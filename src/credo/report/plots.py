@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 COLOURS = ("#1f62a8", "#d9730d", "#23794b", "#b0356b", "#6b4fa3", "#7a6a53")
 GREY = "#8793a0"
-_MOST_COEFFICIENTS, _MOST_LEVELS = 60, 40
+_MOST_COEFFICIENTS, _MOST_LEVELS = 60, 40  # the rows of a forest plot that stay legible on a page
 
 
 class Line(NamedTuple):

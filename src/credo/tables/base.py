@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
-from credo.design.chunked import Chunked
-from credo.design.partitioned import Partitioned, tree_sum
-from credo.design.rows import Rows, Source, Total, add
 from credo.errors import CredoError, listing, nearest
+from credo.rows.chunked import Chunked
+from credo.rows.partitioned import Partitioned, tree_sum
+from credo.rows.sources import Rows, Source, Total, add
 from credo.tables.columns import Chunk
 from credo.tables.readers import Options
 

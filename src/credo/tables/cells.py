@@ -43,7 +43,7 @@ def _some(cells: Any, pattern: str) -> bool:
 
 
 def tidy(cells: Any) -> Any:
-    """Without stray spaces, nor the quotes that a space after the separator leaves in a cell."""
+    """Remove stray spaces, and the quotes that a space after the separator leaves in a cell."""
     cells = pc.utf8_trim_whitespace(cells)
     if pc.any(pc.starts_with(cells, '"')).as_py():
         cells = pc.replace_substring_regex(cells, r'^"([^"]*)"$', r"\1")

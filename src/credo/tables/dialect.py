@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from credo.tables.header import column_names, find_header
 
-LONGEST_LINE = 2**22
+LONGEST_LINE = 2**22  # in bytes: room for a header of 100,000 columns
 _SEPARATORS = "\t;|, "  # where several fit, the first wins
 
 
@@ -57,7 +57,7 @@ def _rated(
 
 
 def squeezed(line: str) -> str:
-    """With one space between its cells, and none around them."""
+    """Return the line with one space between its cells, and none around them."""
     return re.sub(r'("[^"]*")| +', lambda found: found[1] or " ", line.strip(" \r\n")) + "\n"
 
 

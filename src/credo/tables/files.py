@@ -23,7 +23,7 @@ from credo.tables.pieces import File, Piece, chunk_of, typed
 from credo.tables.readers import UNNAMED, Batch, Options, Reader
 from credo.tables.totals import Totals
 
-IN_MEMORY_CELLS = 2**23
+IN_MEMORY_CELLS = 2**23  # a table of up to so many cells, about 64 MB, is read once and kept
 _PARTS_OF_A_CSV = 32  # on a cluster. Each part must first skip the lines above it
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 # Told the rows read so far in a pass, and their total if it is known.
@@ -149,7 +149,7 @@ class FileTable(Table):
         return _Survey(rows, kinds, list(starts.values()), kept or None)
 
     def _kinds(self, readings: dict[str, cells.Readings]) -> dict[str, str]:
-        """Also notes the decimal mark in `options`, for a model to remember."""
+        """Find each column's type, and note the decimal mark in `options` for the model."""
         shown = cells.shown_marks(readings.values())
         separators = {file.reader.separator or "" for file in self.files}
         kinds = {}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from credo.tables.cells import NUMBER
 from credo.tables.readers import UNNAMED
 
-SEARCHED_ROWS = 100
+SEARCHED_ROWS = 100  # no title above a header is that long
 SURVEY_IDS = '{"ImportId":'
 Row = Sequence[str]
 

@@ -7,9 +7,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from credo.design.partitioned import is_dask
 from credo.errors import CredoError
 from credo.frames import from_records, is_records
+from credo.rows.partitioned import is_dask
 from credo.tables.base import Table
 from credo.tables.files import Files, FileTable
 from credo.tables.frames import ArrowTable, DaskTable, FrameTable, PolarsTable

@@ -13,7 +13,7 @@ from credo.tables.conversion import pandas_roles
 from credo.tables.readers import Batch, Reader
 from credo.threads import reading_ahead
 
-_CHUNK_CELLS = 2**21
+_CHUNK_CELLS = 2**21  # about 16 MB at a time
 
 
 class ParquetReader(Reader):

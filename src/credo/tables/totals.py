@@ -5,7 +5,7 @@ import numpy as np
 from credo.arrays import Array, Indices
 
 _LAST_ROWS = 6  # totals may be followed by means, counts or dates
-_FEWEST_SUMMED = 3
+_FEWEST_SUMMED = 3  # with fewer rows above it, a row may equal their sum by chance
 _ROUNDING = 2e-3  # a total is often shown with fewer digits
 
 

@@ -1,1 +1,1 @@
-"""The parts of a linear predictor, each with its Gaussian prior given some scales."""
+"""The parts of a linear predictor, each with its Gaussian prior given some hyperparameters."""

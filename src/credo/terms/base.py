@@ -1,24 +1,96 @@
-"""What the rest of credo asks of a term."""
+"""`Term`: the one contract of a part of the predictor that has hyperparameters of its own.
+
+A term learns from the table, gives its columns, and gives the `TermPrior` of its coefficients.
+It reads the table only through a `Call`, so it needs no knowledge of formulas or files.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from credo.arrays import LOG_TWO_PI, Array, Indices
-from credo.priors.scales import Scale
+from credo.linalg.extension import Extension
+from credo.priors.hyperpriors import Hyperparameter
+from credo.rows.groups import Grouping
+from credo.rows.variable import Chunks, Measure
 
 NOISE = "sigma"
-# The logs of the scales by name. Each is a number, or a vector for a stack of values.
-Scales = Mapping[str, Any]
+# The hyperparameters θ by name. Each is a number, or a vector for a stack of values.
+Theta = Mapping[str, Any]
+# The records of the model file that terms define: each one's class, if it has one, and its fields.
+RECORDS: dict[str, tuple[type | None, dict[str, Any]]] = {}
+TEXTS = ("text", ...)
+Class = TypeVar("Class", bound=type)
+
+
+def stored(record: str, /, **fields: Any) -> Callable[[Class], Class]:
+    """Declare a class's stored form, with types as in `model_file/schema.py`."""
+
+    def register(kind: Class) -> Class:
+        RECORDS[record] = kind, fields
+        return kind
+
+    return register
+
+
+class Steps(NamedTuple):
+    """The grid that the times of a series lie on."""
+
+    origin: float
+    step: float
+    clock: str = ""  # in which those two count; see `formula/steps.py`
+    digits: str = ""  # how a number spells a date, such as yyyymm
+    zone: float = 0.0  # the days by which the first time's clock is ahead of UTC
+
+
+class Argument(Protocol):
+    """A column or an expression that a term is given."""
+
+    @property
+    def name(self) -> str: ...
+
+    def numbers(self, chunk: Any) -> Array: ...
+
+    def is_number(self, rows: Chunks) -> bool: ...
+
+    def levels(self, rows: Chunks) -> list[str]: ...
+
+    def codes(self, chunk: Any, known: dict[str, int], remedy: str | None) -> Indices:
+        """Return each row's place among the `known` levels.
+
+        New levels follow those if `remedy` is None. Otherwise they are refused with that advice.
+        """
+
+    def label(self, chunk: Any, row: int) -> str: ...
+
+    def steps(self, rows: Chunks, term: str) -> Steps: ...
+
+    def places(self, chunk: Any, grid: Steps, last: float, term: str) -> Array:
+        """Return each row's time, in whole steps from the origin. `last` is the last fitted one."""
+
+
+class Call(NamedTuple):
+    """A term as the formula writes it, such as s(x, k=10, by=g) or (x | g)."""
+
+    name: str
+    function: str
+    variables: Sequence[Argument]
+    by: Argument | None = None
+    arguments: Sequence[Any] = ()
+    keywords: Mapping[str, Any] = {}
+    copies: int = 1  # of its coefficients: one for each predictor that has all the columns
+    given: Any = None  # a table from a keyword of `credo.fit`, such as a map's neighbours
+    effects: Sequence[str] = ()  # of a group term
+    effect_values: Callable[[Any], Array] | None = None  # gives what those multiply, in a chunk
 
 
 @dataclass(frozen=True, eq=False)
-class Term(ABC):
-    """Coefficients whose prior, given the scales θ, is Gaussian with a precision Q(θ).
+class TermPrior(ABC):
+    """Coefficients whose prior, given the hyperparameters θ, is Gaussian with a precision Q(θ).
 
     Q's pattern is fixed, and only its entries follow θ. A stack of values gives a stack of results.
     """
@@ -34,35 +106,58 @@ class Term(ABC):
         return self.at, self.at
 
     @abstractmethod
-    def entries(self, scales: Scales) -> Array: ...
+    def entries(self, theta: Theta) -> Array: ...
 
-    def log_normaliser(self, scales: Scales) -> Array:
-        """log |Q / 2π| / 2. This default is for a diagonal Q."""
-        return np.asarray((np.log(self.entries(scales)) - LOG_TWO_PI).sum(axis=-1) / 2)
+    def log_normaliser(self, theta: Theta) -> Array:
+        """Return log |Q / 2π| / 2. This default is for a diagonal Q."""
+        return np.asarray((np.log(self.entries(theta)) - LOG_TWO_PI).sum(axis=-1) / 2)
 
-    def sds(self, scales: Scales) -> Array | float:
-        """For warnings about the prior's width. The default gives none."""
+    def sds(self, theta: Theta) -> Array | float:
+        """Return its sds, for warnings about the prior's width. The default gives none."""
         return np.inf
 
-    def reported(self, scales: Scales) -> dict[str, Array]:
-        """Its rows of the summary, as functions of the scales."""
+    def reported(self, theta: Theta) -> dict[str, Array]:
+        """Return its rows of the summary, as functions of θ."""
         return {}
 
 
-class Declaration(Protocol):
-    """A latent term as a formula asks for it, before it has a place or a prior."""
+class Term(ABC):
+    """Plain frozen data: all that a term has learned from the table."""
 
-    @property
-    def name(self) -> str: ...
+    name: str
+    size: int  # the number of its coefficients
+    needs_sparse_tail = False  # whether its levels' effects depend on each other under the prior
 
-    @property
-    def size(self) -> int: ...
+    @classmethod
+    @abstractmethod
+    def learn(cls, call: Call, rows: Chunks, measure: Measure) -> "Term":
+        """Learn its levels, knots or times.
+
+        `measure` gives a column's values with their weights.
+        """
+
+    @abstractmethod
+    def columns(self, call: Call, chunk: Any, allow_new: bool = False) -> Array | Grouping:
+        """Return what its coefficients multiply. Levels that it never saw may be allowed."""
 
     @property
     def sd_names(self) -> list[str]:
-        """The scales to which a user may give a prior."""
+        """The hyperparameters to which a user may give a prior."""
+        return [f"sd({self.name})"]
 
-    def build(
+    @abstractmethod
+    def prior(
         self, at: Indices, given: Mapping[str, Any], unit: float
-    ) -> tuple[Term, Sequence[Scale]]:
-        """The term and its scales, under the `given` priors. `unit` is the predictor's scale."""
+    ) -> tuple[TermPrior, Sequence[Hyperparameter]]:
+        """Return the prior of its coefficients, and its hyperparameters under the `given` priors.
+
+        `at` has the coefficients' places, and `unit` is the size of a large effect.
+        """
+
+    def extension(self, call: Call, chunk: Any) -> Callable[[Theta], Extension] | None:
+        """Return how the chunk's new levels depend on the fitted ones at each θ, if they do."""
+        return None
+
+
+def numbered(levels: Iterable[str]) -> dict[str, int]:
+    return {level: at for at, level in enumerate(levels)}

@@ -1,4 +1,4 @@
-"""All terms together: a Gaussian prior for each value of the unknown scales."""
+"""All terms together: a Gaussian prior for each value of the hyperparameters."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,19 +8,19 @@ from typing import TypeVar
 import numpy as np
 from scipy import sparse
 
-from credo.algebra.pattern import Planner
-from credo.algebra.precision import Bordered, Dense, Precision
-from credo.algebra.quadratic import Normalised, Quadratic
-from credo.algebra.sparse import SparseBordered
 from credo.arrays import Array, Mask, Matrix, floats
-from credo.design.layout import Layout
-from credo.priors.scales import POWER, Scale, log_density, tweedie_power
-from credo.terms.base import NOISE, Scales, Term
-from credo.terms.field import Field
+from credo.linalg.pattern import Planner
+from credo.linalg.precision import Bordered, Dense, Precision
+from credo.linalg.quadratic import Normalised, Quadratic
+from credo.linalg.sparse import SparseBordered
+from credo.priors.hyperpriors import POWER, Hyperparameter, log_density, tweedie_power
+from credo.rows.layout import Layout
+from credo.terms.base import NOISE, TermPrior, Theta
+from credo.terms.field import FieldPrior
 from credo.terms.heavy_tailed import HeavyTailed
 from credo.terms.slopes import Uniform
 
-Kind = TypeVar("Kind", bound=Term)
+Kind = TypeVar("Kind", bound=TermPrior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +29,9 @@ class Prior:
 
     layout: Layout  # its shift is where the intercept's prior applies
     mean: Array
-    terms: tuple[Term, ...]
-    scales: tuple[Scale, ...] = ()
-    parameters: int = 0  # how many of the scales are the family's
+    terms: tuple[TermPrior, ...]
+    hyperparameters: tuple[Hyperparameter, ...] = ()
+    parameters: int = 0  # how many of the hyperparameters are the family's
     noise_sd: float | None = None  # if it is known; 1 for the families without noise
 
     @property
@@ -40,24 +40,24 @@ class Prior:
 
     @property
     def start(self) -> Array:
-        return np.array([scale.start for scale in self.scales])
+        return np.array([scale.start for scale in self.hyperparameters])
 
     @cached_property
     def position(self) -> dict[str, int]:
-        return {scale.name: at for at, scale in enumerate(self.scales)}
+        return {scale.name: at for at, scale in enumerate(self.hyperparameters)}
 
-    def named(self, scales: Array) -> Scales:
-        return dict(zip(self.position, scales.T, strict=True))
+    def named(self, theta: Array) -> Theta:
+        return dict(zip(self.position, theta.T, strict=True))
 
     def terms_of(self, kind: type[Kind]) -> list[Kind]:
         return [term for term in self.terms if isinstance(term, kind)]
 
     @property
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[FieldPrior]:
         """The series and maps."""
-        return [term for term in self.terms if isinstance(term, Field)]
+        return [term for term in self.terms if isinstance(term, FieldPrior)]
 
-    def where(self, test: Callable[[Term], object]) -> Mask:
+    def where(self, test: Callable[[TermPrior], object]) -> Mask:
         """Which coefficients belong to a term that passes the test."""
         mask = np.zeros(self.size, bool)
         for term in filter(test, self.terms):
@@ -70,7 +70,7 @@ class Prior:
 
     @cached_property
     def heavy_tailed(self) -> HeavyTailed | None:
-        """The term that is not Gaussian given the scales, if there is one."""
+        """The term that is not Gaussian given the hyperparameters, if there is one."""
         return next((term for term in self.terms if isinstance(term, HeavyTailed)), None)
 
     @property
@@ -97,41 +97,42 @@ class Prior:
         return replace(layout, is_sparse=True) if self.layout.is_sparse else layout
 
     def without_parameters(self) -> "Prior":
-        return replace(self, scales=self.scales[self.parameters :], parameters=0)
+        return replace(self, hyperparameters=self.hyperparameters[self.parameters :], parameters=0)
 
-    def noise_at(self, scales: Array) -> Array:
+    def noise_at(self, theta: Array) -> Array:
         if self.noise_sd is not None:
-            return np.full(scales.shape[:-1], self.noise_sd)
-        return floats(np.exp(scales[..., self.position[NOISE]]))
+            return np.full(theta.shape[:-1], self.noise_sd)
+        return floats(np.exp(theta[..., self.position[NOISE]]))
 
     def noise_of_rows(self, noise: Array, own: Array | None) -> Array:
-        """Rows x values of `noise`. The rows' `own` sds replace a known one, and scale another."""
+        """Return sds by row and by `noise`. The rows' `own` replace a known one, or multiply it."""
         if own is None:
             return noise[None, :]
         return own[:, None] * (noise if self.noise_sd is None else 1.0)
 
-    def sd_at(self, scales: Array) -> Array:
+    def sd_at(self, theta: Array) -> Array:
         """Each named coefficient's sd; for ARD, the widest that it can be."""
         sds = np.full(self.size, np.inf)
         for term in self.terms:
-            sds[term.at] = term.sds(self.named(scales))
+            sds[term.at] = term.sds(self.named(theta))
         return sds
 
-    def reported(self, scales: Array) -> dict[str, Array]:
-        """The summary's rows after the coefficients, as functions of the scales."""
-        named = self.named(scales)
+    def reported(self, theta: Array) -> dict[str, Array]:
+        """The summary's rows after the coefficients, as functions of the hyperparameters."""
+        named = self.named(theta)
         own = {
-            scale.name: scale.value(named[scale.name]) for scale in self.scales[: self.parameters]
+            scale.name: scale.value(named[scale.name])
+            for scale in self.hyperparameters[: self.parameters]
         }
         return own | {name: v for term in self.terms for name, v in term.reported(named).items()}
 
-    def log_scale_density(self, scales: Array) -> Array:
-        total = np.zeros(scales.shape[:-1])
-        for scale, values in zip(self.scales, scales.T, strict=True):
+    def log_hyperprior(self, theta: Array) -> Array:
+        total = np.zeros(theta.shape[:-1])
+        for scale, values in zip(self.hyperparameters, theta.T, strict=True):
             # The integral runs over the scale itself, which the data pin down apart from the noise.
-            unit = np.log(self.noise_at(scales)) if scale.per_noise else 0.0
+            unit = np.log(self.noise_at(theta)) if scale.per_noise else 0.0
             if scale.per_power:
-                unit = scale.per_power * (2 - tweedie_power(self.named(scales)[POWER]))
+                unit = scale.per_power * (2 - tweedie_power(self.named(theta)[POWER]))
             total += log_density(scale.prior, values - unit)
         return total
 
@@ -145,7 +146,7 @@ class Prior:
         return levers
 
     @cached_property
-    def _tail_terms(self) -> list[Term]:
+    def _tail_terms(self) -> list[TermPrior]:
         return [t for t in self.terms if self.layout.is_sparse and t.at[0] >= self.dense_size]
 
     @cached_property
@@ -159,17 +160,17 @@ class Prior:
     def planner(self) -> Planner:
         return Planner(self._numbered_tail.sign())
 
-    def _sparse_tail(self, head: Array, scales: Scales) -> Precision:
+    def _sparse_tail(self, head: Array, theta: Theta) -> Precision:
         entries, own = (
-            np.concatenate([t.entries(scales) for t in self._tail_terms]),
+            np.concatenate([t.entries(theta) for t in self._tail_terms]),
             self._numbered_tail,
         )
         tail = sparse.csr_array((entries[own.data - 1], own.indices, own.indptr), own.shape)
         return SparseBordered(head, tail, np.zeros((own.shape[0], len(head))), self.planner)
 
-    def at(self, scales: Array, shift: Array) -> Quadratic:
-        """The log density given the scales, for the intercept taken at `shift`."""
-        named, stack = self.named(scales), scales.shape[:-1]
+    def at(self, theta: Array, shift: Array) -> Quadratic:
+        """The log density given the hyperparameters, for the intercept taken at `shift`."""
+        named, stack = self.named(theta), theta.shape[:-1]
         head = np.zeros((*stack, self.dense_size, self.dense_size))
         precision: Precision = Dense(head)
         if self.layout.is_sparse:
@@ -213,13 +214,13 @@ class Prior:
                 covariance[columns == at] = moved[rows[columns == at]]
         pairs = list(zip(self.terms, covariances, strict=True))
 
-        def expected(scales: Array) -> Array:
-            named, total = self.named(scales), np.zeros(len(scales))
+        def expected(theta: Array) -> Array:
+            named, total = self.named(theta), np.zeros(len(theta))
             for term, covariance in pairs:
                 squares = covariance + gaps[term.pattern[0]] * gaps[term.pattern[1]]
                 total += term.log_normaliser(named) - term.entries(named) @ squares / 2
             return total
 
-        return expected, lambda scales: sum(
-            float(t.entries(self.named(scales)) @ c) for t, c in pairs
+        return expected, lambda theta: sum(
+            float(t.entries(self.named(theta)) @ c) for t, c in pairs
         )

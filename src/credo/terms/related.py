@@ -10,11 +10,12 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from credo.algebra.factorisation import diagonals
 from credo.arrays import LOG_TWO_PI, Array, Indices, Matrix, floats
-from credo.errors import CredoError
-from credo.terms.base import Scales
-from credo.terms.group import Effects, Group
+from credo.errors import CredoError, listing
+from credo.linalg.factorisation import diagonals
+from credo.rows.variable import Chunks, Measure
+from credo.terms.base import Call, Theta, stored
+from credo.terms.group import STORED_GROUP, Effects, Group
 
 # As shares of a level's variance. The first allows for a matrix that was saved with six digits.
 _ROUNDING, _NOTHING = 1e-5, 1e-11
@@ -38,6 +39,9 @@ def _require_symmetric(matrix: Array, labels: list[str], what: str) -> None:
         )
 
 
+@stored(
+    "relatedness", basis="sparse", precision="sparse", log_det="number", typical_variance="number"
+)
 @dataclass(frozen=True, eq=False)
 class Relatedness:
     """K = `basis` times the inverse of `precision` times the transpose of `basis`."""
@@ -81,11 +85,27 @@ class Relatedness:
         )
 
 
+@stored("related_group", **STORED_GROUP, related="relatedness")
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RelatedGroup(Group):
     related: Relatedness
 
     needs_sparse_tail = True
+
+    @classmethod
+    def learn(cls, call: Call, rows: Chunks, measure: Measure) -> Group:
+        """`given` is the labels and the matrix. The term takes all their levels."""
+        plain, (labels, matrix) = Group.learn(call, rows, measure), call.given
+        what = f"The covariance of {call.name!r}"
+        if lacking := sorted(set(plain.levels) - set(labels), key=plain.levels.index):
+            raise CredoError(
+                f"{what} lacks the levels {listing(lacking)}. Add their rows and columns."
+            )
+        related = Relatedness.of(matrix, labels, what)
+        return cls(plain.name, plain.effects, tuple(labels), plain.spreads, related=related)
+
+    def _remedy(self, allow_new: bool) -> str:
+        return "add it to the known covariance, and fit again"
 
     @property
     def basis(self) -> Matrix:
@@ -95,10 +115,11 @@ class RelatedGroup(Group):
     def typical_variance(self) -> float:
         return self.related.typical_variance
 
-    def term(self, at: Indices) -> Effects:
+    def block(self, at: Indices) -> Effects:
         return RelatedEffects(at, self)
 
 
+@stored("related_effects", at="places", group="related_group")
 @dataclass(frozen=True, eq=False)
 class RelatedEffects(Effects):
     """Q is the relatedness's precision ⊗ Σ⁻¹."""
@@ -113,13 +134,13 @@ class RelatedEffects(Effects):
         rows = runs.repeat(np.diff(precision.indptr), axis=0)
         return rows.repeat(runs.shape[1]), np.tile(runs[precision.indices], runs.shape[1]).ravel()
 
-    def entries(self, scales: Scales) -> Array:
-        block = self.level_precision(scales)
+    def entries(self, theta: Theta) -> Array:
+        block = self.level_precision(theta)
         products = block[..., None, :] * self.group.related.precision.data[:, None]
         return floats(products.reshape(*block.shape[:-1], -1))
 
-    def log_normaliser(self, scales: Scales) -> Array:
+    def log_normaliser(self, theta: Theta) -> Array:
         related = self.group.related
-        each = (np.log(diagonals(self.root(scales))) + LOG_TWO_PI / 2).sum(axis=-1)
+        each = (np.log(diagonals(self.root(theta))) + LOG_TWO_PI / 2).sum(axis=-1)
         count = related.precision.shape[0]
         return floats(len(self.at) / count * related.log_det / 2 - count * self.group.copies * each)

@@ -1,0 +1,34 @@
+from .analysis.fit import Fit as Fit
+from .analysis.fitting import fit as fit
+from .checks.averaging import average as average
+from .checks.comparison import compare as compare
+from .errors import ApproximationWarning as ApproximationWarning
+from .errors import CollinearityWarning as CollinearityWarning
+from .errors import CredoError as CredoError
+from .errors import CredoWarning as CredoWarning
+from .errors import DataWarning as DataWarning
+from .errors import ModelFitWarning as ModelFitWarning
+from .errors import PriorWarning as PriorWarning
+from .errors import SeparationWarning as SeparationWarning
+from .estimators.classifier import BayesianLogisticRegression as BayesianLogisticRegression
+from .estimators.regressors import BayesianGLM as BayesianGLM
+from .estimators.regressors import BayesianLinearRegression as BayesianLinearRegression
+from .estimators.scorers import coverage_scorer as coverage_scorer
+from .estimators.scorers import log_density_scorer as log_density_scorer
+from .loading import load as load
+from .priors.coefficients import ARD as ARD
+from .priors.coefficients import Cauchy as Cauchy
+from .priors.coefficients import Flat as Flat
+from .priors.coefficients import Normal as Normal
+from .priors.coefficients import Shrinkage as Shrinkage
+from .priors.coefficients import StudentT as StudentT
+from .priors.coefficients import Weak as Weak
+from .priors.hyperpriors import Exponential as Exponential
+from .priors.hyperpriors import Gamma as Gamma
+from .priors.hyperpriors import HalfCauchy as HalfCauchy
+from .priors.hyperpriors import HalfNormal as HalfNormal
+from .priors.hyperpriors import HalfT as HalfT
+from .priors.hyperpriors import InverseGamma as InverseGamma
+from .priors.hyperpriors import LogNormal as LogNormal
+
+__version__: str

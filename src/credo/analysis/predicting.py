@@ -1,0 +1,141 @@
+"""A fitted formula's predictions for a table."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from credo.analysis.columns import meanings, predictor_columns
+from credo.analysis.fitted_formula import FittedFormula, with_present
+from credo.analysis.predictions import indexed_like, prediction_table
+from credo.analysis.survival import checked_times, survival_table
+from credo.analysis.unknown import admitted, report_unknown, with_forecasts
+from credo.arrays import Array
+from credo.errors import CredoError
+from credo.fitted import no_rows
+from credo.formula.expressions import expression
+from credo.formula.missing import complete_rows, incomplete, report_unpredicted
+from credo.posterior.base import Distribution
+from credo.predictive.gapped import Gapped
+from credo.questions import predict
+from credo.questions.derived import warn_of_skewed_levels
+from credo.questions.prior_only import prior_as_posterior, with_proper_intercept
+from credo.tables.base import Selection, Table, Wanted
+from credo.tables.columns import Chunk
+from credo.tables.opening import open_table
+
+
+def needed(fit: FittedFormula, kind: str, groups: str) -> Wanted:
+    return fit.encoding.wanted(False, kind == "outcome", meanings(fit.encoding, groups))
+
+
+def wanted_of(fit: FittedFormula, table: Table, kind: str, groups: str) -> Wanted:
+    wanted, encoding = needed(fit, kind, groups), fit.encoding
+    outcome, trials = expression(*encoding.outcome).columns, encoding.columns_of("trials")
+    if set(outcome) & set(trials):  # as in cbind(): rows without outcomes have one trial each
+        unknown = set(trials) - set(predictor_columns(encoding))
+        wanted = replace(wanted, names=[name for name in wanted.names if name not in unknown])
+        wanted = with_present(table, wanted, trials)
+    if kind != "outcome" or encoding.weight_kind != "precision":
+        return wanted
+    wanted = with_present(table, wanted, encoding.columns_of("weights"))
+    if not set(encoding.columns_of("weights")) <= set(wanted.names):
+        raise CredoError(
+            "An outcome's noise depends on its precision weight, and the rows have none. Add "
+            f'{encoding.extras["weights"][0]}, or predict their means with kind="mean".'
+        )
+    return wanted
+
+
+def to_predict(fit: FittedFormula, data: Any, kind: str, groups: str) -> Selection:
+    table = open_table(data, fit.options, needed(fit, kind, groups).names)
+    return table.select(wanted_of(fit, table, kind, groups))
+
+
+def chunk_predictive(
+    fit: FittedFormula,
+    chunk: Chunk,
+    kind: str,
+    groups: str,
+    unknown: str,
+    prior: bool = False,
+    times: Array | None = None,
+) -> Distribution:
+    model, encoding, present = fit.answering, fit.encoding, ~incomplete(chunk)[0]
+    chunk, ways, posterior = (
+        complete_rows(chunk),
+        meanings(encoding, groups),
+        model.posteriors[0],
+    )
+    if prior:
+        rows = no_rows(model.spec)
+        posterior = prior_as_posterior(model.spec, with_proper_intercept(model), rows)
+    if kind != "outcome" and ("fitted" in ways or encoding.fields):
+        warn_of_skewed_levels(posterior.level_error)
+    posterior, encoding, able = admitted(model, posterior, encoding, chunk, unknown)
+    if not able.all():
+        chunk, present[present] = chunk[np.flatnonzero(able)], able
+    posterior = with_forecasts(posterior, encoding, chunk)
+    rows = encoding.rows(chunk, False, ways, forecasting=True)
+    if times is not None:
+        inner = predict.survival(model.spec, posterior, rows, times)
+    elif "population" in ways and kind in ("mean", "link"):
+        inner = predict.population_mean(model.spec, posterior, rows, kind)
+    else:
+        inner = predict.predictive(model.spec, [posterior], rows, kind)
+    return inner if present.all() else Gapped(inner, present)
+
+
+def report_gaps(fit: FittedFormula, selection: Selection, unknown: str) -> None:
+    report_unpredicted(selection, fit.missing)
+    report_unknown(fit.encoding, selection, unknown)
+
+
+def whole_predictive(
+    fit: FittedFormula, data: Any, kind: str, groups: str, unknown: str, prior: bool
+) -> Distribution:
+    chunk = to_predict(fit, data, kind, groups).whole()
+    report_gaps(fit, Selection.of(chunk), unknown)
+    return chunk_predictive(fit, chunk, kind, groups, unknown, prior)
+
+
+def predictions(
+    fit: FittedFormula,
+    data: Any,
+    kind: str,
+    level: float,
+    groups: str,
+    median: bool,
+    unknown: str | None,
+) -> pd.DataFrame:
+    selection, way = to_predict(fit, data, kind, groups), fit.unknown(unknown)
+    report_gaps(fit, selection, way)
+    parts = [
+        chunk_predictions(fit, c, kind, level, groups, median, way) for c in selection.chunks()
+    ]
+    table = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
+    return indexed_like(table, data)
+
+
+def survival(fit: FittedFormula, data: Any, times: Any, level: float, groups: str) -> pd.DataFrame:
+    at, way = checked_times(times), fit.unknown(None)
+    chunk = to_predict(fit, data, "mean", groups).whole()
+    report_gaps(fit, Selection.of(chunk), way)
+    curves = chunk_predictive(fit, chunk, "mean", groups, way, times=at)
+    index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(chunk.length)
+    return survival_table(curves, index.to_flat_index(), at, level)
+
+
+def chunk_predictions(
+    fit: FittedFormula,
+    chunk: Chunk,
+    kind: str,
+    level: float,
+    groups: str,
+    median: bool,
+    unknown: str,
+) -> pd.DataFrame:
+    predictive = partial(chunk_predictive, fit, chunk, groups=groups, unknown=unknown)
+    return prediction_table(fit.encoding.classes, predictive, kind, level, median)

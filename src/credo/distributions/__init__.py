@@ -1,1 +1,0 @@
-"""Posteriors and predictive distributions."""

@@ -1,0 +1,1 @@
+"""Given the hyperparameters, the data as a Gaussian factor: one method to a file."""

@@ -1,0 +1,131 @@
+"""The approximate methods, each of which seeks its factor again at every value of θ."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from credo.arrays import Array, floats
+from credo.engine.factors.differences import mean_correction
+from credo.engine.factors.ep import propagate
+from credo.engine.factors.newton import find_mode
+from credo.engine.factors.quadrature import marginal_factor
+from credo.engine.hyperparameters.method import FactorAt, Method
+from credo.engine.likelihood.likelihood import Likelihood
+from credo.families.base import Family
+from credo.linalg.quadratic import Normalised, Quadratic
+from credo.linalg.quadrature import hermite
+from credo.rows.outcomes import Outcomes
+from credo.rows.sources import Rows
+
+
+@dataclass(eq=False)
+class Laplace(Method):
+    """With `shared`, values of θ that leave the likelihood the same share one factor."""
+
+    likelihood: Likelihood
+    tolerance: float
+    shared: dict[bytes, FactorAt] | None = None
+    best: tuple[float, Quadratic] = field(init=False)  # the factor at the most probable θ
+    follows_prior = True
+
+    def __post_init__(self) -> None:
+        self.best = -np.inf, self.first.factor
+        layout, self.weight = self.likelihood.layout, self.likelihood.row_count
+        self.row_work = layout.dimensions * (1500 + self.weight * (1 + layout.width**2 / 2000))
+
+    def factor(
+        self, likelihood: Likelihood, density: Quadratic, near: FactorAt, rough: bool
+    ) -> FactorAt:
+        return find_mode(likelihood, density, near.factor.point, self.tolerance)
+
+    def correction(self, likelihood: Likelihood, factor: Quadratic, posterior: Normalised) -> Array:
+        """Return what to add to the factor's gradient, so that its mean is the posterior's."""
+        return np.zeros(len(factor.point))
+
+    def find(self, theta: Array, density: Quadratic, near: FactorAt, rough: bool) -> FactorAt:
+        likelihood, known = self.likelihood.at(theta), {} if self.shared is None else self.shared
+        if (key := theta[: len(likelihood.family.parameters)].tobytes()) not in known:
+            # A shared factor may yet serve a value of much weight, so it is never rough.
+            found = self.factor(likelihood, density, near, rough and self.shared is None)
+            known[key] = found._replace(factor=found.factor.plus(likelihood.constant))
+        return known[key]
+
+    @staticmethod
+    def expected_rows(family: Family, a: Array, variances: Array, own: Outcomes) -> Array:
+        """Return each row's expected kernel. Laplace's method takes it to second order."""
+        value, _, curvature = family.evaluate(a, own)
+        return floats(value - (curvature * variances).reshape(len(a), -1).sum(axis=1) / 2)
+
+    def expectation(
+        self, theta: Array, found: FactorAt, posterior: Normalised, used: float
+    ) -> Callable[[Array], Array | float]:
+        layout, family = self.likelihood.layout, self.likelihood.family
+        of_rows = self.expected_rows  # a cluster must be sent this, and not the rows
+
+        def expected(points: Array) -> Array:
+            logs, which = np.unique(
+                points[:, : len(family.parameters)], axis=0, return_inverse=True
+            )
+
+            def sums(rows: Rows) -> Array:
+                a, own = layout.predictor(rows, posterior.mean), rows.outcomes
+                variances = layout.design(rows).variances(posterior.factorisation)
+                each = (
+                    of_rows(f, a, variances, own) + f.constant(own) for f in map(family.at, logs)
+                )
+                return np.array([rows.repeats @ values for values in each])
+
+            total = self.likelihood.source.reduce(sums)
+            return floats(total + self.likelihood.of_summarised(posterior, logs))[which.ravel()]
+
+        return expected if family.parameters else lambda _: 0.0
+
+    def mean(self, theta: Array, found: FactorAt, posterior: Normalised, log_joint: float) -> Array:
+        gradient = self.correction(self.likelihood.at(theta), found.factor, posterior)
+        if log_joint > self.best[0]:
+            self.best = log_joint, found.factor.tilted(gradient)
+        return posterior.mean + (posterior.factorisation.solve(gradient) if gradient.any() else 0.0)
+
+
+class CorrectedLaplace(Laplace):
+    def correction(self, likelihood: Likelihood, factor: Quadratic, posterior: Normalised) -> Array:
+        return mean_correction(likelihood, factor.point, posterior)
+
+
+class ExpectationPropagation(Laplace):
+    @property
+    def state_bytes(self) -> int:  # type: ignore[override]
+        return 128 * self.likelihood.row_count
+
+    def factor(
+        self, likelihood: Likelihood, density: Quadratic, near: FactorAt, rough: bool
+    ) -> FactorAt:
+        return propagate(likelihood, density, near.factor, near.state, rough)
+
+    @staticmethod
+    def expected_rows(family: Family, a: Array, variances: Array, own: Outcomes) -> Array:
+        points, weights = hermite(5)
+        values = a[:, None] + np.sqrt(variances)[:, None] * points
+        return floats(family.kernel(values, own[:, None]) @ weights)
+
+
+class Quadrature(ExpectationPropagation):
+    state_bytes = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.row_work *= 10
+
+    def factor(
+        self, likelihood: Likelihood, density: Quadratic, near: FactorAt, rough: bool
+    ) -> FactorAt:
+        return marginal_factor(likelihood, density, near.factor, near.state)
+
+
+METHODS = {
+    "laplace": Laplace,
+    "corrected_laplace": CorrectedLaplace,
+    "ep": ExpectationPropagation,
+    "quadrature": Quadrature,
+}

@@ -1,0 +1,74 @@
+"""`infer`: the only way from a model and its rows to a posterior."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from credo.engine import linear, plan, routes
+from credo.engine.approximation import Approximation, Data
+from credo.engine.factors.errors import Errors
+from credo.engine.plan import Route
+from credo.engine.refine.finish import finish
+from credo.engine.sandwich.robust import Request, widen
+from credo.engine.sandwich.robustness import Robustness
+from credo.engine.summaries.stream import SummarisedRows
+from credo.errors import CredoError, CredoWarning, Unconverged
+from credo.model.resolve import resolve
+from credo.model.specification import Specification
+from credo.posterior.posterior import Posterior
+from credo.rows.sufficient import SufficientStatistics
+
+_ROUTES = {
+    Route.STATISTICS: linear.from_statistics,
+    Route.EXACT: linear.with_levels,
+    Route.VARIATIONAL: routes.variational,
+    Route.ROW_SPACE: routes.in_row_space,
+    Route.APPROXIMATE: routes.by_gaussians,
+}
+
+
+class Solution(NamedTuple):
+    posteriors: tuple[Posterior, ...]  # one for each outcome column of the linear model; else one
+    summary: (
+        SufficientStatistics | SummarisedRows | None
+    )  # of all rows, where an update can have one
+    robustness: Robustness  # how to widen each posterior
+    findings: tuple[CredoWarning, ...]  # what users should know; the entry points warn of these
+
+
+def infer(
+    spec: Specification, data: Data, widening: Request | None = None, refine: bool = True
+) -> Solution:
+    """Return the posterior. Without `refine` it is only a rough one, for use inside an update."""
+    # Plan.
+    if data.earlier and spec.method == "variational":  # that needs the rows themselves
+        spec = replace(spec, method="auto")
+    prior = resolve(spec, data.moments)
+    whole = None if data.earlier else data.rows
+    route = Route.STATISTICS if data.statistics else plan.route(spec, prior, whole)
+    # Find the data's Gaussian factor at each value of the hyperparameters, and integrate over them.
+    approximations = _ROUTES[route](spec, data, prior)
+    # Refine by draws, where no mixture of Gaussians is close enough.
+    posteriors = tuple(
+        _refined(spec, data, own) if refine else own.posterior for own in approximations
+    )
+    # Widen the intervals, where the rows contradict the model.
+    robustness, misfits = widen(spec, data.moments, posteriors, widening)
+    found = [own for posterior in posteriors for own in posterior.findings] + misfits
+    findings = {own.args: own for own in found if not isinstance(own, Unconverged)}
+    return Solution(posteriors, approximations[0].summary, robustness, tuple(findings.values()))
+
+
+def _refined(spec: Specification, data: Data, approximation: Approximation) -> Posterior:
+    """Gaussians that did not converge are no answer, though exact draws may start from them."""
+    posterior, _, errors, target, needs_draws = approximation
+    unconverged = [own for own in posterior.findings if isinstance(own, Unconverged)]
+    errors = Errors(np.inf) if unconverged else errors
+    if plan.tolerates_levels(spec.method, posterior.method, errors, data.row_count):
+        return replace(posterior, level_error=errors.levels)
+    if target and (needs_draws or plan.needs_refining(spec.method, max(errors))):
+        posterior = finish(posterior, target, spec.method == "refined", max(errors))
+    if unconverged and not posterior.draws:
+        raise CredoError(*unconverged[0].args)
+    return posterior

@@ -1,0 +1,1 @@
+"""The log likelihood of all rows, as passes over them."""

@@ -1,0 +1,90 @@
+"""One block's log likelihood at a point, with the sums of its derivatives that a pass wants."""
+
+import numpy as np
+
+from credo.arrays import Array
+from credo.families.base import Family
+from credo.linalg.precision import Dense, Precision
+from credo.rows import products
+from credo.rows.layout import Layout
+from credo.rows.moments import RawMoments, block_moments, raw_moments
+from credo.rows.outcomes import Outcomes
+from credo.rows.sources import Rows
+
+Expanded = tuple[float, Array, Precision, Array | None]  # value, gradient, curvature, skew
+
+
+class AnyBlock:
+    """The predictor in one read of the rows, and the sums in another."""
+
+    def __init__(self, family: Family, layout: Layout, rows: Rows, point: Array) -> None:
+        self.family, self.rows, self.design = family, rows, layout.design(rows)
+        self.a = layout.predictor(rows, point)
+
+    def gradient(self) -> tuple[float, Array]:
+        values, gradient = map(self.rows.weigh, self.family.evaluate(self.a, self.rows.outcomes, 1))
+        return float(values.sum()), self.design.transposed_times(gradient)
+
+    def expansion(self, with_skew: bool) -> Expanded:
+        values, gradient, curvature = self.family.evaluate(self.a, self.rows.outcomes)
+        if with_skew:
+            skew = self.family.skew(self.a, self.rows.outcomes, gradient, curvature, np.ones(()))
+            gradient = np.array([gradient, skew]).T
+        sums, precision = self.design.gradient_and_gram(
+            *map(self.rows.weigh, (gradient, curvature))
+        )
+        value = float(self.rows.weigh(values).sum())
+        return (
+            (value, sums[:, 0], precision, sums[:, 1])
+            if with_skew
+            else (value, sums, precision, None)
+        )
+
+    def gradient_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
+        return *self.gradient(), block_moments(self.rows, shift)
+
+
+class FusedBlock:
+    """The same in one read, by the kernel."""
+
+    def __init__(self, family: Family, layout: Layout, rows: Rows, point: Array) -> None:
+        self.rows, self.shift = rows, layout.shift
+        self.kept = slice(0 if layout.intercept else 1, None)  # of sums with the column of ones
+        compiled = family.compiled(point[0] if layout.intercept else 0.0, rows.outcomes)
+        assert compiled
+        (poisson, intercept, trials), slopes = compiled, point[layout.intercept :]
+        self.model = products.Predictor(
+            poisson, intercept, 0.0, slopes, rows.outcome, rows.offset, trials
+        )
+
+    def _read(self, centre: float = 0.0, **wanted: Array) -> products.Read:
+        model = self.model._replace(centre=centre)
+        return products.by_kernel(self.rows.X, model, self.rows.weights, self.shift, **wanted)
+
+    def gradient(self) -> tuple[float, Array]:
+        read = self._read()
+        return read.log_likelihood, read.sums[0, self.kept]
+
+    def expansion(self, with_skew: bool) -> Expanded:
+        gram, kept = np.empty((1 + len(self.shift),) * 2), self.kept
+        (gradient, edge, skew), value, _ = self._read(gram=gram[1:, 1:])
+        gram[0] = gram[:, 0] = edge
+        return value, gradient[kept], Dense(gram[kept, kept]), skew[kept] if with_skew else None
+
+    def gradient_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
+        moments = np.empty((3, len(shift)))
+        sums, value, target_squares = self._read(shift[-1], diagonal=moments[2, :-1])
+        moments[:2, :-1], moments[:, -1] = sums[1:, 1:], (sums[2, 0], *[target_squares] * 2)
+        return value, sums[0, self.kept], raw_moments(self.rows, moments)
+
+
+Block = AnyBlock | FusedBlock
+
+
+def fuses(family: Family) -> bool:
+    return family.compiled(0.0, Outcomes(np.zeros(0))) is not None
+
+
+def block_at(family: Family, layout: Layout, rows: Rows, point: Array) -> Block:
+    fused = fuses(family) and not rows.groups and products.suits_kernel(rows.X)
+    return (FusedBlock if fused else AnyBlock)(family, layout, rows, point)

@@ -1,0 +1,1 @@
+"""Gaussian factors that stand for rows which a model no longer holds."""

@@ -1,1 +1,0 @@
-"""From a prior and the data to a posterior. Start at `plan.py`."""

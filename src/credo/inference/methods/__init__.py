@@ -1,1 +1,0 @@
-"""Given the scales, the data as a Gaussian factor: one method to a file."""

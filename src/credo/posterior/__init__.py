@@ -1,0 +1,1 @@
+"""The posterior, and the distributions of its coefficients and hyperparameters."""

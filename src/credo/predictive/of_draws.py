@@ -1,0 +1,132 @@
+"""Predictions that are a function of the rows' predictors, from fixed draws of the posterior."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from credo.arrays import BLOCK_ELEMENTS, Array, floats, log_sum_exp
+from credo.posterior.base import Table, Tabulated
+from credo.posterior.coefficients import covariance_of
+from credo.posterior.derived import JointDraws
+from credo.posterior.draws import Binned, Draws
+from credo.posterior.far_tail import moments_of_draws, warn_if_infinite
+from credo.posterior.mixture import log_density
+from credo.posterior.posterior import Posterior
+from credo.predictive.predictor import drawn_predictors, sampled_predictors
+from credo.rows.sources import NonFiniteError, Rows
+
+# From the predictors (draws last), the rows and the draws, to rows (x columns) x draws.
+Function = Callable[[Array, Rows, Draws], Array]
+
+# The most and the fewest draws for predictions, and the values that they may hold, which is 128 MB.
+_MOST, _FEWEST, _STORED = 4096, 256, 2**24
+_KEPT: WeakKeyDictionary[Posterior, Draws] = WeakKeyDictionary()
+
+
+def even_draws(posterior: Posterior) -> Draws:
+    """The same at every call, and in an order of which every start is a fair sample."""
+    if posterior not in _KEPT:
+        count = int(np.clip(_STORED // posterior.prior.size, _FEWEST, _MOST))
+        if posterior.draws:
+            drawn = posterior.draws.thinned(count)
+            values, components = drawn.values, drawn.components
+        else:
+            components, values, *_ = JointDraws.even(posterior, count, count)
+        order = np.random.default_rng(0).permutation(len(components))
+        _KEPT[posterior] = Draws(values[:, order], components[order], posterior.method)
+    return _KEPT[posterior]
+
+
+class FromDraws(Tabulated):
+    def __init__(self, posterior: Posterior, rows: Rows, columns: int = 0) -> None:
+        self._posterior, self._rows, self._draws = posterior, rows, even_draws(posterior)
+        self._shape = (len(rows), columns) if columns else (len(rows),)
+        width = len(self._draws.components) * max(posterior.layout.dimensions, columns)
+        self._block_rows = max(BLOCK_ELEMENTS // width, 1)
+        with np.errstate(all="ignore"):
+            if not np.isfinite(posterior.layout.predictor(rows, posterior.mean)).all():
+                raise NonFiniteError
+
+    def _predictors(self, rows: slice) -> Array:
+        return drawn_predictors(self._posterior, self._rows[rows], self._draws)
+
+    def _sampled(self, count: int, random: np.random.Generator) -> tuple[Array, Draws]:
+        components, values, _ = self._posterior.draw(count, random)
+        draws = Draws(values, components, self._posterior.method)
+        return sampled_predictors(self._posterior, self._rows, draws, random), draws
+
+
+class OfDraws(FromDraws):
+    """The table is each value in every draw."""
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        rows: Rows,
+        function: Function,
+        columns: int = 0,
+        new_levels: bool = True,
+        bounded: bool = True,
+    ) -> None:
+        """Without `new_levels`, their effects are left to the function.
+
+        Values that are not `bounded`, such as rates, may have no finite mean.
+        """
+        known = tuple(group if new_levels else group.known() for group in rows.groups)
+        super().__init__(posterior, replace(rows, groups=known), columns)
+        self._function, self._given, self._bounded = function, rows, bounded
+
+    def _values(self, rows: slice) -> Array:
+        with np.errstate(all="ignore"):
+            values = self._function(self._predictors(rows), self._given[rows], self._draws)
+        return values.reshape(-1, values.shape[-1])
+
+    def _table(self, rows: slice) -> Table:
+        return (np.sort(self._values(rows), axis=1),)
+
+    def _table_moments(self, table: Table) -> tuple[Array, Array]:
+        even = np.full(table[0].shape[1], 1 / table[0].shape[1])
+        mean, variance = moments_of_draws(table[0], even, self._bounded)
+        return mean, variance
+
+    @cached_property
+    def _moments(self) -> Array:
+        """Unlike the table, they need no sorting."""
+        parts = self._blocks(lambda rows: np.array(self._table_moments((self._values(rows),))))
+        return floats(np.concatenate(parts, axis=1)).reshape(2, *self._shape)
+
+    def mean(self) -> Array:
+        warn_if_infinite(self._moments[0], "the expected outcome in some rows")
+        return super().mean()
+
+    def _tail(self, table: Table, x: Array, upper: bool) -> Array:
+        return floats(((table[0] > x[:, None]) == upper).mean(axis=1))
+
+    def _ppf(self, table: Table, q: Array) -> Array:
+        count, lines = table[0].shape[1], np.arange(len(q))
+        place = np.clip(q * count - 0.5, 0, count - 1)
+        low = np.minimum(place.astype(np.intp), count - 2)
+        return floats(
+            (low + 1 - place) * table[0][lines, low] + (place - low) * table[0][lines, low + 1]
+        )
+
+    def _logpdf(self, table: Table, x: Array) -> Array:
+        binned = Binned(self._draws, self._posterior.parameters[:, :0])
+        means, variances = binned.table(table[0])
+        return log_sum_exp(
+            log_density(x[:, None] - means, variances, np.inf) + np.log(binned.weights)
+        )
+
+    def _cov(self) -> Array:
+        values = OfDraws._sample(self, 4 * _MOST, np.random.default_rng(0)).reshape(4 * _MOST, -1)
+        matrix = covariance_of(values.T)
+        stretch = self.std().ravel() / np.sqrt(matrix.diagonal() + np.finfo(float).tiny)
+        return floats(matrix * np.outer(stretch, stretch))
+
+    def _sample(self, count: int, random: np.random.Generator) -> Array:
+        a, draws = self._sampled(count, random)
+        with np.errstate(all="ignore"):
+            return np.moveaxis(self._function(a, self._given, draws), -1, 0)
