@@ -170,9 +170,9 @@ def test_tied_times_have_the_derivatives_of_their_chance(random):
     posterior, family = fit._model.posteriors[0], fit._model.spec.family
     rows = fit._fitted.training_rows(data)
     a, steps = posterior.layout.predictor(rows, posterior.mean), 1e-5 * np.eye(family.dimensions)
-    _, gradient, curvature = family.derivatives(a, rows.outcomes)
+    _, gradient, curvature = family.evaluate(a, rows.outcomes)
     for at, step in enumerate(steps):
-        above, below = (family.derivatives(a + sign * step, rows.outcomes) for sign in (1, -1))
+        above, below = (family.evaluate(a + sign * step, rows.outcomes) for sign in (1, -1))
         assert_allclose((above[0] - below[0]) / 2e-5, gradient[:, at], atol=1e-6)
         assert_allclose((below[1] - above[1]) / 2e-5, curvature[:, at], atol=1e-5)
 

@@ -107,7 +107,7 @@ FITS = [
     ("y ~ x", {"weights": "w"}, 'weight_kind="precision"', {"weight_kind": "precision"}),
     ("y ~ x", {"weights": "w"}, 'weight_kind="frequency"', {"weight_kind": "frequency"}),
     ("won ~ (1 | g)", {"method": "variational"}, "method='auto'", {"method": "auto"}),
-    ("time ~ x", {"family": "weibull", "method": "ep"}, "'refined'", {"method": "refined"}),
+    ("time ~ x", {"family": "cox", "method": "ep"}, "'refined'", {"method": "refined"}),
     ("tied ~ x", {"family": "student_t"}, "family='tweedie'", {"family": "tweedie"}),
     ("tied ~ x", {"family": "gamma"}, "the tweedie", {"family": "tweedie"}),
     ("sign ~ x", {"prior": FLAT}, "prior=Weak()", {"prior": credo.Weak()}),

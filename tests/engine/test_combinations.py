@@ -48,14 +48,16 @@ OPTIONS = {
     "weights": [None, "frequency", "precision", "sampling"],
     "robust": ["auto", False, True, "ward"],
 }
-WITH_EP = ("logistic", "probit", "binomial", "poisson", "negative_binomial", "gamma")
+CLASSICAL = ("logistic", "probit", "binomial", "poisson", "negative_binomial", "gamma", "tweedie")
+TIMES = ("weibull", "lognormal")
 UNCENSORED = ("logistic", "probit", "binomial", "beta_binomial", "multinomial", "ordinal")
 
 
 def refusal(family, link, censoring, term, method, weights, robust):
     """A part of the message, if these options are refused."""
     kind = FAMILIES[family]
-    if link and link not in kind.links:
+    links = [own.name for own in kind.links]
+    if link and link not in links:
         return "link"
     if censoring and (family in UNCENSORED or "zero" in kind.takes_further):
         return censoring
@@ -63,14 +65,15 @@ def refusal(family, link, censoring, term, method, weights, robust):
         return censoring
     if term in ("sigma", "zero") and term not in kind.takes_further:
         return term
-    usual = link in (None, *kind.links[:1]) or (family, link) == ("logistic", "probit")
+    usual = link in (None, links[0]) or (family, link) == ("logistic", "probit")
     usual = usual and not censoring and term != "sigma"
     is_linear = family == "gaussian" and usual
     if weights == "precision" and not is_linear:
         return "precision"
-    if method == "ep" and not (is_linear or (usual and family in WITH_EP)):
+    is_concave = link in (None, links[0], "probit", "cloglog") and term != "sigma"
+    if method == "ep" and not (is_concave and family in (*CLASSICAL, "gaussian", *TIMES)):
         return "method"
-    plain = usual and family in (*WITH_EP, "multinomial") and term == "plain"
+    plain = usual and family in (*CLASSICAL, "multinomial") and term == "plain"
     return "method" if method == "variational" and not (is_linear or plain) else ""
 
 

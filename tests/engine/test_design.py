@@ -2,7 +2,7 @@
 
 import ast
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +32,11 @@ SOURCE = Path(credo.__file__).parent
 
 def test_the_engine_returns_findings_and_never_warns():
     for path in [*(SOURCE / "engine").rglob("*.py"), SOURCE / "fitted.py"]:
-        names = {node.id for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.Name)}
+        names = {
+            node.id
+            for node in ast.walk(ast.parse(path.read_text("utf-8")))
+            if isinstance(node, ast.Name)
+        }
         assert not names & {"warn", "issue", "warnings", "collecting_warnings"}, path
 
 
@@ -53,7 +57,10 @@ def test_a_fit_and_an_estimator_have_no_mixins_of_credos():
 
 @dataclass(frozen=True, kw_only=True)
 class Matched(Family):
-    """The conditional likelihood of three rows, of which one is the case. The outcome says which."""
+    """The conditional likelihood of three rows, of which one is the case.
+
+    The outcome says which.
+    """
 
     name, words, support, links, dimensions = "matched", Words("{}"), COUNTS, (Logit(),), 3
     check = moments = tail = draw = None
@@ -111,7 +118,7 @@ def test_a_unit_may_hold_several_rows(random):
     [
         ("won ~ x", {"link": "cloglog"}),
         ("k ~ x", {"family": "poisson", "censor_above": 5}),
-        ("I(1000 * y) ~ x", {"censor_below": 0}),
+        ("I(500 * (y + abs(y))) ~ x", {"censor_below": 0}),
         ("exp(y) ~ x", {"family": "weibull", "event": "won"}),
     ],
 )

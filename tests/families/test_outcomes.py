@@ -13,6 +13,8 @@ from scipy.special import expit, softmax
 
 import credo
 from benchmarks.families import MODELS, table
+from credo.analysis.checks import usable
+from credo.questions.predict import log_densities
 
 pytestmark = pytest.mark.filterwarnings("ignore::credo.PriorWarning")
 QUICK = {"method": "corrected_laplace"}
@@ -92,8 +94,8 @@ def test_left_out_rows_against_refits(case, data):
     scores = fitted(case, data).loo(data).pointwise
     for row in (0, 1):
         others = fitted(case, data.drop(index=row), **QUICK)
-        rows = others._encoding.rows(others._usable(data[row : row + 1]), True)
-        exact = others._model.spec.family.log_densities(others._model.posteriors[0], rows)
+        rows = others._encoding.rows(usable(others._fitted, data[row : row + 1]), True)
+        exact = log_densities(others._model.spec, others._model.posteriors, rows)
         assert scores[row] == pytest.approx(exact[0], abs=0.05)
 
 

@@ -54,7 +54,7 @@ def test_against_dense_algebra(rank):
         variances = sd**2 * np.diag(known) - np.diag(cross @ np.linalg.solve(whole, cross.T))
         squares.append(variances + means[-1] ** 2)
         logs.append(stats.multivariate_normal(np.zeros(60), whole).logpdf(DATA["y"]))
-    logs += posterior.nodes.log_cells + posterior.prior.log_scale_density(posterior.nodes.points)
+    logs += posterior.nodes.log_cells + posterior.prior.log_hyperprior(posterior.nodes.points)
     weights = np.exp(logs - found.log_evidence)
     assert_allclose(weights, posterior.weights, atol=1e-8)
     effects = found.group_effects().loc[[f"1|species[{name}]" for name in NAMES]]

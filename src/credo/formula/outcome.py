@@ -95,6 +95,7 @@ def censored_rows(encoding: Encoding, rows: Chunks) -> int | None:
 
 def with_events(encoding: Encoding, outcome: Variable) -> Encoding:
     """Refuses outcomes that are all censored. A baseline's knots go among those that are not."""
+    family = encoding.likelihood  # which refuses censoring that it cannot take
     seen = replace(outcome, weights=partial(_seen, encoding, outcome.weights))
     if encoding.options.censoring and not seen.weight():
         given = listing(f"{name}={encoding.extras[name][0]}" for name in encoding.options.censoring)
@@ -102,5 +103,5 @@ def with_events(encoding: Encoding, outcome: Variable) -> Encoding:
             f"There are no events: under {given} every outcome is censored, so the data give only "
             "a bound. Check that it marks the rows as it should."
         )
-    options = encoding.likelihood.learned(encoding.options, lambda: (outcome, seen))
+    options = family.learned(encoding.options, lambda: (outcome, seen))
     return replace(encoding, censored=censored_rows(encoding, outcome.rows), options=options)

@@ -7,6 +7,7 @@ import numpy as np
 from credo.arrays import Array, Indices, floats, log_sum_exp
 from credo.errors import ModelFitWarning, warn
 from credo.families.base import Family
+from credo.families.links import Link
 from credo.posterior.base import Distribution, Table
 from credo.posterior.draws import Draws
 from credo.posterior.far_tail import moments_of_draws, warn_if_infinite
@@ -33,12 +34,15 @@ def warn_if_impossible(family: Family, link: Distribution) -> None:
         )
 
 
+def _unbounded_link(family: Family) -> Link | None:
+    return family.link if family.support.highest == np.inf else None
+
+
 def means(posterior: Posterior, rows: Rows, family: Family) -> OfDraws:
     def mean(a: Array, own: Rows, draws: Draws) -> Array:
         return family.at(posterior.parameters[draws.components]).mean(a, own.outcomes[:, None])
 
-    bounded = bool(family.support.most_classes)
-    return OfDraws(posterior, rows, mean, family.class_columns, True, bounded)
+    return OfDraws(posterior, rows, mean, family.class_columns, True, _unbounded_link(family))
 
 
 def population_means(posterior: Posterior, rows: Rows, family: Family) -> OfDraws:
@@ -47,8 +51,7 @@ def population_means(posterior: Posterior, rows: Rows, family: Family) -> OfDraw
         found = family.at(posterior.parameters[draws.components]).averaged(a, spread)
         return found if own.trials is None else found * own.trials[:, None]
 
-    bounded = bool(family.support.most_classes)
-    return OfDraws(posterior, rows, mean, family.class_columns, False, bounded)
+    return OfDraws(posterior, rows, mean, family.class_columns, False, _unbounded_link(family))
 
 
 def _matched(values: Array, count: int) -> Array:
@@ -88,6 +91,10 @@ class NewOutcomes(FromDraws):
             noise = np.nanmean(noise, axis=1, keepdims=True)
             even = np.full(a.shape[-1], 1 / a.shape[-1])
             mean, variance = moments_of_draws(means, even, bool(self._family.support.most_classes))
+            if link := _unbounded_link(self._family):
+                mean, variance = self._with_endless_tails(
+                    floats([mean, variance]), link, self._rows[rows]
+                )
             variance = variance + noise[:, 0]
             doubt = np.nan_to_num(means.var(axis=1) / noise[:, 0], nan=np.inf, posinf=np.inf)
         others = a[:, 1:].var(axis=2).T if self._family.further else ()

@@ -8,14 +8,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from credo.arrays import BLOCK_ELEMENTS, Array, floats, log_sum_exp
+from credo.families.links import Link, Log
 from credo.posterior.base import Table, Tabulated
 from credo.posterior.coefficients import covariance_of
 from credo.posterior.derived import JointDraws
 from credo.posterior.draws import Binned, Draws
-from credo.posterior.far_tail import moments_of_draws, warn_if_infinite
+from credo.posterior.far_tail import moments_of_draws, undetermined, warn_if_infinite
 from credo.posterior.mixture import log_density
 from credo.posterior.posterior import Posterior
-from credo.predictive.predictor import drawn_predictors, sampled_predictors
+from credo.predictive.predictor import drawn_predictors, new_level_variances, sampled_predictors
 from credo.rows.sources import NonFiniteError, Rows
 
 # From the predictors (draws last), the rows and the draws, to rows (x columns) x draws.
@@ -50,6 +51,20 @@ class FromDraws(Tabulated):
             if not np.isfinite(posterior.layout.predictor(rows, posterior.mean)).all():
                 raise NonFiniteError
 
+    def _with_endless_tails(self, moments: Array, link: Link, rows: Rows) -> Array:
+        """Return the rows' means and variances, with inf where a new level's effects leave none.
+
+        Under the log link they grow as exp(sd²), which a heavy tail of the group sd makes infinite.
+        That tail is too light for any draw to reach, but the nodes of θ cover it.
+        """
+        posterior = self._posterior
+        if not (isinstance(link, Log) and any((g.codes >= g.levels).any() for g in rows.groups)):
+            return moments
+        added = new_level_variances(posterior, rows)
+        added = added if added.ndim == 2 else added[:, 0]
+        of_effects = link.average(0 * added, added), link.variance(0 * added, added)
+        return np.where(undetermined(*of_effects, posterior.weights), np.inf, moments)
+
     def _predictors(self, rows: slice) -> Array:
         return drawn_predictors(self._posterior, self._rows[rows], self._draws)
 
@@ -69,15 +84,15 @@ class OfDraws(FromDraws):
         function: Function,
         columns: int = 0,
         new_levels: bool = True,
-        bounded: bool = True,
+        link: Link | None = None,
     ) -> None:
         """Without `new_levels`, their effects are left to the function.
 
-        Values that are not `bounded`, such as rates, may have no finite mean.
+        Give the `link` of values that have no upper limit, such as rates. They may have no mean.
         """
         known = tuple(group if new_levels else group.known() for group in rows.groups)
         super().__init__(posterior, replace(rows, groups=known), columns)
-        self._function, self._given, self._bounded = function, rows, bounded
+        self._function, self._given, self._link = function, rows, link
 
     def _values(self, rows: slice) -> Array:
         with np.errstate(all="ignore"):
@@ -89,14 +104,22 @@ class OfDraws(FromDraws):
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
         even = np.full(table[0].shape[1], 1 / table[0].shape[1])
-        mean, variance = moments_of_draws(table[0], even, self._bounded)
+        mean, variance = moments_of_draws(table[0], even, self._link is None)
         return mean, variance
 
     @cached_property
     def _moments(self) -> Array:
         """Unlike the table, they need no sorting."""
-        parts = self._blocks(lambda rows: np.array(self._table_moments((self._values(rows),))))
-        return floats(np.concatenate(parts, axis=1)).reshape(2, *self._shape)
+
+        def of_block(rows: slice) -> Array:
+            found = np.array(self._table_moments((self._values(rows),)))
+            return (
+                self._with_endless_tails(found, self._link, self._given[rows])
+                if self._link
+                else found
+            )
+
+        return floats(np.concatenate(self._blocks(of_block), axis=1)).reshape(2, *self._shape)
 
     def mean(self) -> Array:
         warn_if_infinite(self._moments[0], "the expected outcome in some rows")

@@ -55,7 +55,7 @@ class Laplace(Method):
     def expected_rows(family: Family, a: Array, variances: Array, own: Outcomes) -> Array:
         """Return each row's expected kernel. Laplace's method takes it to second order."""
         value, _, curvature = family.evaluate(a, own)
-        return floats(value - (curvature * variances).reshape(len(a), -1).sum(axis=1) / 2)
+        return floats(value - (curvature * variances).sum(axis=tuple(range(1, curvature.ndim))) / 2)
 
     def expectation(
         self, theta: Array, found: FactorAt, posterior: Normalised, used: float

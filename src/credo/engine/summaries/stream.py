@@ -16,6 +16,7 @@ from credo.engine.factors.tabulated import expanded_in_parameters
 from credo.engine.likelihood.coupling import Coupling
 from credo.engine.likelihood.likelihood import Likelihood
 from credo.families.base import Family
+from credo.linalg.factorisation import FAILURES
 from credo.linalg.precision import Dense, Precision
 from credo.linalg.quadratic import Quadratic
 from credo.posterior.posterior import Posterior
@@ -32,6 +33,7 @@ _BUFFER_ROWS, _BUFFER_ELEMENTS = 10_000, 2**22
 _MOST_FACTORS, _FEW_COLUMNS = 64, 10
 DRIFT_LIMIT = 0.2  # in posterior sds: how far an update's means may be from one fit to all rows
 _SKEW_OF_A_ROW = 0.25  # the most that rows move an interval's limit, over their predictors' sd
+_SKEW_TO_DRIFT = 0.7  # set on 35 updates of real tables, so that each error over 0.2 sd is refused
 _STEPS = np.array([-0.1, 0.0, 0.1])  # in the log of a parameter
 
 
@@ -142,6 +144,15 @@ class SummarisedRows:
         # A change that differs among rows spreads its error over the coefficients.
         spread = max(self.layout.width / _FEW_COLUMNS, 1.0) ** 0.5
         return float((common + (squares - common) / spread) / weight * np.sqrt(curvature) / 3)
+
+    def error_from_skew(self, mean: Array, prior: Quadratic, weight: float) -> float:
+        """Estimate the same from these rows' third cumulant, times the squared move since."""
+        try:
+            alone = (self.factor + prior).normalised
+        except FAILURES:  # they determine no posterior by themselves
+            return 0.0
+        move = float(((mean - alone.mean) ** 2 / alone.factorisation.variances).max())
+        return _SKEW_TO_DRIFT * self.skew_error * move * (self.weight / weight) ** 0.5
 
     def parameter_error(self, logs: Array, weight: float) -> float:
         """The same, for a move of the family's parameters, among rows of this weight in all."""

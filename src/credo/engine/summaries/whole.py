@@ -51,6 +51,10 @@ class Gaussians:
         posterior, (weight, curvature) = self.posterior, self._sizes
         mean = posterior.layout.move_coefficients(posterior.mean, earlier.layout.shift)
         drift = earlier.error(mean, weight, curvature)
+        if posterior.prior.is_dense:  # a few rows of high leverage may hold most of the skew
+            theta = posterior.weights @ posterior.nodes.points
+            prior = posterior.prior.at(theta, earlier.layout.shift)
+            drift = max(drift, earlier.error_from_skew(mean, prior, weight))
         drift += earlier.parameter_error(posterior.weights @ posterior.parameters, weight)
         return drift, earlier.lost_skew(weight)
 
