@@ -51,6 +51,7 @@ bench: .venv-bench/ready .venv-r/ready
 	.venv-bench/bin/python -m benchmarks.speed $(CASES)
 ifeq ($(CASES),)
 	.venv-bench/bin/python -m benchmarks.families speed
+	.venv-bench/bin/python -m benchmarks.published_models
 	.venv-bench/bin/python -m benchmarks.latent r
 	.venv-bench/bin/python -m benchmarks.latent scale
 endif

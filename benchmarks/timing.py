@@ -79,7 +79,7 @@ def in_r(data, package, call, repeats=1):
     """The median seconds of R's fitting call alone, on the table as `d`."""
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(path := Path(folder) / "table.csv", index=False)
-        script = f"library({package}); d <- read.csv('{path}'); "
+        script = f"library({package}); d <- read.csv('{path}', stringsAsFactors=TRUE); "
         script += f"cat(median(replicate({repeats}, system.time({call})[[3]])))"
         command = [os.environ.get("RSCRIPT", "Rscript"), "-e", script]
         return float(subprocess.run(command, capture_output=True, text=True, check=True).stdout)

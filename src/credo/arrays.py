@@ -1,6 +1,6 @@
 """Names for array types, and small helpers that every layer uses."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,13 +36,6 @@ def slices(length: int, step: int) -> Iterator[slice]:
     """Consecutive slices that cover `length` items: at least one, even for none."""
     step = max(step, 1)
     return (slice(at, min(at + step, length)) for at in range(0, max(length, 1), step))
-
-
-def gradient_of(function: Callable[[Array], Array], point: Array) -> Array:
-    """The gradient of a cheap, smooth function that takes a stack of points, to about 8 digits."""
-    steps = 1e-4 * np.eye(len(point))
-    above, below = np.split(function(point + np.concatenate([steps, -steps])), 2)
-    return floats((above - below) / 2e-4)
 
 
 def log_sum_exp(values: Array, axis: int = -1) -> Array:

@@ -23,6 +23,10 @@ class CredoError(ValueError):
     """
 
 
+class NotConvergedError(CredoError):
+    """The posterior exists, but the method could not find it."""
+
+
 class CredoWarning(UserWarning):
     """The result stands, but its reader should know something about it.
 

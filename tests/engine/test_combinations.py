@@ -111,6 +111,8 @@ def table():
     data = pd.DataFrame(outcomes(a, random)).assign(x=x, site=np.array(SITES)[at % 6], t=at // 24)
     data = data.assign(g=random.choice(["a", "b"], ROWS), ward=at // 12, w=1 + at % 2)
     won, number = random.random(ROWS) < 0.4 + a / 3, random.poisson(6 * np.exp(a))
+    # Few zeros, so that the identity link keeps every mean well above zero.
+    data["cost"] = random.gamma(random.poisson(2.5 * np.exp(a / 2)), np.exp(a / 2))
     return data.assign(level=data["real"] + 10, won=won, number=number, seen=at % 5 > 0)
 
 

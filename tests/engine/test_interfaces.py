@@ -89,10 +89,10 @@ def test_the_terms_make_a_normal_density(random):
     ],
 )
 def test_the_gradient_of_the_evidence_against_differences(formula, options, tolerance, monkeypatch):
-    seen, find_peak = [], driver.find_peak
-    monkeypatch.setattr(driver, "find_peak", lambda *given: seen.append(given) or find_peak(*given))
+    seen, peak = [], driver._Fits.peak
+    monkeypatch.setattr(driver._Fits, "peak", lambda *given: seen.append(given) or peak(*given))
     credo.fit(formula, TABLE, **options)
-    with_gradient, start = seen[-1]
+    with_gradient, start = seen[-1][0].with_gradient, seen[-1][1]
     step = 1e-4 if tolerance < 0.01 else 0.05
     differences = [
         (with_gradient(start + move)[0] - with_gradient(start - move)[0]) / (2 * step)

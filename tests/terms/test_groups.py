@@ -141,16 +141,6 @@ def test_bad_groups():
         credo.fit("y ~ (1 | x)", data)
 
 
-def test_many_rows_leave_a_mild_skew_in_single_levels_and_say_so(shared):
-    data = shared.table("verbagg")
-    fit = credo.fit("r2 ~ Anger + btype + (1 | id) + (1 | item)", data)
-    assert fit.method == "ep"
-    fit.predict(data[:2], groups="typical")
-    for ask in (fit.group_effects, lambda: fit.predict(data[:2], "link")):
-        with pytest.warns(credo.ApproximationWarning):
-            ask()
-
-
 def test_many_small_binary_groups_against_a_fine_grid(random):
     g, x = np.repeat(np.arange(1200), 2), np.tile([0, 1], 1200)
     y = random.random(2400) < expit(-1 + x + random.normal(0, 3, 1200)[g])

@@ -10,7 +10,7 @@ from credo.engine import plan
 from credo.engine.approximation import Data
 from credo.engine.findings import naming_causes
 from credo.engine.infer import infer
-from credo.errors import CredoError, PriorWarning, warn
+from credo.errors import CredoError, NotConvergedError, PriorWarning, warn
 from credo.fitted import Model
 from credo.model.specification import Specification
 from credo.posterior.posterior import Posterior
@@ -57,6 +57,10 @@ def _without(
     try:
         with naming_causes(spec):
             return infer(spec, Data(moments, others)).posteriors
+    except NotConvergedError:
+        if spec.method == model.spec.method:
+            raise
+        return _without(model, model.spec, others, weight, what)
     except CredoError:
         warn(
             PriorWarning,

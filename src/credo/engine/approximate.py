@@ -21,6 +21,7 @@ from credo.engine.factors.expansion import (
     first_mode,
     with_one_factor,
 )
+from credo.engine.factors.level_skew import by_differences, by_rows, with_skewness
 from credo.engine.factors.methods import METHODS
 from credo.engine.factors.modes import mixed, other_modes
 from credo.engine.factors.skew import Skew, drift_excess, measure_skew
@@ -33,6 +34,7 @@ from credo.engine.likelihood.problem import Problem
 from credo.engine.plan import Plan
 from credo.errors import Unconverged
 from credo.linalg.quadratic import Quadratic
+from credo.posterior.nodes import Nodes
 from credo.posterior.posterior import Posterior
 from credo.rows.sources import Rows
 
@@ -86,12 +88,13 @@ def _with_each_factor(
     theta: Array,
     tolerance: float,
     shared: bool = False,
+    near: Nodes | None = None,
 ) -> tuple[Posterior, Quadratic]:
     likelihood, prior = problem.likelihood, problem.prior
     enough = 1e-4 if likelihood.large else 1e-7 if prior.hyperparameters else 0.0
     tolerance = min(max(tolerance, enough), 0.1)
     method = METHODS[chosen.method](first, likelihood, tolerance, {} if shared else None)
-    return integrate(method, prior, likelihood.layout, theta), method.best[1]
+    return integrate(method, prior, likelihood.layout, theta, near), method.best[1]
 
 
 def _condensed(problem: Problem, at: ExpansionPoint, unusual: Rows) -> Likelihood:
@@ -191,3 +194,32 @@ def approximate(problem: Problem, asked: str, head_start: Quadratic | None = Non
         start, theta = warm_start(problem, head_start)
     result = _near(problem, asked, first_mode(problem, start, theta), theta)
     return _with_other_modes(problem, asked, result) if plan.seeks_modes(problem) else result
+
+
+def _with_errors(result: Result) -> tuple[Result, Errors]:
+    """Group effects get their skew, where the method's means and variances are close enough."""
+    posterior, problem = result.posterior, result.problem
+    if posterior.method == plan.BY_QUADRATURE.method and posterior.modes is None:
+        posterior, errors = with_skewness(problem, posterior, by_differences)
+        return result._replace(posterior=posterior), errors
+    errors = result.errors()
+    if posterior.method == "ep" and max(errors) > ACCEPTED and plan.has_level_integrals(problem):
+        posterior, errors = with_skewness(problem, posterior, by_rows)
+    return result._replace(posterior=posterior), errors
+
+
+def improved(result: Result, asked: str) -> tuple[Result, Errors]:
+    """Return the best result that needs no draws, and the errors of its interval limits."""
+    if asked != "auto":
+        return result, result.errors() if asked == "refined" else Errors(0.0)
+    result, errors = _with_errors(result)
+    posterior, problem = result.posterior, result.problem
+    if posterior.modes is not None or not plan.retries(problem, asked, posterior.method, errors):
+        return result, errors
+    theta, chosen = posterior.weights @ posterior.nodes.points, plan.BY_QUADRATURE
+    posterior, factor = _with_each_factor(
+        problem, chosen, FactorAt(result.factor), theta, 0.0, near=posterior.nodes
+    )
+    other = _with_errors(Result(replace(posterior, **chosen._asdict()), factor, problem, None))
+    is_better = other[1].common < max(errors.common, ACCEPTED) and not posterior.is_unconverged
+    return other if is_better else (result, errors)

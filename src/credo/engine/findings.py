@@ -10,7 +10,14 @@ from credo.arrays import Array, Indices
 from credo.engine.factors.separation import SeparationError, separated_with_levels
 from credo.engine.hyperparameters.rules import ImproperError
 from credo.engine.summaries.whole import Gaussians
-from credo.errors import CollinearityWarning, CredoError, CredoWarning, SeparationWarning, listing
+from credo.errors import (
+    CollinearityWarning,
+    CredoError,
+    CredoWarning,
+    NotConvergedError,
+    SeparationWarning,
+    listing,
+)
 from credo.linalg.factorisation import SingularError
 from credo.linalg.precision import Dense
 from credo.model.assignment import assign
@@ -113,6 +120,11 @@ def naming_causes(spec: Specification, source: Source | None = None) -> Iterator
     except ImproperError:
         _refuse_vanishing_noise(spec, source)
         raise
+    except np.linalg.LinAlgError:
+        raise NotConvergedError(
+            "The search for the posterior's peak reached values at which its curvature could not "
+            "be computed. Use narrower priors, fewer terms, or the family's usual link."
+        ) from None
     except SingularError as error:
         _refuse_vanishing_noise(spec, source)
         names = _names(spec, error.involved())

@@ -13,7 +13,7 @@ from credo.engine.refine.finish import finish
 from credo.engine.sandwich.robust import Request, widen
 from credo.engine.sandwich.robustness import Robustness
 from credo.engine.summaries.stream import SummarisedRows
-from credo.errors import CredoError, CredoWarning, Unconverged
+from credo.errors import CredoWarning, NotConvergedError, Unconverged
 from credo.model.resolve import resolve
 from credo.model.specification import Specification
 from credo.posterior.posterior import Posterior
@@ -30,9 +30,7 @@ _ROUTES = {
 
 class Solution(NamedTuple):
     posteriors: tuple[Posterior, ...]  # one for each outcome column of the linear model; else one
-    summary: (
-        SufficientStatistics | SummarisedRows | None
-    )  # of all rows, where an update can have one
+    summary: SufficientStatistics | SummarisedRows | None  # of all rows, for an update
     robustness: Robustness  # how to widen each posterior
     findings: tuple[CredoWarning, ...]  # what users should know; the entry points warn of these
 
@@ -65,10 +63,10 @@ def _refined(spec: Specification, data: Data, approximation: Approximation) -> P
     posterior, _, errors, target, needs_draws = approximation
     unconverged = [own for own in posterior.findings if isinstance(own, Unconverged)]
     errors = Errors(np.inf) if unconverged else errors
-    if plan.tolerates_levels(spec.method, posterior.method, errors, data.row_count):
+    if plan.tolerates_levels(spec.method, posterior, errors, data.row_count):
         return replace(posterior, level_error=errors.levels)
     if target and (needs_draws or plan.needs_refining(spec.method, max(errors))):
         posterior = finish(posterior, target, spec.method == "refined", max(errors))
     if unconverged and not posterior.draws:
-        raise CredoError(*unconverged[0].args)
+        raise NotConvergedError(*unconverged[0].args)
     return posterior

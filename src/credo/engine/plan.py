@@ -11,6 +11,7 @@ import numpy as np
 
 from credo import limits
 from credo.engine.factors.errors import ACCEPTED, SLOW_CHAINS, Errors
+from credo.engine.factors.levels import MOST_EFFECTS
 from credo.engine.factors.skew import Skew
 from credo.engine.hyperparameters.integrate import FEWEST_NODES
 from credo.engine.likelihood.problem import Problem
@@ -26,9 +27,11 @@ from credo.terms.slopes import Scaled
 # From here, chains over the coefficients of classes do not converge in half an hour, unless each
 # coefficient has so many rows that Laplace's method serves.
 _MANY_COEFFICIENTS, _ROWS_A_COEFFICIENT = 512, 100
-# With fewer levels, draws are affordable and give the levels' skew too. With more rows, EP serves.
-_MANY_LEVELS, _FEW_ROWS = 1000, 12
+# With fewer levels, or more rows in each, EP or Laplace's method is usually close enough.
+_MANY_LEVELS, _FEW_ROWS = 50, 6
 _TOLERABLE_LEVELS = 0.4  # in sds. Where chains are slow, such a skew in single levels is reported
+# Among so many effects, the draws' own noise would leave some limit about so many sds off.
+_MANY_EFFECTS, _NOISE_OF_DRAWS = 200, 0.15
 _ONE_GAUSSIAN = "; one Gaussian, at the most probable hyperparameters"
 _BY_DRAWS = _ONE_GAUSSIAN + ", with sds from draws (± 7%)"
 
@@ -138,24 +141,46 @@ def for_linear_model(prior: Prior) -> Plan:
     return Plan("exact", "the posterior is Gaussian, given the variance parameters")
 
 
+def has_level_integrals(problem: Problem) -> bool:
+    """Whether the effects of the last group term can be integrated out, level by level."""
+    likelihood, prior = problem.likelihood, problem.prior
+    if not isinstance(likelihood.source, Rows) or likelihood.summarised is not None:
+        return False
+    is_plain = not (prior.layout.is_sparse or prior.heavy_tailed)
+    is_smooth = not np.isfinite(likelihood.family.limits).any()
+    return is_plain and is_smooth and 0 < prior.terms[-1].block_size <= MOST_EFFECTS
+
+
 def _has_many_small_levels(problem: Problem) -> bool:
-    likelihood, prior, last = problem.likelihood, problem.prior, problem.prior.terms[-1]
-    able = isinstance(likelihood.source, Rows) and likelihood.summarised is None
-    able = able and last.block_size == 1 and not (prior.layout.is_sparse or prior.heavy_tailed)
-    return able and len(last.at) >= max(_MANY_LEVELS, likelihood.row_count / _FEW_ROWS)
+    """With one row a level, EP is as exact, and it is better for the other terms."""
+    last, rows = problem.prior.terms[-1], problem.likelihood.row_count
+    is_small = max(_MANY_LEVELS, rows / _FEW_ROWS) <= len(last.at) < rows
+    return has_level_integrals(problem) and last.block_size == 1 and is_small
+
+
+BY_QUADRATURE = Plan("quadrature", "a level's few rows make its effect skewed")
+
+
+def retries(problem: Problem, asked: str, used: str, errors: Errors) -> bool:
+    """Whether quadrature may mend what a cheaper method has left, and so spare the draws."""
+    error = errors.common if used == "ep" else max(errors)
+    untried = asked == "auto" and used != BY_QUADRATURE.method
+    return untried and error > ACCEPTED and has_level_integrals(problem)
 
 
 def method(problem: Problem, asked: str, skew: Skew | None) -> Plan:
     """Return the cheapest Gaussian method that serves. `skew` is None if it was not measured."""
-    with_ep = has_ep(problem.likelihood.family)
+    family = problem.likelihood.family
+    with_ep = has_ep(family)
     if asked not in ("auto", "refined"):
         return Plan(asked, "as asked")
     if skew is None and with_ep and problem.prior.heavy_tailed and problem.prior.is_dense:
         return Plan("ep", "the prior is heavy-tailed")
-    if skew is None and with_ep and not problem.prior.is_dense:
+    if skew is None and not problem.prior.is_dense:
         if asked == "auto" and _has_many_small_levels(problem):
-            return Plan("quadrature", "there are many levels with few rows each")
-        return Plan("ep", "a level's few rows make its effect skewed")
+            return BY_QUADRATURE
+        if with_ep and (family.has_closed_skew or not has_level_integrals(problem)):
+            return Plan("ep", BY_QUADRATURE.reason)
     if skew is None or (max(skew.errors) <= ACCEPTED and skew.correctable):
         return Plan("corrected_laplace", "the posterior is nearly Gaussian")
     # EP mends a Gaussian's centre and width, but not its symmetry.
@@ -220,9 +245,11 @@ def needs_refining(asked: str, error: float) -> bool:
     return asked == "refined" or (asked == "auto" and error > ACCEPTED)
 
 
-def tolerates_levels(asked: str, used: str, errors: Errors, rows: int) -> bool:
-    """Whether to leave a skew that only single levels have, where draws would take long."""
-    tolerable = np.inf if used == "quadrature" else _TOLERABLE_LEVELS * (rows > SLOW_CHAINS)
+def tolerates_levels(asked: str, posterior: Posterior, errors: Errors, rows: int) -> bool:
+    """Whether to leave an error that only single levels have, where draws would take long."""
+    tolerable = _TOLERABLE_LEVELS * (rows > SLOW_CHAINS)
+    if posterior.skewness and posterior.prior.size > _MANY_EFFECTS:
+        tolerable = max(tolerable, _NOISE_OF_DRAWS)
     return asked == "auto" and errors.common <= ACCEPTED < errors.levels <= tolerable
 
 
@@ -231,14 +258,17 @@ def for_refits(spec: Specification, posterior: Posterior) -> str:
     slow = spec.levelled or not spec.family.has_closed_skew
     if not (posterior.draws and slow) or spec.family.is_exact:
         return spec.method
-    return posterior.draws.start if posterior.draws.start in METHODS else "ep"
+    if posterior.draws.start in METHODS:
+        return posterior.draws.start
+    return "ep" if has_ep(spec.family) else "corrected_laplace"
 
 
 def for_evidence(spec: Specification, posterior: Posterior) -> str:
     """Return one method for several fits whose evidences are compared, so that errors cancel."""
     if spec.family.is_exact:
         return spec.method
-    return "ep" if has_ep(spec.family) else posterior.gaussian.method
+    used = posterior.gaussian.method
+    return "ep" if has_ep(spec.family) and used != BY_QUADRATURE.method else used
 
 
 def can_be_tracked(spec: Specification) -> bool:

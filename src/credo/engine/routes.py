@@ -7,9 +7,9 @@ import numpy as np
 
 from credo.arrays import Indices, dense
 from credo.engine import findings, plan
-from credo.engine.approximate import Result, approximate
+from credo.engine.approximate import Result, approximate, improved
 from credo.engine.approximation import Approximation, Data
-from credo.engine.factors.errors import PROMISED, Errors, errors_of_moments
+from credo.engine.factors.errors import PROMISED, errors_of_moments
 from credo.engine.factors.separation import separating_columns
 from credo.engine.large.fitting import SKETCH_DRAWS, fit
 from credo.engine.likelihood.likelihood import Likelihood
@@ -71,7 +71,7 @@ def by_gaussians(spec: Specification, data: Data, prior: Prior) -> list[Approxim
     _require_room(prior := prior if earlier else with_best_structure(prior, data.source))
     problem = Problem(_likelihood(spec, data, prior), prior, data.moments, spec.reporting)
     result = approximate(problem, spec.method, data.start.factor if data.start else None)
-    errors = result.errors() if refinable else Errors(0.0)
+    result, errors = improved(result, spec.method)
     gaussians = Gaussians(spec, problem, result.posterior, result.factor, earlier)
     found = findings.of_columns(gaussians, _separating(problem, result))
     stale = gaussians.stale_summary()  # which no draws could mend

@@ -293,7 +293,10 @@ def codings(terms: list[Term], categories: Collection[str]) -> list[list[list[tu
         raise CredoError(
             f"A term crosses {most} categorical columns; the limit is {_MOST_CATEGORIES_IN_A_TERM}."
         )
-    if () in terms and all(len(term) < 2 for term in terms):  # which spares a slow call below
+    # Where each category's margin comes before it, all drop a level. That spares a slow call below.
+    place = {frozenset(term): at for at, term in enumerate(terms)}
+    margins = ((at, set(t) - {n}) for at, t in enumerate(terms) for n in t if n in categories)
+    if all(place.get(frozenset(margin), at) < at for at, margin in margins):
         return [[[(name, name in categories) for name in term]] for term in terms]
     # Only terms with the same numeric factors as a categorical term bear on its coding.
     numeric = [frozenset(term).difference(categories) for term in terms]

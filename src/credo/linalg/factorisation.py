@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -50,6 +50,30 @@ def blockwise(blocks: Array, other: Matrix) -> Matrix:
     return product.reshape(*product.shape[:-3], *other.shape[-2:])
 
 
+def inverse_roots(blocks: Array) -> Array:
+    """Return the upper triangular R with RRᵀ = B⁻¹, for each block B.
+
+    LAPACK takes a microsecond for a block, however small. Many small ones go entry by entry.
+    """
+    size = blocks.shape[-1]
+    if size == 1:
+        return floats(blocks**-0.5)
+    if size > 5 or blocks.size < 50 * size**3:
+        return floats(np.linalg.inv(np.linalg.cholesky(blocks)).mT)
+    entries, roots = (
+        np.moveaxis(blocks, (-2, -1), (0, 1)),
+        np.zeros((size, size, *blocks.shape[:-2])),
+    )
+    for at in range(size):  # Gram-Schmidt, in the inner product that B defines
+        overlaps = [sum(roots[a, b] * entries[a, at] for a in range(b + 1)) for b in range(at)]
+        if not ((pivots := entries[at, at] - sum(own * own for own in overlaps)) > 0).all():
+            raise np.linalg.LinAlgError
+        roots[at, at] = pivots**-0.5
+        for a in range(at):
+            roots[a, at] = -roots[at, at] * sum(roots[a, b] * overlaps[b] for b in range(a, at))
+    return np.ascontiguousarray(np.moveaxis(roots, (0, 1), (-2, -1)))
+
+
 def transposed(matrix: Matrix) -> Matrix:
     return matrix.T if matrix.ndim == 2 else matrix.mT
 
@@ -68,6 +92,18 @@ def invert_upper(upper: Array) -> Array:
         return floats(lapack.dtrtri(upper)[0])
 
 
+def _substituted(upper: Array, columns: Array) -> Array:
+    """Solve UᵀUx = b for a stack, row by row. NumPy has no triangular solve for stacks."""
+    found, pivots = columns + np.zeros((*upper.shape[:-2], 1, 1)), diagonals(upper)[..., None]
+    for at in range(upper.shape[-1]):
+        found[..., at, :] /= pivots[..., at, :]
+        found[..., at + 1 :, :] -= upper[..., at, at + 1 :, None] * found[..., at, None, :]
+    for at in reversed(range(upper.shape[-1])):
+        found[..., at, :] /= pivots[..., at, :]
+        found[..., :at, :] -= upper[..., :at, at, None] * found[..., at, None, :]
+    return floats(found)
+
+
 FAILURES = (SingularError, np.linalg.LinAlgError)  # the ways in which factorising can fail
 
 
@@ -76,7 +112,7 @@ class Factorisation(ABC):
 
     @abstractmethod
     def __getitem__(self, at: int) -> "Factorisation":
-        """One of a stack. Only `solve` and `log_det` work on a whole stack."""
+        """One of a stack. Draws and selected entries do not work on a whole stack."""
 
     @abstractmethod
     def _solve(self, columns: Array) -> Array: ...
@@ -148,11 +184,18 @@ class Cholesky(Factorisation):
     def root(self) -> Array:
         """`root @ root.T` is S."""
         # A sparse matrix times it would else copy it for every block of rows.
-        return np.ascontiguousarray(invert_upper(self.upper))
+        is_stack = self.upper.ndim > 2
+        return np.ascontiguousarray((np.linalg.inv if is_stack else invert_upper)(self.upper))
+
+    @property
+    def covariance(self) -> Array:
+        return floats(self.root @ self.root.T)
 
     def _solve(self, columns: Array) -> Array:
         if self.upper.ndim > 2:
-            return floats(np.linalg.solve(self.upper, np.linalg.solve(self.upper.mT, columns)))
+            if columns.shape[-1] == 1 and len(self.upper) > 60:
+                return _substituted(self.upper, columns)
+            return floats(self.root @ (self.root.mT @ columns))
         return floats(lapack.dpotrs(self.upper, columns)[0]) if columns.size else columns
 
     @property
@@ -164,13 +207,11 @@ class Cholesky(Factorisation):
 
     def selected_inverse(self, rows: Indices, columns: Indices) -> Array:
         on_diagonal = (rows == columns).all()
-        return floats(
-            self.variances[rows] if on_diagonal else (self.root @ self.root.T)[rows, columns]
-        )
+        return floats(self.variances[rows] if on_diagonal else self.covariance[rows, columns])
 
     @cached_property
     def variances(self) -> Array:
-        return floats((self.root**2).sum(axis=1))
+        return floats((self.root**2).sum(axis=-1))
 
     @property
     def head(self) -> "Cholesky":
@@ -178,7 +219,7 @@ class Cholesky(Factorisation):
 
     def substituted(self, inverse: Array) -> "Cholesky":
         upper = floats(np.linalg.qr(self.upper @ inverse, mode="r"))
-        return Cholesky(upper * np.sign(upper.diagonal())[:, None])
+        return Cholesky(upper * np.sign(diagonals(upper))[..., None])
 
 
 class Eliminated(Factorisation):
@@ -255,6 +296,18 @@ class Eliminated(Factorisation):
         return replace(self, complement=self.complement.substituted(inverse))  # type: ignore[type-var]
 
 
+class Loadings(NamedTuple):
+    """How some sums of coefficients depend on the standard normals of `Schur.unwhiten`."""
+
+    head: Array  # sums x the head's normals
+    # For each nonzero loading on a block's normal: its sum, its place and its value; and the sum's
+    # covariance with what the head adds to that block's mean, in the units of `white_coupling`.
+    rows: Indices
+    places: Indices
+    values: Array
+    moves: Array
+
+
 @dataclass(frozen=True, eq=False)
 class Schur(Eliminated):
     """B is block diagonal, so the cost is linear in the number of blocks."""
@@ -297,10 +350,42 @@ class Schur(Eliminated):
         parts = list(slices(levels, max(BLOCK_ELEMENTS // (size * self._split + 1), 256)))
         return floats(blocks + np.concatenate(list(in_order(added, parts))))
 
+    @cached_property
+    def white_coupling(self) -> Matrix:
+        """How the head moves each block's mean, in units of the block's standard normals."""
+        return -blockwise(floats(np.linalg.inv(self.block_roots)), self.coupling)
+
+    def loadings(self, heads: Matrix, tails: Matrix) -> "Loadings":
+        """Each sum has a row of weights in `heads` and in `tails`."""
+        root = self.complement.root
+        head = dense((heads - tails @ self.coupling) @ root)
+        own = sparse.coo_array(blockwise(self.block_roots.mT, tails.T).T)
+        moves = np.vecdot(self.white_coupling[own.col] @ root, head[own.row])
+        return Loadings(head, own.row, self._split + own.col, own.data, moves)
+
     def _tail_entries(self, rows: Indices, columns: Indices) -> Array:
         size = self.block_roots.shape[-1]
         return floats(self._blocks.reshape(-1, size)[rows, columns % size])
 
     @cached_property
     def variances(self) -> Array:
-        return np.append(self.complement.variances, diagonals(self._blocks))
+        if self.coupling.ndim == 2:
+            return np.append(self.complement.variances, diagonals(self._blocks))
+        own = (self.block_roots**2).sum(axis=-1).reshape(len(self.coupling), -1)
+        own += ((self.coupling @ self.complement.root) ** 2).sum(axis=-1)
+        return np.hstack([self.complement.variances, own])
+
+
+def stacked(parts: tuple[Factorisation, ...], most: int) -> Factorisation | None:
+    """Return them as one stack, if they can be, and that has at most so many elements."""
+    first, blocks = parts[0], [own for own in parts if isinstance(own, Schur)]
+    is_plain = isinstance(first, Cholesky) or (blocks and not sparse.issparse(blocks[0].coupling))
+    size = first.head.upper.size + (blocks[0].coupling.size if blocks else 0)
+    if not is_plain or not 0 < size * len(parts) <= most:
+        return None
+    heads = Cholesky(np.array([own.head.upper for own in parts]))
+    if not blocks:
+        return heads
+    return Schur(
+        heads, np.array([b.block_roots for b in blocks]), np.array([b.coupling for b in blocks])
+    )

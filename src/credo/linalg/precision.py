@@ -17,6 +17,7 @@ from credo.linalg.factorisation import (
     Schur,
     blockwise,
     diagonals,
+    inverse_roots,
     transposed,
 )
 
@@ -137,9 +138,7 @@ class Bordered(Precision):
 
     def factorise(self) -> Schur:
         *_, levels, size, _ = self.blocks.shape
-        roots = (
-            self.blocks**-0.5 if size == 1 else np.linalg.inv(np.linalg.cholesky(self.blocks)).mT
-        )
+        roots = inverse_roots(self.blocks)
         cross = np.zeros((levels * size, self.head.shape[-1])) if self.cross is None else self.cross
         coupling = blockwise(roots @ roots.mT, cross)
         complement = self.head - dense(transposed(cross) @ coupling)

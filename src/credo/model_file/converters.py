@@ -23,6 +23,7 @@ from credo.posterior import covariances
 from credo.posterior.draws import Draws
 from credo.posterior.nodes import Nodes
 from credo.posterior.posterior import Posterior
+from credo.posterior.skewness import Skewness
 from credo.priors import coefficients, hyperpriors
 from credo.rows.groups import Grouping
 from credo.rows.layout import Layout, Roles
@@ -39,7 +40,8 @@ _CLASSES: dict[str, type] = {
     "moments": Moments, "ties": Ties, "statistics": SufficientStatistics, "stream": Stream,
     "rows": Rows, "row_levels": Grouping, "retired": SummarisedRows, "coupling": Coupling,
     "layout": Layout, "roles": Roles, "factor": Quadratic, "dense": Dense, "bordered": Bordered,
-    "posterior": Posterior, "nodes": Nodes, "draws": Draws, "prior": Prior,
+    "posterior": Posterior, "nodes": Nodes, "draws": Draws, "skewness": Skewness,
+    "prior": Prior,
     "shared_basis": covariances.SharedBasis, "sketch": covariances.Sketch,
     "factorised": covariances.Factorised, "row_space": covariances.InRowSpace,
     "cholesky": Cholesky, "schur": Schur, "sparse_schur": SparseSchur, "triangle": Triangle,

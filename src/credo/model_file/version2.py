@@ -9,7 +9,7 @@ _ADDED: dict[str, Record] = {
     "series": {"clock": "", "digits": "", "zone": 0.0},
     "family_options": {"visits": [], "last_time": None, "by_exposure": False},
     "retired": {"mixture": [], "strict": False, "coupling": None},
-    "posterior": {"modes": None},
+    "posterior": {"modes": None, "skewness": None},
     "grouping": {"related": None},
     "rows": {"exposure": None},
     "compound": {"by_size": 1.0},

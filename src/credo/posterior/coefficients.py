@@ -9,7 +9,9 @@ from credo.posterior.base import Table
 from credo.posterior.draws import Binned
 from credo.posterior.mixture import Mixture
 from credo.posterior.posterior import Posterior
+from credo.posterior.skewness import BINS, bin_weights
 from credo.rows.features import Features
+from credo.rows.split import Split
 
 
 def every_draw(posterior: Posterior) -> Binned | None:
@@ -27,11 +29,29 @@ class PosteriorMixture(Mixture):
     """Linear functions of the coefficients."""
 
     def __init__(self, posterior: Posterior, shape: tuple[int, ...], binned: Binned | None) -> None:
-        """Of a refined posterior, the mixture's components are the bins of its draws."""
+        """Of a refined posterior, the mixture's components are the bins of its draws.
+
+        Of a skewed one, they are a few bins for each of its components.
+        """
         self._posterior, self._shape, self._binned = posterior, shape, binned
-        self._weights = (binned or posterior).weights
+        self._weights, self._skewness = (binned or posterior).weights, posterior.skewness
+        if self._skewness:
+            self._weights = np.outer(self._weights, bin_weights()).ravel()
         self._degrees_of_freedom = posterior.degrees_of_freedom
         self._block_rows = max(BLOCK_ELEMENTS // len(self._weights), 1)
+
+    @property
+    def _has_bins(self) -> bool:
+        return bool(self._binned or self._skewness)
+
+    def _by_bin(self, by_component: Array) -> Array:
+        """Repeat values that have the posterior's components on their last axis."""
+        return by_component.repeat(BINS, axis=-1) if self._skewness else by_component
+
+    @property
+    def _parameters(self) -> Array:
+        """The logs of the family's parameters, in each of the mixture's components."""
+        return self._by_bin((self._binned or self._posterior).parameters.T).T
 
     def _require_covariance(self) -> None:
         self._posterior.covariances.require_whole("cov()")
@@ -39,7 +59,7 @@ class PosteriorMixture(Mixture):
     def _inflated(self, squared_scales: Array) -> Array:
         """The components' variances. A value whose far tail carries its variance has none."""
         posterior = self._posterior
-        if self._binned or posterior.has_variance:
+        if self._has_bins or posterior.has_variance:
             return posterior.inflation * squared_scales
         lacking = posterior.diverges(squared_scales) | (posterior.degrees_of_freedom <= 2)
         factors = np.where(lacking, np.inf, posterior.inflation)[:, None]
@@ -47,7 +67,8 @@ class PosteriorMixture(Mixture):
 
     def _between(self, centres: Array) -> Array:
         """The covariance that comes from the components' different centres."""
-        gaps = (centres - (centres @ self._weights)[:, None]) * np.sqrt(self._weights)
+        weights = self._posterior.weights
+        gaps = (centres - (centres @ weights)[:, None]) * np.sqrt(weights)
         return floats(gaps @ gaps.T)
 
     def _inflated_covariance(self, scale_matrix: Array) -> Array:
@@ -112,7 +133,7 @@ class Coefficients(PosteriorMixture):
                 variances[sums] = covariances.of_rows(rows)
             else:
                 products = (
-                    covariances.times(alone, features) for alone in np.eye(len(self._weights))
+                    covariances.times(alone, features) for alone in np.eye(len(posterior.weights))
                 )
                 variances[sums] = np.stack([(features * each).sum(axis=0) for each in products], 1)
         return variances
@@ -124,9 +145,18 @@ class Coefficients(PosteriorMixture):
                 self._report(self._binned.draws.values) + self._constant
             )
             return means, variances + self._added
-        return self._report(
-            self._posterior.means.T
-        ) + self._constant, self._variances() + self._added
+        posterior = self._posterior
+        table = self._centres(), self._variances() + self._added
+        if not self._skewness:
+            return table
+        weights, size = self._map().T, posterior.prior.dense_size
+        sums = Split(
+            (Features(weights[:, :size], False),), (np.arange(size),), size, (weights[:, size:],)
+        )
+        return self._skewness.split(posterior.covariances, sums, *table)
+
+    def _centres(self) -> Array:
+        return floats(self._report(self._posterior.means.T) + self._constant)
 
     def _table(self, rows: slice) -> Table:
         return tuple(part[rows] for part in self._whole)
@@ -141,8 +171,8 @@ class Coefficients(PosteriorMixture):
         if self._binned:
             return covariance_of(self._report(self._binned.draws.values))
         features = self._map()
-        within = self._report(self._posterior.covariances.times(self._weights, features))
-        return self._inflated_covariance(within) + self._between(self._whole[0])
+        within = self._report(self._posterior.covariances.times(self._posterior.weights, features))
+        return self._inflated_covariance(within) + self._between(self._centres())
 
     def _sample(self, count: int, random: np.random.Generator) -> Array:
         return floats(self._report(self._posterior.draw(count, random)[1]) + self._constant).T

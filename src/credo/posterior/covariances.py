@@ -10,9 +10,11 @@ from scipy import sparse
 
 from credo.arrays import Array, Indices, dense, floats, slices
 from credo.errors import CredoError
-from credo.linalg.factorisation import Cholesky, Factorisation
+from credo.linalg.factorisation import Cholesky, Factorisation, Loadings, Schur, stacked
 from credo.rows.features import Design, Features
 from credo.threads import LARGE_MATRIX, threaded_blas
+
+_STACKED_ELEMENTS = 2**21  # of a copy of all components, which is 16 MB
 
 
 class Covariances(ABC):
@@ -30,6 +32,14 @@ class Covariances(ABC):
     @abstractmethod
     def stretched(self, head: Array) -> "Covariances":
         """Of the coefficients after this matrix has acted on those with a dense covariance."""
+
+    def loadings(self, design: Design, component: int) -> Loadings:
+        """Return how each row's predictor depends on the standard normals of a draw."""
+        raise NotImplementedError  # only a posterior with group effects is skewed
+
+    def level_moves(self, component: int, white: Array) -> Array:
+        """Return how far the head's normals move each level's mean, in the level's own normals."""
+        raise NotImplementedError
 
     def require_whole(self, purpose: str) -> None:  # noqa: B027
         """Refuse, if only draws from the covariance are at hand."""
@@ -130,13 +140,14 @@ class Factorised(Covariances):
     factorisations: tuple[Factorisation, ...]
 
     @cached_property
+    def _stack(self) -> Factorisation | None:
+        """All of them at once, where many calls would cost more than the algebra."""
+        is_small = len(self.factorisations) >= 8 and len(self.factorisations[0].head.upper) < 50
+        return stacked(self.factorisations, _STACKED_ELEMENTS) if is_small else None
+
+    @property
     def _small_roots(self) -> Array | None:
-        """The roots of all the heads, from one call, where many calls would cost more than the
-        algebra.
-        """
-        if len(self.factorisations) < 8 or not 0 < len(self.factorisations[0].head.upper) < 30:
-            return None
-        return floats(np.linalg.inv([each.head.upper for each in self.factorisations]))
+        return self._stack.head.root if self._stack else None
 
     def of_rows(self, design: Design) -> Array:
         roots = self._small_roots
@@ -144,14 +155,31 @@ class Factorised(Covariances):
             return floats(((dense(design.explicit()) @ roots) ** 2).sum(axis=2).T)
         return np.stack([design.variances(each) for each in self.factorisations], axis=-1)
 
+    def loadings(self, design: Design, component: int) -> Loadings:
+        own = self.factorisations[component]
+        assert isinstance(own, Schur)
+        (heads,), (tails,) = design.columns()
+        return own.loadings(heads, tails)
+
+    def level_moves(self, component: int, white: Array) -> Array:
+        own = self.factorisations[component]
+        assert isinstance(own, Schur)
+        head = own.head.unwhiten(white[: len(own.head.upper)])
+        return np.vstack([0 * head, own.white_coupling @ head])
+
     def stretched(self, head: Array) -> "Factorised":
         inverse = floats(np.linalg.inv(head))
+        if self._stack:
+            moved = self._stack.substituted(inverse)
+            return Factorised(tuple(moved[at] for at in range(len(self.factorisations))))
         return Factorised(tuple(each.substituted(inverse) for each in self.factorisations))
 
     def only(self, component: int) -> "Factorised":
         return Factorised((self.factorisations[component],))
 
     def diagonals(self) -> Array:
+        if self._stack:
+            return self._stack.variances
         return np.array([each.variances for each in self.factorisations])
 
     def of_sums(self, summed: Callable[[Array], Array]) -> Array | None:
@@ -167,6 +195,11 @@ class Factorised(Covariances):
         return np.array([each.leading_variances(count) for each in self.factorisations])
 
     def times(self, weights: Array, matrix: Array) -> Array:
+        if self._stack and 8 <= np.count_nonzero(weights) <= _STACKED_ELEMENTS / max(
+            matrix.size, 1
+        ):
+            each = self._stack.solve(matrix.reshape(len(matrix), -1))
+            return floats(np.tensordot(weights, each, 1)).reshape(matrix.shape)
         pairs = zip(weights, self.factorisations, strict=True)
         return floats(sum(weight * each.solve(matrix) for weight, each in pairs if weight))
 
@@ -175,7 +208,7 @@ class Factorised(Covariances):
         if others or not isinstance(first, Cholesky):
             return super().average(weights, size)
         with threaded_blas(size):
-            return floats(first.root @ first.root.T)
+            return first.covariance
 
     def unwhiten(self, component: int, white: Array) -> Array:
         return self.factorisations[component].unwhiten(white)

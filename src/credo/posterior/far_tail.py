@@ -75,11 +75,11 @@ def exponential_moments(a: PosteriorMixture, table: Table) -> tuple[Array, Array
     if not len(wide := np.flatnonzero(is_wide(table, a._weights))):
         return means, variances
     table = table[0][wide], table[1][wide]
-    if a._binned:
+    if a._has_bins:
         table = table[0], _within_the_draws(table)
         means[wide], variances[wide] = Log().average(*table), Log().variance(*table)
     infinite = undetermined(means[wide], variances[wide], a._weights)
-    if not a._binned and a._posterior.method != "exact":
+    if not a._has_bins and a._posterior.method != "exact":
         infinite |= np.less.outer(_LONGEST_REACH, table[1] @ a._weights)
     means[wide[infinite[0]]], variances[wide[infinite[1]]] = np.inf, np.inf
     return means, variances

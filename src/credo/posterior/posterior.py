@@ -12,6 +12,7 @@ from credo.linalg.roots import triangular
 from credo.posterior.covariances import Covariances, SharedBasis, Sketch
 from credo.posterior.draws import FOR_ROWS, Binned, Draws
 from credo.posterior.nodes import Nodes
+from credo.posterior.skewness import Skewness
 from credo.rows.layout import Layout
 from credo.terms.base import NOISE
 from credo.terms.group import Effects
@@ -40,6 +41,7 @@ class Posterior:
     draws: Draws | None = None
     level_error: float = 0.0  # of the interval limits of single levels, where that was let stand
     modes: Indices | None = None  # if there are several, the one that each component lies at
+    skewness: Skewness | None = None  # if the components are bent out of their Gaussian shape
     findings: tuple[CredoWarning, ...] = ()  # what the engine noticed on its way; never stored
 
     def noting(self, kind: type[CredoWarning], message: str) -> "Posterior":
@@ -55,8 +57,10 @@ class Posterior:
 
     @cached_property
     def gaussian(self) -> "Posterior":
-        """The mixture of Gaussians alone, without any draws."""
-        return replace(self, draws=None, method=self.draws.start) if self.draws else self
+        """The mixture of Gaussians alone, without any draws or skew."""
+        if self.draws:
+            return replace(self, draws=None, method=self.draws.start)
+        return replace(self, skewness=None) if self.skewness else self
 
     @cached_property
     def binned(self) -> Binned | None:
@@ -141,7 +145,7 @@ class Posterior:
     @cached_property
     def pooled(self) -> "Posterior | None":
         """One component with this mean and covariance, where that is cheap to form."""
-        if self.draws:
+        if self.draws or self.skewness:
             return None
         if len(self.weights) == 1:
             return self
@@ -213,6 +217,8 @@ class Posterior:
         draws = np.empty((self.means.shape[1], white.shape[1]))
         for component in np.unique(components):
             at = components == component
-            moves = self.covariances.unwhiten(component, white[:, at])
+            own = white[:, at]
+            own = self.skewness.bent(self.covariances, component, own) if self.skewness else own
+            moves = self.covariances.unwhiten(component, own)
             draws[:, at] = self.means[component, :, None] + moves
         return draws

@@ -42,7 +42,9 @@ class Logits(PosteriorMixture):
 
     def __init__(self, posterior: Posterior, rows: Rows, family: Family) -> None:
         assert isinstance(family, Multinomial)
-        super().__init__(posterior.compact, (len(rows), family.classes), posterior.binned)
+        # The logits are averaged over jointly, as Gaussians with their exact means and covariances.
+        smooth = posterior if posterior.draws else posterior.gaussian
+        super().__init__(smooth.compact, (len(rows), family.classes), posterior.binned)
         self._rows, self._family = rows, family
         self._mean = mean_predictor(posterior, rows) @ family.basis
         covariances = self._posterior.covariances

@@ -88,7 +88,7 @@ class Expected(Tabulated):
         self._predictor._require_covariance()
 
     def _cov(self) -> Array:
-        if self._predictor._binned:
+        if self._predictor._has_bins:
             matrix = covariance_of(Expected._sample(self, 4 * FOR_ROWS, np.random.default_rng(0)).T)
             alone = Expected(self._predictor, self._family).std()
             stretch = alone / np.sqrt(matrix.diagonal() + np.finfo(float).tiny)
@@ -115,7 +115,7 @@ class NewOutcomes(Expected):
     @cached_property
     def _families(self) -> list[tuple[GLM, Indices]]:
         """The family at each value of its parameters, and the components that have that value."""
-        parameters = (self._predictor._binned or self._predictor._posterior).parameters
+        parameters = self._predictor._parameters
         values, which = np.unique(parameters, axis=0, return_inverse=True)
         return [
             (self._family.at(logs), np.flatnonzero(which == at)) for at, logs in enumerate(values)

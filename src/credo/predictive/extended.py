@@ -15,6 +15,7 @@ from scipy import sparse
 from credo.arrays import Array, Indices, Matrix, floats
 from credo.limits import require_memory
 from credo.linalg.extension import Extension
+from credo.linalg.factorisation import Loadings
 from credo.linalg.precision import Precision
 from credo.posterior.covariances import Covariances
 from credo.posterior.draws import FOR_ROWS
@@ -87,6 +88,13 @@ class _Covariances(Covariances):
             for at, part in enumerate(self.parts)
         ]
         return floats(np.concatenate(each, axis=-1) + noise)
+
+    def loadings(self, design: Design, component: int) -> Loadings:
+        assert isinstance(design, _Design)
+        return self.fitted.loadings(design.fitted, component)
+
+    def level_moves(self, component: int, white: Array) -> Array:
+        return self.fitted.level_moves(component, white)
 
     def diagonals(self) -> Array:
         """For the added ones this is only their noise, which shows if a variance is finite."""

@@ -32,6 +32,7 @@ class Flattened(Predictor):
         if binned := self._binned:
             a = posterior.layout.predictor(self._rows[rows], binned.draws.values)
             return binned.table(self._link.flattened(a, spread[:, binned.draws.components]))
+        spread = self._by_bin(spread)
         (means, variances), (points, weights) = self._table_of(posterior, rows), hermite(5)
         values = np.stack(
             [self._link.flattened(means + np.sqrt(variances) * z, spread) for z in points], axis=-1

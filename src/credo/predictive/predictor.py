@@ -10,6 +10,7 @@ from credo.posterior.base import Table
 from credo.posterior.coefficients import PosteriorMixture, covariance_of
 from credo.posterior.draws import FOR_ROWS, Binned, Draws
 from credo.posterior.posterior import Posterior
+from credo.posterior.skewness import BINS
 from credo.rows.sources import NonFiniteError, Rows
 from credo.threads import using_cores
 
@@ -30,7 +31,7 @@ def rows_at_once(posterior: Posterior, per_row: int = 1) -> int:
         return BLOCK_ELEMENTS // FOR_ROWS
     width = max(
         posterior.covariances.white_size(posterior.prior.dense_size),
-        len(posterior.weights) * per_row,
+        len(posterior.weights) * per_row * (BINS if posterior.skewness else 1),
     )
     # A sparse factor has a cost for each block, whatever its rows.
     return max(BLOCK_ELEMENTS // width, 2048 if posterior.layout.is_sparse else 64)
@@ -131,8 +132,15 @@ class Predictor(PosteriorMixture):
                 drawn_predictors(posterior, self._rows[rows], binned.draws)
             )
         else:
-            means, variances = component_moments(posterior, self._rows[rows])
-        return means, variances + self._noise_variances(posterior, rows)
+            means, variances = component_moments(posterior, own := self._rows[rows])
+            if self._skewness:
+                design = posterior.layout.design(own)
+                means, variances = self._skewness.split(
+                    posterior.covariances, design, means, variances
+                )
+        return means, variances + self._noise_variances(
+            posterior, rows
+        ) if self._noisy else variances
 
     @cached_property
     def _pooled_variances(self) -> Array:
@@ -198,7 +206,7 @@ class Predictor(PosteriorMixture):
             )
             matrix += self._of_new_levels(self._posterior.weights)
         else:
-            matrix = self._inflated_covariance(self._within(self._weights))
+            matrix = self._inflated_covariance(self._within(self._posterior.weights))
             matrix += self._between(self._centres())
         np.fill_diagonal(matrix, self.var())
         return matrix

@@ -34,6 +34,10 @@ class Design(ABC):
         """
         raise NotImplementedError  # only series need it, and they have a sparse tail
 
+    def columns(self) -> tuple[list[Matrix], list[Matrix]]:
+        """Return each predictor's columns of the head, and of the tail."""
+        raise NotImplementedError  # only designs with group effects have a tail
+
     def squares(self, root: Array, scalings: Array) -> Array:
         """Each row's variance under `root @ diag(s) @ root.T`, for each row s of `scalings`."""
         projected = self.times(root)

@@ -95,6 +95,9 @@ class Grouped(Design):
             self._tail_transposed @ scale_rows(self._explicit, row_weights),
         )
 
+    def columns(self) -> tuple[list[Matrix], list[Matrix]]:
+        return [self._explicit], [self.tail.columns]
+
     def variances(self, factorisation: Factorisation) -> Array:
         assert isinstance(factorisation, Schur)
         own = np.einsum("ne,nef->nf", self.tail.values, factorisation.block_roots[self.tail.codes])

@@ -130,6 +130,9 @@ class Split(Design):
         pairs = zip(self._explicit, self.places, strict=True)
         return [spread_out(matrix, at, self.head) for matrix, at in pairs]
 
+    def columns(self) -> tuple[list[Matrix], list[Matrix]]:
+        return self._heads, list(self.tails)
+
     def variances(self, factorisation: Factorisation) -> Array:
         if not isinstance(factorisation, Eliminated):
             return super().variances(factorisation)

@@ -120,6 +120,10 @@ class TermPrior(ABC):
         """Return its rows of the summary, as functions of θ."""
         return {}
 
+    def natural_coordinates(self, theta: Theta, units: Theta) -> dict[str, Array]:
+        """Return any better ones than `Prior.natural_coordinates` gives its hyperparameters."""
+        return {}
+
 
 class Term(ABC):
     """Plain frozen data: all that a term has learned from the table."""

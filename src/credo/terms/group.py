@@ -180,6 +180,14 @@ class Effects(TermPrior):
         each = (np.log(diagonals(self.root(theta))) + LOG_TWO_PI / 2).sum(axis=-1)
         return floats(-len(self.group.levels) * self.group.copies * each)
 
+    def natural_coordinates(self, theta: Theta, units: Theta) -> dict[str, Array]:
+        """The entries of Σ's root, in which a correlation fades out together with its sd."""
+        names, root = self.group.sd_names, self.root(theta)
+        places = {name: (at, at) for at, name in enumerate(names)} | self.group.correlation_names
+        return {
+            name: np.arcsinh(root[..., *at] / units[names[at[0]]]) for name, at in places.items()
+        }
+
     def reported(self, theta: Theta) -> dict[str, Array]:
         group, root = self.group, self.root(theta)
         root = root if group.as_written is None else group.as_written @ root

@@ -13,7 +13,13 @@ from credo.linalg.pattern import Planner
 from credo.linalg.precision import Bordered, Dense, Precision
 from credo.linalg.quadratic import Normalised, Quadratic
 from credo.linalg.sparse import SparseBordered
-from credo.priors.hyperpriors import POWER, Hyperparameter, log_density, tweedie_power
+from credo.priors.hyperpriors import (
+    POWER,
+    Hyperparameter,
+    PartialCorrelation,
+    log_density,
+    tweedie_power,
+)
 from credo.rows.layout import Layout
 from credo.terms.base import NOISE, TermPrior, Theta
 from credo.terms.field import FieldPrior
@@ -125,6 +131,22 @@ class Prior:
             for scale in self.hyperparameters[: self.parameters]
         }
         return own | {name: v for term in self.terms for name, v in term.reported(named).items()}
+
+    def natural_coordinates(self, theta: Array, typical: Array) -> Array:
+        """Return θ as coordinates in which the log likelihood is nearly a parabola.
+
+        A likelihood levels off as an sd nears zero, and follows its log where it is large.
+        """
+        named, units = self.named(theta), self.named(np.exp(typical))
+        found = dict(named)
+        for own in self.hyperparameters[self.parameters :]:
+            is_bounded, value = isinstance(own.prior, PartialCorrelation), named[own.name]
+            found[own.name] = (
+                np.tanh(value) if is_bounded else np.arcsinh(np.exp(value) / units[own.name])
+            )
+        for term in self.terms:
+            found |= term.natural_coordinates(named, units)
+        return np.column_stack(list(found.values()))
 
     def log_hyperprior(self, theta: Array) -> Array:
         total = np.zeros(theta.shape[:-1])

@@ -48,6 +48,12 @@ def _padded(matrix: Matrix, before: int, width: int) -> Matrix:
     return sparse.block_diag([sparse.eye_array(before), matrix, after], format="csr")
 
 
+def _by_level(of_levels: Matrix, of_effects: Matrix | None, layout: Layout) -> Matrix:
+    """A level has one copy of its effects for each predictor that has all the columns."""
+    copies = sparse.kron(sparse.eye_array(layout.predictors), of_effects)
+    return sparse.kron(of_levels, copies, "csr")
+
+
 def widened(moments: Moments, columns: Move) -> Moments:
     """With those of the added columns, which are zero in every row."""
 
@@ -95,14 +101,13 @@ class _Change:
     def forward(self, layout: Layout) -> list[Matrix]:
         """Return the matrices that turn old features into new ones, by predictor and group term."""
         common = [_padded(self.matrix, int(layout.intercept), layout.width)] * layout.predictors
-        return common + [sparse.kron(move.spread, move.forward, "csr") for move in self.groups]
+        return common + [_by_level(move.spread, move.forward, layout) for move in self.groups]
 
     def summarised(self, summarised: SummarisedRows, spec: Specification) -> SummarisedRows:
         layout, forward = summarised.layout, self.forward(summarised.layout)
-        backward = [
-            _padded(self.inverse, int(layout.intercept), forward[0].shape[1])
-        ] * layout.predictors
-        backward += [sparse.kron(move.spread.T, move.backward, "csr") for move in self.groups]
+        common = _padded(self.inverse, int(layout.intercept), forward[0].shape[1])
+        backward = [common] * layout.predictors
+        backward += [_by_level(move.spread.T, move.backward, layout) for move in self.groups]
         whole, inverse = (sparse.block_diag(parts, "csr") for parts in (forward, backward))
         parts = (sparse.block_diag(forward[:-1], "csr"), forward[-1]) if self.groups else (whole,)
 

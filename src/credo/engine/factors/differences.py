@@ -8,6 +8,7 @@ import numpy as np
 
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats, slices
 from credo.engine.factors.errors import (
+    LAPLACE_WIDENING,
     Errors,
     hyperparameter_error,
     limit_error,
@@ -26,7 +27,6 @@ from credo.rows.layout import Layout
 from credo.rows.sources import Rows, add
 
 _ROWS_A_COEFFICIENT = 100  # of a sample by leverage, whose error in a mean is then under 0.01 sd
-_WIDENING = 0.6  # the error of an interval's limit, for each unit of relative change in curvature
 _UNCERTAIN_LOG = 0.2  # the sd of a parameter's log, from which the skew may differ along its range
 
 
@@ -127,7 +127,7 @@ def _summed(
     return list(map(floats, likelihood.source.reduce(visit)))
 
 
-def _within_reason(gradient: Array, posterior: Normalised) -> tuple[Array, float]:
+def within_reason(gradient: Array, posterior: Normalised) -> tuple[Array, float]:
     """Return it cut to a move of one sd, past which no expansion can tell; and its move before."""
     gradient = np.nan_to_num(gradient, posinf=0, neginf=0)
     moves = posterior.factorisation.solve(gradient) ** 2 / posterior.factorisation.variances
@@ -136,7 +136,7 @@ def _within_reason(gradient: Array, posterior: Normalised) -> tuple[Array, float
 
 def mean_correction(likelihood: Likelihood, point: Array, posterior: Normalised) -> Array:
     """Return the sum of the two gradients of `Skew`."""
-    return _within_reason(floats(sum(_summed(likelihood, point, posterior))), posterior)[0]
+    return within_reason(floats(sum(_summed(likelihood, point, posterior))), posterior)[0]
 
 
 def skew_by_differences(
@@ -156,11 +156,13 @@ def skew_by_differences(
         # Laplace's evidence misses this for each latent coefficient (Shun and McCullagh, 1995).
         missed = np.abs(sums.fourth / 8 + 5 * sums.third**2 / 24) / 2
         errors = Errors.of(
-            posterior, asymmetry + _WIDENING * widening, hyperparameter_error(posterior, missed)
+            posterior,
+            asymmetry + LAPLACE_WIDENING * widening,
+            hyperparameter_error(posterior, missed),
         )
         sizes = [2 * widening.max(), (sums.drift / (sums.leverage + 1e-300)) ** 2, asymmetry.max()]
     variance, drift, worst = np.nan_to_num(sizes, nan=np.inf, posinf=np.inf).tolist()
-    (gradient, size), stale = (_within_reason(own, one) for own in sums[:2])
+    (gradient, size), stale = (within_reason(own, one) for own in sums[:2])
     return Skew(gradient, stale[0], size, variance, drift, worst, errors, float(sums.missed))
 
 

@@ -142,6 +142,8 @@ def propagate(
         residual = updated.gradient - factor.gradient
         squares = abs(residual @ current.factorisation.solve(residual)) + resized**2 / 4
         change = float(np.sqrt(squares / len(origin)))
+        if not np.isfinite(change):
+            break
         if change < tolerance:
             return FactorAt(factor, states)
         # Far from the answer, older sweeps say little about this one.
@@ -154,4 +156,4 @@ def propagate(
         f"EP did not converge in {SWEEPS} sweeps: the posterior still moves by {change:.1g} sd a "
         "sweep. Use method='auto', or a narrower prior."
     )
-    return FactorAt(history[-2], states, message)
+    return FactorAt(history[-2] if history else factor, states, message)

@@ -18,16 +18,18 @@ from credo.posterior.covariances import Covariances
 from credo.posterior.posterior import Posterior
 from credo.rows.layout import Layout
 from credo.rows.sources import Rows
-from credo.terms.group import Effects
 
 PROMISED = 0.1  # in posterior sds
 ACCEPTED = 0.088  # an estimate needs some room
 SLOW_CHAINS = 5000  # rows, from which refining takes seconds
 # The coefficients whose error is estimated: of each latent term, evenly by their variance, and of
 # the summary. Each costs a product with all rows.
-_WATCHED_OF_A_TERM, _WATCHED_NAMED = 24, 256
+WATCHED_OF_A_TERM, _WATCHED_NAMED = 24, 256
 # The least certain predictions that are watched too, and the rows that are searched for them.
 _WATCHED_ROWS, _SEARCHED_ROWS = 8, 2000
+
+
+LAPLACE_WIDENING = 0.6  # a limit's error, for each unit of relative change in the curvature
 
 
 class Errors(NamedTuple):
@@ -44,7 +46,7 @@ class Errors(NamedTuple):
             for t in posterior.prior.terms
             if t.at[0] >= posterior.layout.width * posterior.layout.predictors
         )
-        split = len(watched) - sum(min(len(term.at), _WATCHED_OF_A_TERM) for term in terms)
+        split = len(watched) - sum(min(len(term.at), WATCHED_OF_A_TERM) for term in terms)
         found = np.nan_to_num(
             [np.max([*watched[:split], theta]), watched[split:].max(initial=0)],
             nan=np.inf,
@@ -57,7 +59,7 @@ def limit_error(third: Array, fourth: Array | float = 0.0) -> Array:
     return floats(0.474 * np.abs(third) + 0.069 * np.abs(fourth) + 0.146 * third**2)
 
 
-def _evenly_by_rank(sizes: Array, most: int) -> Indices:
+def evenly_by_rank(sizes: Array, most: int) -> Indices:
     """Places that span the sizes, the largest included."""
     ranks = np.linspace(len(sizes) - 1, 0, min(most, len(sizes))).astype(np.intp)
     return np.argsort(sizes, kind="stable")[ranks]
@@ -82,7 +84,7 @@ def watched(posterior: Posterior, reported: Matrix | None = None) -> Array:
     parts = [prior.layout.move_features(named, layout.shift) if fitted else layout.from_zero(named)]
     for term in posterior.prior.terms:
         if term.latent:
-            chosen = term.at[_evenly_by_rank(variances[term.at], _WATCHED_OF_A_TERM)]
+            chosen = term.at[evenly_by_rank(variances[term.at], WATCHED_OF_A_TERM)]
             parts.append(floats(np.arange(size)[:, None] == chosen))
     return np.hstack(parts)
 
@@ -101,7 +103,7 @@ def wide_node(posterior: Posterior) -> int:
     return int(order[np.searchsorted(np.cumsum(posterior.weights[order]), 0.75)])
 
 
-def _widest_rows(layout: Layout, covariance: Covariances, rows: Rows) -> Array:
+def widest_rows(layout: Layout, covariance: Covariances, rows: Rows) -> Array:
     """A column of weights for each of the least certain predictions."""
     rows = rows[np.flatnonzero(rows.repeats)[:_SEARCHED_ROWS]]
     widest = rows[np.argsort(-covariance.of_rows(layout.design(rows))[:, 0])[:_WATCHED_ROWS]]
@@ -116,23 +118,17 @@ def errors_of_moments(
     directions, alone = watched(posterior, reported), posterior.covariances.only(node)
     # With few rows a coefficient, the fitted rows are unlike any that will be predicted.
     if likelihood is not None and prior.is_dense and likelihood.row_count > 2 * prior.size:
-        widest = likelihood.source.peek(partial(_widest_rows, layout, alone))
+        widest = likelihood.source.peek(partial(widest_rows, layout, alone))
         # A prediction far out, where all slopes push one way, is the most skewed.
         extreme = np.linalg.solve(
             alone.average(np.ones(1), prior.size), layout.slopes_of(posterior.mean)
         )
         directions = np.column_stack([widest, extreme, directions])
-    cumulants = _cumulants(posterior, likelihood, directions, node)
-    if posterior.method == "quadrature":
-        # It is exact for one group term. Its other coefficients are at their mode, which doubles
-        # their error, and any further term's effects have only Laplace's approximation.
-        is_only = len(prior.terms_of(Effects)) == 1
-        common, levels = Errors.of(posterior, limit_error(*cumulants), 0.0 if is_only else np.inf)
-        return Errors(2 * common, levels)
+    cumulants = row_cumulants(posterior, likelihood, directions, node)
     theta = hyperparameter_error(posterior, cumulants[0] ** 2 / 12)
     if likelihood is not None and likelihood.row_count > SLOW_CHAINS and 1 < theta / ACCEPTED < 4:
         theta = _measured_tilt(posterior, likelihood)
-    return Errors.of(posterior, limit_error(*cumulants), theta)
+    return Errors.of(posterior, limit_error(*cumulants[:2]), theta)
 
 
 def _measured_tilt(posterior: Posterior, likelihood: Likelihood) -> float:
@@ -144,28 +140,33 @@ def _measured_tilt(posterior: Posterior, likelihood: Likelihood) -> float:
         nodes = [int(np.abs(widths - side).argmin()) for side in (-1.5, 1.5)]
         if not np.ptp(widths[nodes]) > 1:
             return np.inf
-        chosen = term.at[_evenly_by_rank(posterior.variance[term.at], _WATCHED_OF_A_TERM)]
+        chosen = term.at[evenly_by_rank(posterior.variance[term.at], WATCHED_OF_A_TERM)]
         directions = floats(np.arange(posterior.prior.size)[:, None] == chosen)
-        thirds = np.array([_cumulants(posterior, likelihood, directions, at)[0] for at in nodes])
+        thirds = np.array([row_cumulants(posterior, likelihood, directions, at)[0] for at in nodes])
         missed = len(term.at) * (thirds**2).mean(axis=1) / 12
         worst = max(worst, float(np.ptp(missed) / np.ptp(widths[nodes])))
     return worst
 
 
-def _cumulants(
+def row_cumulants(
     posterior: Posterior, likelihood: Likelihood | None, directions: Array, node: int
 ) -> Array:
-    """The third and fourth, along each direction, at one node."""
+    """Return the third and fourth cumulants along each direction, at one node.
+
+    A last row has the sum of the squares of the single rows' parts of the third.
+    """
     prior, layout, mean = posterior.prior, posterior.layout, posterior.means[node]
     covariances = posterior.covariances
     moves = covariances.times(floats(np.arange(len(posterior.weights)) == node), directions)
     moves /= np.sqrt((directions * moves).sum(axis=0) + np.finfo(float).tiny)
-    theta, cumulants = posterior.nodes.points[node], np.zeros((2, moves.shape[1]))
+    theta, cumulants = posterior.nodes.points[node], np.zeros((3, moves.shape[1]))
 
-    def summed(own: Array, covariance: Array, sds: Array) -> Array:
+    def summed(own: Array, covariance: Array, sds: Array, copies: Array | float = 1.0) -> Array:
         correlations = covariance / np.maximum(sds, 1e-150)[:, None]
         cubes = correlations * correlations * correlations
-        return np.array([own[0] @ cubes, own[1] @ (cubes * correlations)])
+        return np.array(
+            [own[0] @ cubes, own[1] @ (cubes * correlations), own[0] ** 2 / copies @ cubes**2]
+        )
 
     if likelihood is not None:
         family, alone = likelihood.family.at(theta), covariances.only(node)
@@ -176,7 +177,7 @@ def _cumulants(
             a = layout.predictor(rows, mean)[:, None] + sds[:, None] * hermite(12)[0]
             with np.errstate(over="ignore", invalid="ignore"):
                 own = _own_cumulants(rows.weigh(family.kernel(a, rows.outcomes[:, None])))
-                return summed(own, design.times(moves), sds)
+                return summed(own, design.times(moves), sds, np.maximum(rows.repeats, 1))
 
         def of_rows(rows: Rows) -> Array:
             parts = slices(len(rows), 4 * BLOCK_ELEMENTS // moves.shape[1])
@@ -200,9 +201,16 @@ def hyperparameter_error(posterior: Posterior, each: Array) -> float:
     """
     missed = 0.0
     for term in reversed([term for term in posterior.prior.terms if term.latent]):
-        count = min(len(term.at), _WATCHED_OF_A_TERM)
+        count = min(len(term.at), WATCHED_OF_A_TERM)
         missed += len(term.at) * float(each[-count:].mean())
         each = each[:-count]
+    return tilt_error(posterior, missed)
+
+
+def tilt_error(posterior: Posterior, missed: float) -> float:
+    """Return how far θ moves, in its sds, for an error in the log evidence that grows
+    with an sd.
+    """
     if not missed:
         return 0.0
     points, weights = posterior.nodes.points, posterior.weights

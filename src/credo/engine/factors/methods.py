@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from credo.arrays import Array, floats
-from credo.engine.factors.differences import mean_correction
+from credo.engine.factors.differences import mean_correction, within_reason
 from credo.engine.factors.ep import propagate
 from credo.engine.factors.newton import find_mode
-from credo.engine.factors.quadrature import marginal_factor
+from credo.engine.factors.quadrature import Marginal, marginal_factor
 from credo.engine.hyperparameters.method import FactorAt, Method
 from credo.engine.likelihood.likelihood import Likelihood
 from credo.families.base import Family
@@ -39,9 +39,9 @@ class Laplace(Method):
     ) -> FactorAt:
         return find_mode(likelihood, density, near.factor.point, self.tolerance)
 
-    def correction(self, likelihood: Likelihood, factor: Quadratic, posterior: Normalised) -> Array:
+    def correction(self, likelihood: Likelihood, found: FactorAt, posterior: Normalised) -> Array:
         """Return what to add to the factor's gradient, so that its mean is the posterior's."""
-        return np.zeros(len(factor.point))
+        return np.zeros(len(found.factor.point))
 
     def find(self, theta: Array, density: Quadratic, near: FactorAt, rough: bool) -> FactorAt:
         likelihood, known = self.likelihood.at(theta), {} if self.shared is None else self.shared
@@ -69,7 +69,8 @@ class Laplace(Method):
             )
 
             def sums(rows: Rows) -> Array:
-                a, own = layout.predictor(rows, posterior.mean), rows.outcomes
+                a = family.nearest_possible(layout.predictor(rows, posterior.mean))
+                own = rows.outcomes
                 variances = layout.design(rows).variances(posterior.factorisation)
                 each = (
                     of_rows(f, a, variances, own) + f.constant(own) for f in map(family.at, logs)
@@ -82,18 +83,22 @@ class Laplace(Method):
         return expected if family.parameters else lambda _: 0.0
 
     def mean(self, theta: Array, found: FactorAt, posterior: Normalised, log_joint: float) -> Array:
-        gradient = self.correction(self.likelihood.at(theta), found.factor, posterior)
+        gradient = self.correction(self.likelihood.at(theta), found, posterior)
         if log_joint > self.best[0]:
             self.best = log_joint, found.factor.tilted(gradient)
         return posterior.mean + (posterior.factorisation.solve(gradient) if gradient.any() else 0.0)
 
 
 class CorrectedLaplace(Laplace):
-    def correction(self, likelihood: Likelihood, factor: Quadratic, posterior: Normalised) -> Array:
-        return mean_correction(likelihood, factor.point, posterior)
+    def correction(self, likelihood: Likelihood, found: FactorAt, posterior: Normalised) -> Array:
+        return mean_correction(likelihood, found.factor.point, posterior)
 
 
 class ExpectationPropagation(Laplace):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.row_work *= 1 if self.likelihood.large else 2.5
+
     @property
     def state_bytes(self) -> int:  # type: ignore[override]
         return 128 * self.likelihood.row_count
@@ -110,17 +115,41 @@ class ExpectationPropagation(Laplace):
         return floats(family.kernel(values, own[:, None]) @ weights)
 
 
-class Quadrature(ExpectationPropagation):
-    state_bytes = 0
+class Quadrature(Laplace):
+    """The last group term's effects are integrated out, and the others have corrected Laplace."""
+
+    exact_terms = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.row_work *= 10
+        self.row_work *= 10 if self.likelihood.large else 4
 
     def factor(
         self, likelihood: Likelihood, density: Quadratic, near: FactorAt, rough: bool
     ) -> FactorAt:
-        return marginal_factor(likelihood, density, near.factor, near.state)
+        return marginal_factor(likelihood, density, near.factor)
+
+    def correction(self, likelihood: Likelihood, found: FactorAt, posterior: Normalised) -> Array:
+        gradient, shifts = Marginal(likelihood, found.state).mean_shift(posterior)
+        # The factor's precision turns the shift of the effects into a gradient.
+        moved = np.append(0 * gradient, shifts)
+        pulls = shifts.reshape(-1, len(found.state)) @ found.state
+        whole = np.append(gradient, pulls) + found.factor.precision.times(moved)
+        return within_reason(whole, posterior)[0]
+
+    def expectation(
+        self, theta: Array, found: FactorAt, posterior: Normalised, used: float
+    ) -> Callable[[Array], Array | float]:
+        likelihood, count = self.likelihood, len(self.likelihood.family.parameters)
+
+        def expected(points: Array) -> Array:
+            logs, which = np.unique(points[:, :count], axis=0, return_inverse=True)
+            each = list(map(likelihood.at, logs))
+            marginal = Marginal(likelihood.at(theta), found.state)
+            kernels = marginal.expected(posterior, [own.family for own in each])
+            return floats(kernels + [own.constant for own in each])[which.ravel()]
+
+        return expected if count else lambda _: 0.0
 
 
 METHODS = {

@@ -20,6 +20,7 @@ from credo.rows.outcomes import Outcomes
 
 _STALLED = 1e-5  # below this, a step that does not help is put down to rounding
 _AT_SADDLE = 1e-6  # where the true curvature is indefinite, convergence is only linear
+_BLOCKED_STEPS = 8  # in a row, each cut short by an impossible mean: the peak lies on that edge
 _NEWTON_STEPS = 200  # separated data, the slowest case, need about 40
 
 
@@ -58,7 +59,8 @@ def find_mode(
 
     Steps are damped. Where the Hessian is indefinite, they use the rows' absolute curvatures.
     """
-    data, last = likelihood.expand(start), np.inf
+    data, last, blocked = likelihood.expand(start), np.inf, 0
+    has_edges = np.isfinite(likelihood.family.limits).any()
     for _ in range(_NEWTON_STEPS):
         point, enough = data.point, tolerance
         try:
@@ -72,12 +74,13 @@ def find_mode(
         last, size = decrement, 1.0
         candidate = likelihood.expand(point + step)  # the whole step is usually taken
         reached = candidate.value
+        blocked = blocked + 1 if has_edges and not np.isfinite(reached) else 0
         while size > 1e-14 and decrement > _STALLED:
             if improves(reached + prior.at(point + size * step).value, value, size * decrement):
                 break
             size *= 0.5 if np.isfinite(reached) else 0.1
             reached = likelihood.gradient(point + size * step)[0]
-        if size <= 1e-14:
+        if size <= 1e-14 or (blocked > _BLOCKED_STEPS and size < 1e-3):
             break
         data = candidate if size == 1 else likelihood.expand(point + size * step)
     message = (

@@ -1,109 +1,310 @@
-"""Many small groups: each level's effect is integrated out by adaptive Gauss-Hermite quadrature.
+"""Many small groups: the likelihood with each level's effects integrated out.
 
 No Gaussian has the right integral for a level of a few binary rows, and thousands of such errors
-bias the group sd (Breslow and Lin, 1995). With the effects integrated out, Newton's method finds
-the other coefficients, by Louis's (1982) identity for the derivatives. The factor that is returned
-gives that integral, and each effect's exact mean, variance and slope on the other coefficients.
+bias the group sd (Breslow and Lin, 1995). With the effects integrated out, the other coefficients,
+called the head here, are nearly Gaussian. Newton's method finds them, with derivatives from Louis's
+(1982) identity. The factor gives that integral, and each level's exact mean, covariance and slope
+on the head.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import Array, Matrix, dense, floats, log_sum_exp
+from credo.arrays import Array, Indices, Matrix, dense, floats, log_sum_exp
+from credo.engine.factors.levels import Batch, Rule, batches
+from credo.engine.factors.newton import find_mode
 from credo.engine.hyperparameters.method import FactorAt
 from credo.engine.likelihood.likelihood import Likelihood
+from credo.families.base import Family
+from credo.linalg.factorisation import FAILURES, Cholesky, SingularError, blockwise
 from credo.linalg.precision import Bordered
-from credo.linalg.quadratic import Quadratic
-from credo.linalg.quadrature import hermite
-from credo.rows.groups import Grouped
-from credo.rows.products import scale_rows
+from credo.linalg.quadratic import Normalised, Quadratic
 from credo.rows.sources import Rows
+from credo.threads import in_order
 
-_POINTS = 24  # with a group sd of 3.5 on binary rows, twice as many move it by under 0.01 sd
-_STEPS, _SETTLED = 60, 3e-3  # the second in posterior sds
+Result = TypeVar("Result")
+_STEPS = 60  # of Newton's method, which takes one to three from a nearby fit
+_THREADED_ROWS = 8000  # below this, threads would only wait for the interpreter
+# Squared distances to the mode, in posterior sds. From the first, the last step is exact enough.
+# Within the second, the rule's own error may hide a step's gain, so it is not asked for.
+_SETTLED, _SAFE = 2.5e-3, 0.5
 
 
-class _Levels(NamedTuple):
-    """Given the other coefficients: the log integral, its derivatives, and the effects' moments."""
+def level_batches(likelihood: Likelihood, effects: int) -> list[Batch]:
+    rows = likelihood.source
+    assert isinstance(rows, Rows)
+    if rows.cache.get("levels", (None,))[0] is not likelihood.layout:
+        rows.cache["levels"] = likelihood.layout, batches(likelihood.layout, rows, effects)
+    return list(rows.cache["levels"][1])
+
+
+def level_scores(batch: Batch, rule: Rule) -> tuple[Array, Array]:
+    """Return the rows' gradients less their means, and each level's gradient in the head.
+
+    The second has axes of levels, points and touched coefficients.
+    """
+    gaps = rule.derivatives[1] - rule.averaged(rule.derivatives[1])[:, :, None]
+    by_point = gaps.swapaxes(1, 2).reshape(*rule.shares.shape, -1)
+    return gaps, by_point @ batch.columns.reshape(len(gaps), by_point.shape[2], -1)
+
+
+def _summed(places: Indices, values: Array, size: int) -> Array:
+    return floats(np.bincount(places.ravel(), values.ravel(), size))
+
+
+class Expanded(NamedTuple):
+    """The log likelihood and its derivatives in the head, and the moments of the effects."""
 
     value: float
     gradient: Array
     curvature: Array
-    means: Array
-    variances: Array
-    slopes: Matrix  # levels x other coefficients: how each mean moves with them
+    means: Array  # levels x effects
+    covariances: Array
+    slopes: Matrix  # of each effect's mean on the head
 
 
-def _integrated(
-    likelihood: Likelihood, rows: Rows, point: Array, variances: Array, precision: float
-) -> _Levels:
-    """The rule lies about each effect's place in `point`. `precision` is their prior's."""
-    design, (nodes, weights) = likelihood.layout.design(rows), hermite(_POINTS)
-    assert isinstance(design, Grouped)
-    X, tail, size = design.head.explicit(), design.tail, len(point) - design.tail.levels
-    moves = np.sqrt(variances)[:, None] * nodes
-    effects, places = point[size:, None] + moves, (tail.codes, np.arange(len(rows)))
-    a = likelihood.layout.predictor(rows, point)[:, None] + tail.values * moves[tail.codes]
-    logs, slopes, curvatures = likelihood.family.evaluate(a, rows.outcomes[:, None])
-    by_level = sparse.csr_array((rows.repeats, places), (tail.levels, len(rows)))
-    logs = by_level @ logs + np.log(weights) + (nodes**2 - precision * effects**2) / 2
-    totals = log_sum_exp(logs)
-    shares = np.exp(logs - totals[:, None])
-    means, own = (shares * effects).sum(axis=1), shares[tail.codes]
-    gaps = effects - means[:, None]
-    slopes, curvatures = (np.where(own > 0, part, 0.0) for part in (slopes, curvatures))
-    slope = (own * slopes).sum(axis=1)
-    slopes -= slope[:, None]
-    curvature = design.head.gram(rows.weigh((own * curvatures).sum(axis=1))).head
-    for at in range(_POINTS):  # less the variance of each level's gradient
-        scores = by_level @ scale_rows(X, np.sqrt(own[:, at]) * slopes[:, at])
-        curvature = curvature - dense(scores.T @ scores)
-    return _Levels(
-        float((totals + np.log(variances * precision) / 2).sum()),
-        design.head.transposed_times(rows.weigh(slope)),
-        curvature,
-        means,
-        (shares * gaps**2).sum(axis=1),
-        by_level @ scale_rows(X, (own * gaps[tail.codes] * slopes).sum(axis=1)),
-    )
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """The likelihood at one value of θ, under which the effects' prior has this precision."""
 
+    likelihood: Likelihood
+    precision: Array
 
-def marginal_factor(
-    likelihood: Likelihood, prior: Quadratic, near: Quadratic, variances: Array | None
-) -> FactorAt:
-    """The data's factor and the effects' variances, starting from those of a nearby fit."""
-    rows, start = likelihood.source, (near + prior).normalised
-    assert isinstance(rows, Rows)
-    assert isinstance(prior.precision, Bordered)
-    point, size = start.mean, len(prior.precision.head)
-    precision = float(prior.precision.blocks.flat[0])
-    variances = start.factorisation.variances[size:] if variances is None else variances
-    trouble = "The quadrature over the group effects did not converge. Use method='ep'."
-    for _ in range(_STEPS):
-        found = _integrated(likelihood, rows, point, variances, precision)
-        gradient = found.gradient + prior.at(point).gradient[:size]
-        step = floats(np.linalg.solve(found.curvature + prior.precision.head, gradient))
-        # A rule that missed a narrow peak sees no variance, and closes in on it by steps.
-        narrowed = np.maximum(found.variances, variances / 16)
-        shifts = (found.means - point[size:]) ** 2 / narrowed + np.log(narrowed / variances) ** 2
-        if step @ gradient < _SETTLED**2 and shifts.max() < 0.25:
-            trouble = ""
-            break
-        step /= max(np.abs(likelihood.layout.design(rows).head.times(step)).max(), 1.0)  # type: ignore[attr-defined]
-        point, variances = (
-            np.append(point[:size] + step, found.means + found.slopes @ step),
-            narrowed,
+    @staticmethod
+    def under(likelihood: Likelihood, prior: Quadratic) -> "Marginal":
+        assert isinstance(prior.precision, Bordered)
+        return Marginal(likelihood, prior.precision.blocks[0])
+
+    @cached_property
+    def batches(self) -> list[Batch]:
+        return level_batches(self.likelihood, len(self.precision))
+
+    @cached_property
+    def _order(self) -> Indices:
+        return np.argsort(np.concatenate([batch.levels for batch in self.batches]))
+
+    def by_level(self, by_batch: tuple[Array, ...]) -> Array:
+        return floats(np.concatenate(by_batch)[self._order])
+
+    def map(
+        self, function: Callable[[Batch, Rule], Result], point: Array, fineness: float = 1.0
+    ) -> list[Result]:
+        """Apply it to each batch's rule, at the head in `point`. The rest of that is a guess."""
+        likelihood, root = self.likelihood, np.linalg.cholesky(np.linalg.inv(self.precision))
+        assert isinstance(likelihood.source, Rows)
+        head, near = np.split(point, [len(point) - len(self._order) * len(root)])
+        fixed = likelihood.layout.predictor(likelihood.source, np.append(head, 0 * near))
+        fixed, near = fixed.reshape(len(fixed), -1), near.reshape(-1, len(root))
+
+        def visit(batch: Batch) -> Result:
+            with np.errstate(all="ignore"):
+                rule = batch.rule(likelihood.family, fixed, root, near[batch.levels], fineness)
+                return function(batch, rule)
+
+        is_large = likelihood.row_count * len(root) ** 3 > _THREADED_ROWS
+        return list((in_order if is_large else map)(visit, self.batches))
+
+    def value(self, point: Array, fineness: float = 1.0) -> float:
+        return float(sum(self.map(lambda _, rule: rule.log_integrals.sum(), point, fineness)))
+
+    def expand(self, point: Array) -> Expanded:
+        effects = len(self.precision)
+        size = len(point) - len(self._order) * effects
+
+        def of_batch(batch: Batch, rule: Rule) -> tuple[Array, ...]:
+            columns, at, shares = batch.columns, batch.touched, rule.shares[..., None]
+            scores, gaps = level_scores(batch, rule)[1], rule.effects - rule.means[:, None]
+            gradient = np.einsum("lna,lnap->lp", rule.averaged(rule.derivatives[1]), columns)
+            flat = columns.reshape(len(at), -1, at.shape[1])
+            bent = (rule.averaged(rule.derivatives[2]) @ columns).reshape(flat.shape)
+            curvature = flat.mT @ bent - scores.mT @ (shares * scores)
+            return (
+                rule.log_integrals.sum(),
+                _summed(at, gradient, size),
+                _summed(at[:, :, None] * size + at[:, None], curvature, size**2),
+                rule.means,
+                gaps.mT @ (shares * gaps),
+                (shares * gaps).mT @ scores,
+            )
+
+        values, gradients, curvatures, means, covariances, slopes = zip(
+            *self.map(of_batch, point), strict=True
         )
-    means, weighted = found.means, scale_rows(found.slopes, 1 / narrowed)
-    # Each effect's Gaussian, over its prior, integrates to 1 against that prior.
-    value = found.value + (precision * means**2 - np.log(precision * narrowed)).sum() / 2
-    curvature = Bordered(
-        found.curvature + dense(found.slopes.T @ weighted),
-        (1 / narrowed - precision)[:, None, None],
-        -weighted,
+        return Expanded(
+            float(sum(values)),
+            np.sum(gradients, axis=0),
+            floats(sum(curvatures)).reshape(size, size),
+            self.by_level(means),
+            self.by_level(covariances),
+            self._as_matrix(slopes, size),
+        )
+
+    def _as_matrix(self, slopes: tuple[Array, ...], size: int) -> Matrix:
+        """Return a row for each effect, as a sparse matrix where a level touches few columns."""
+        if all(own.shape[-1] == size for own in slopes) and not self._is_sparse:
+            return self.by_level(slopes).reshape(-1, size)
+        effects = np.arange(len(self.precision))[:, None]
+        places = [
+            np.broadcast_arrays(
+                own, b.levels[:, None, None] * len(effects) + effects, b.touched[:, None]
+            )
+            for own, b in zip(slopes, self.batches, strict=True)
+        ]
+        values, rows, columns = (np.concatenate([p[k].ravel() for p in places]) for k in range(3))
+        found = sparse.csr_array((values, (rows, columns)), (len(self._order) * len(effects), size))
+        return found if self.likelihood.layout.dimensions == 1 else dense(found)
+
+    @cached_property
+    def _is_sparse(self) -> bool:
+        rows = self.likelihood.source
+        assert isinstance(rows, Rows)
+        return any(map(sparse.issparse, self.likelihood.layout.design(rows).columns()[0]))
+
+    def mean_shift(self, posterior: Normalised) -> tuple[Array, Array]:
+        """Return what the head's uncertainty adds to its gradient, and to the effects' means.
+
+        Both are to first order in the head's covariance S. Averaging a level's likelihood over the
+        head multiplies it by 1 + (gᵀSg - tr(SH)) / 2, with g and H its gradient and curvature.
+        """
+        family, covariance = self.likelihood.family, posterior.factorisation.head.covariance
+
+        def of_batch(batch: Batch, rule: Rule) -> tuple[Array, Array]:
+            at, bends = batch.touched, rule.derivatives[2]
+            gaps, scores = level_scores(batch, rule)
+            spread = batch.columns @ covariance[at[:, :, None], at[:, None]][:, None]
+            variances = (spread @ batch.columns.mT)[:, :, None]
+            moves = scores[:, None] @ spread.mT  # of each row's predictors, by S g
+            lifts = (gaps * moves).sum(axis=(1, 3)) - (bends * variances).sum(axis=(1, 3, 4))
+            skew = _row_skew(family, batch, rule, variances)
+            each = (skew + gaps * lifts[:, None, :, None]) / 2
+            each -= (bends * moves[..., None, :]).sum(axis=-1)
+            gradient = np.einsum("lna,lnap->lp", rule.averaged(each), batch.columns)
+            shifts = (rule.shares * lifts)[:, None] @ (rule.effects - rule.means[:, None]) / 2
+            return _summed(at, gradient, len(covariance)), shifts[:, 0]
+
+        gradients, shifts = zip(*self.map(of_batch, posterior.mean), strict=True)
+        return np.sum(gradients, axis=0), self.by_level(shifts).ravel()
+
+    def expected(self, posterior: Normalised, families: list[Family]) -> Array:
+        """Return the posterior mean of the log likelihood's kernel, under each family."""
+
+        def of_batch(batch: Batch, rule: Rule) -> Array:
+            variances = _variances_from_head(batch, rule, posterior.factorisation.head.covariance)
+            totals = []
+            for family in families:
+                values, _, bends = map(rule.averaged, batch.evaluate(family, rule.predictors, 2))
+                totals.append(values.sum() - np.vdot(bends, variances) / 2)
+            return floats(totals)
+
+        return floats(sum(self.map(of_batch, posterior.mean)))
+
+    def higher_derivatives(self, point: Array, moves: Array) -> Array:
+        """Return the third and fourth derivatives along each column, over two steps each way.
+
+        Each column also moves the effects, so that the rule stays where it is needed.
+        """
+        rows, family = self.likelihood.source, self.likelihood.family
+        assert isinstance(rows, Rows)
+        of_rows = self.likelihood.layout.design(rows).times(moves)
+        of_rows = of_rows.reshape(len(rows), -1, moves.shape[1])
+        of_levels = moves[-len(self._order) * len(self.precision) :]
+        of_levels = of_levels.reshape(len(self._order), -1, moves.shape[1])
+
+        def of_batch(batch: Batch, rule: Rule) -> Array:
+            pulls = rule.effects @ self.precision @ of_levels[batch.levels]
+            base = np.log(rule.shares) - rule.derivatives[0].sum(axis=1)
+            changes = np.zeros((4, moves.shape[1]))
+            for (side, step), at in product(enumerate((-2, -1, 1, 2)), range(moves.shape[1])):
+                a = rule.predictors + step * of_rows[batch.rows, None, :, at]
+                logs = base + batch.evaluate(family, a, 0)[0].sum(axis=1) - step * pulls[..., at]
+                changes[side, at] = log_sum_exp(np.where(rule.shares > 0, logs, -np.inf)).sum()
+            return floats(np.array([[-0.5, 1, -1, 0.5], [1, -4, -4, 1]]) @ changes)
+
+        return floats(sum(self.map(of_batch, point)))
+
+
+def _variances_from_head(batch: Batch, rule: Rule, covariance: Array) -> Array:
+    """Return what the head adds to each row's variance.
+
+    The effects follow it, and take up a part.
+    """
+    at, gaps = batch.touched, rule.effects - rule.means[:, None]
+    slopes = (rule.shares[..., None] * gaps).mT @ level_scores(batch, rule)[1]
+    rest = batch.columns + batch.values @ slopes[:, None]
+    return floats(rest @ covariance[at[:, :, None], at[:, None]][:, None] @ rest.mT)
+
+
+def _row_skew(family: Family, batch: Batch, rule: Rule, variances: Array) -> Array:
+    """Return `Family.skew` at each point, times the rows' weights."""
+    shape = rule.predictors.shape
+    at = np.unravel_index(np.arange(batch.rows.size).repeat(shape[2]), batch.rows.shape)
+    axes = shape[3:] * (shape[3] > 1)
+    a, outcomes = rule.predictors.reshape(-1, *axes), batch.outcomes[at]
+    variances = np.broadcast_to(variances, shape + shape[3:]).reshape(-1, *axes * 2)
+    _, gradient, curvature = family.evaluate(a, outcomes)
+    skew = family.skew(a, outcomes, gradient, curvature, variances).reshape(shape)
+    return floats(np.nan_to_num(skew, posinf=0, neginf=0) * batch.weights[..., None, None])
+
+
+def _as_factor(marginal: Marginal, head: Array, found: Expanded) -> Quadratic:
+    """Each level's Gaussian, over its prior, integrates to 1 against that prior."""
+    prior, precisions = marginal.precision, floats(np.linalg.inv(found.covariances))
+    pulls, weighted = found.means @ prior, blockwise(precisions, found.slopes)
+    volumes = np.linalg.slogdet(found.covariances @ prior)[1].sum()
+    value = found.value + (np.vdot(pulls, found.means) - volumes) / 2
+    head_curvature = found.curvature + dense(found.slopes.T @ weighted)
+    return Quadratic(
+        np.append(head, found.means),
+        float(value),
+        np.append(found.gradient, pulls),
+        Bordered(head_curvature, precisions - prior, -weighted),
     )
-    gradient = np.append(found.gradient, precision * means)
-    factor = Quadratic(np.append(point[:size], means), float(value), gradient, curvature)
-    return FactorAt(factor, narrowed, trouble)
+
+
+def _ascent(curvature: Array, gradient: Array) -> tuple[Array, bool]:
+    """Return Newton's step, and whether the curvature is positive. If not, its size is used."""
+    try:
+        return Cholesky.of(curvature, curvature).solve(gradient), True
+    except SingularError:
+        units = np.abs(curvature.diagonal()) ** -0.5
+        sizes, vectors = np.linalg.eigh(curvature * np.outer(units, units))
+        along = gradient * units @ vectors / np.maximum(abs(sizes), 1e-3)
+        return units * (vectors @ along), False
+
+
+def marginal_factor(likelihood: Likelihood, prior: Quadratic, near: Quadratic) -> FactorAt:
+    """Return the data's factor and the effects' prior precision. `near` is a nearby fit's."""
+    marginal, size = Marginal.under(likelihood, prior), len(prior.precision.head)
+    try:
+        point = (near + prior).normalised.mean
+    except FAILURES:
+        point = near.point
+
+    def log_posterior(point: Array, found: Expanded) -> float:
+        return found.value + float(prior.at(np.append(point[:size], prior.point[size:])).value)
+
+    found = marginal.expand(point)
+    for _ in range(_STEPS):
+        gradient = found.gradient + prior.at(point).gradient[:size]
+        if not np.isfinite(found.curvature).all():
+            break
+        step, is_peak = _ascent(found.curvature + prior.precision.head, gradient)
+        if (decrement := step @ gradient) < _SETTLED * max(size / 10, 1) and is_peak:
+            return FactorAt(_as_factor(marginal, point[:size], found), marginal.precision)
+        least = log_posterior(point, found) - _SAFE * (decrement < _SAFE)
+        for _ in range(20):
+            ahead = np.append(point[:size] + step, found.means.ravel() + found.slopes @ step)
+            if log_posterior(ahead, there := marginal.expand(ahead)) > least:
+                break
+            step = step / 3
+        else:
+            break
+        point, found = ahead, there
+    message = "The quadrature over the group effects did not converge. Use a narrower prior."
+    return FactorAt(find_mode(likelihood, prior, near.point).factor, marginal.precision, message)

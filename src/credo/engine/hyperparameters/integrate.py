@@ -5,6 +5,8 @@ p(θ) weighs it (Rue, Martino and Chopin, 2009).
 """
 
 from collections import deque
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +16,10 @@ from credo.arrays import Array, floats, slices
 from credo.engine.hyperparameters import spectral
 from credo.engine.hyperparameters.heavy_tails import Sites, settle
 from credo.engine.hyperparameters.method import FactorAt, Method
-from credo.engine.hyperparameters.mode import find_peak
-from credo.engine.hyperparameters.rules import best_rule, roughness
-from credo.engine.hyperparameters.sparse_design import designed
-from credo.errors import ApproximationWarning, Unconverged
+from credo.engine.hyperparameters.mode import by_differences, by_gradients, find_peak
+from credo.engine.hyperparameters.rules import CLOUD, Integral, best_rule
+from credo.engine.hyperparameters.sparse_design import Effort, designed, designed_near
+from credo.errors import Unconverged
 from credo.linalg.factorisation import FAILURES, Factorisation
 from credo.linalg.quadratic import Normalised, Quadratic
 from credo.posterior.covariances import Factorised
@@ -32,11 +34,15 @@ _WARM_START_BYTES, _STACK_BYTES = 2**27, 2**22
 _SEPARATE_FITS = 1400  # the most, where each value of θ needs a call of its own
 FEWEST_NODES = 30  # that a coarse lattice in two dimensions needs
 _DIFFERENCE = 2e-4  # a step in θ, at which rounding and bias in a second difference are both small
-_LATTICE_FITS = (1, 12, 65, 300, 900, 4750)  # the usual size of a lattice, by its dimensions
-# In microseconds: the time that a lattice may take, or may take if no sparse design serves; and the
-# time of one fit from which the fits along the design's axes also serve as its nodes.
-_PATIENCE, _LONG_WAIT, _COSTLY = 2e5, 3e7, 3e4
-_SOUND_DESIGN = 0.2  # the error in a design's log density that moves interval limits by 0.1 sd
+# Of a lattice or of weighted points, by their dimensions.
+_USUAL_FITS = (1, 12, 65, 300, 900, 20_000)
+# In microseconds: the time that such a rule may take; and the time of one fit from which the fits
+# along a sparse design's axes also serve as its nodes.
+_PATIENCE, _COSTLY = 2e5, 3e4
+_FEW_ROWS = 2000  # up to which the posterior of θ is usually skewed
+# The variance that θ adds to a coefficient, over its own, from which a design gets so many nodes.
+_STEADY, _MANY_NODES = 0.25, 32
+_FURTHEST = 200.0  # from the start of θ, past which the square of an sd could underflow
 _LIGHT = 3.0  # a fall in log density, beyond which a node has little say in the moments
 _IGNORED_WEIGHT = 0.02  # of nodes that did not converge, which is too little to move an interval
 
@@ -104,7 +110,7 @@ class _Fits:
             found = self.data.find(theta, density, found, rough)
         posterior = (found.factor + density).normalised
         fit = _Fit(theta, found, sites, posterior.log_mass + self.prior.log_hyperprior(theta))
-        if self.warm:
+        if self.warm and not found.unconverged:  # which would mislead the fits near it
             self.recent.appendleft(fit)
             self.best = max(self.best, fit.log_joint)
             if rough and not searching and fit.log_joint >= light:
@@ -112,22 +118,48 @@ class _Fits:
         return fit, posterior
 
     def with_gradient(self, theta: Array) -> tuple[float, Array]:
-        return self._slopes(theta)[:2]
+        return self._slopes(theta, strict=False)[:2]
+
+    def values(self, points: Array) -> Array:
+        """Return log p(y, θ) at a stack of values."""
+        if len(points) > self.stack:
+            return np.concatenate(
+                [self.values(points[at]) for at in slices(len(points), self.stack)]
+            )
+        try:
+            return floats(self.at(points, False)[0].log_joint)
+        except FAILURES:
+            return floats([value for value, _ in self.nodes(points)])
+
+    def peak(self, start: Array) -> tuple[Array, Array]:
+        """Where a stack costs little more than one fit, differences are quicker than gradients."""
+        if len(start) > 0 and len(start) ** 2 + len(start) < self.stack // 4:
+            return find_peak(partial(by_differences, self.values), start)
+        return find_peak(partial(by_gradients, self.with_gradient), start)
 
     def slopes(self, theta: Array) -> tuple[float, Array, Array]:
         try:
-            return self._slopes(theta)
+            return self._slopes(theta, strict=True)
         except FAILURES:
             return -np.inf, 0 * theta, 1 + 0 * theta
 
-    def _slopes(self, theta: Array) -> tuple[float, Array, Array]:
+    def _slopes(self, theta: Array, strict: bool) -> tuple[float, Array, Array]:
         """log p(y, θ), and its gradient: that of E log p(y, w, θ), by Fisher's identity.
 
-        The last part is that expectation's curvature along each axis.
+        The last part is that expectation's curvature along each axis. If `strict`, a fit that did
+        not converge is a failure.
         """
+        if np.abs(theta - self.prior.start).max() > _FURTHEST:
+            raise np.linalg.LinAlgError("The hyperparameters are out of range.")
         fit, posterior = self.at(theta, searching=True)
+        if strict and fit.found.unconverged:
+            raise np.linalg.LinAlgError(fit.found.unconverged)
         self.searched.append((fit, posterior))
         prior, sites = self.prior, fit.sites
+        if sum(term.latent for term in prior.terms) > self.data.exact_terms:  # their skew moves it
+            posterior = replace(
+                posterior, mean=self.data.mean(theta, fit.found, posterior, -np.inf)
+            )
         of_prior, trace = prior.expectation(posterior, self.shift)
         used = prior.size - trace(theta) - (sites.trace if sites else 0.0)
         of_data = self.data.expectation(theta, fit.found, posterior, used)
@@ -140,6 +172,8 @@ class _Fits:
         here, above, below = np.split(
             expected(theta + np.vstack([0 * theta, steps, -steps])), [1, 1 + len(theta)]
         )
+        if not np.isfinite([*above, *below, *here, fit.log_joint]).all():
+            raise np.linalg.LinAlgError("The density of the hyperparameters is not finite here.")
         curvature = np.maximum(np.abs(2 * here - above - below) / _DIFFERENCE**2, 0.5)
         return float(fit.log_joint), (above - below) / (2 * _DIFFERENCE), curvature
 
@@ -179,31 +213,50 @@ def _work(data: Method, prior: Prior, fits: _Fits) -> float:
     )
     if prior.layout.is_sparse and (pattern := prior.planner.pattern):
         own += pattern.work * (1 + 3 * data.follows_prior)
+    elif data.follows_prior:
+        own *= 4  # it factorises at each of its steps
     return own + data.row_work + 300 / fits.stack
 
 
+def _nodes_needed(prior: Prior, budget: int, found: Integral[Any] | None) -> int:
+    """A few Gaussians are too few where the reported coefficients change much with θ."""
+    most = min(max(_MANY_NODES, 2 * len(prior.hyperparameters) + 3), budget)
+    if found is None:
+        return most
+    weights, count = found[0].weights, prior.layout.width * prior.layout.predictors
+    means = np.array([node.mean[:count] for node in found[2]])
+    within = np.array([node.factorisation.leading_variances(count) for node in found[2]])
+    average = weights @ within
+    between = weights @ (means - weights @ means) ** 2 / average
+    unevenness = weights @ (within / average - 1) ** 2
+    change = float(np.max(between + 2 * unevenness, initial=0))
+    return most if change > _STEADY else len(weights)
+
+
 def _by_design(
-    fits: _Fits, start: Array, work: float, budget: int
-) -> tuple[Nodes, float, list[Any], float] | None:
-    """Where a lattice would be slow.
-
-    Few rows leave the hyperparameters too skewed, and need far less.
-    """
-    prior, lattice = fits.prior, _LATTICE_FITS[min(len(start), 5)]
-    patience = _PATIENCE if fits.data.weight > 2000 else 15 * _PATIENCE
-    roomy, costly = min(lattice, _SEPARATE_FITS) <= budget, work > _COSTLY
-    if len(start) < 2 - costly or prior.heavy_tailed or (lattice * work < patience and roomy):
+    fits: _Fits, start: Array, work: float, budget: int, near: Nodes | None
+) -> Integral[Any] | None:
+    """Return the integral from a sparse design, if another rule would be slow."""
+    prior, usual = fits.prior, _USUAL_FITS[min(len(start), 5)]
+    has_few_rows, costly = fits.data.weight <= _FEW_ROWS, work > _COSTLY
+    patience = _PATIENCE * (1 + 4 * has_few_rows) * (1 + (len(start) > 4))
+    roomy = min(usual, _SEPARATE_FITS) <= budget or len(start) > 4
+    if len(start) < 2 - costly or prior.heavy_tailed or (usual * work < patience and roomy):
         return None
+    if near and (has_few_rows or len(start) > 2):
+        cloud, count = near.even_sample(CLOUD), _nodes_needed(prior, budget, None)
+        return designed_near(fits.slopes, fits.nodes, prior, cloud, count)
     fits.searched = deque(maxlen=3 * len(start) + 1) if costly and not fits.warm else fits.searched
-    if (found := designed(fits.slopes, fits.nodes, start, costly)) is None:
-        return None
-    affordable = (
-        min(lattice, budget) * work < _LONG_WAIT and min(lattice, _SEPARATE_FITS) < 2 * budget
+    effort = Effort.FULL if has_few_rows else Effort.LEAST if costly else Effort.USUAL
+    return designed(
+        fits.slopes, fits.nodes, prior, start, effort, partial(_nodes_needed, prior, budget)
     )
-    return None if found[3] > _SOUND_DESIGN and affordable else found
 
 
-def integrate(data: Method, prior: Prior, layout: Layout, start: Array) -> Posterior:
+def integrate(
+    data: Method, prior: Prior, layout: Layout, start: Array, near: Nodes | None = None
+) -> Posterior:
+    """`near` is the posterior of θ under a rougher method, if one was tried."""
     limits.require_memory(
         (2 * len(start) + 3) * _node_bytes(prior) / 8 * bool(len(start)),
         f"A posterior of {prior.size:,} coefficients mixed over {len(start)} hyperparameters",
@@ -213,10 +266,9 @@ def integrate(data: Method, prior: Prior, layout: Layout, start: Array) -> Poste
     fits = _Fits(data, prior, layout)
     budget = int(np.clip(limits.MIXTURE_BYTES // 6 // _node_bytes(prior), FEWEST_NODES, 3000))
     budget = budget if fits.stack > 1 else min(budget, _SEPARATE_FITS)
-    found = _by_design(fits, start, _work(data, prior, fits), budget)
-    nodes, log_evidence, kept, error = found or (
-        *best_rule(fits.nodes, *find_peak(fits.with_gradient, start), budget),
-        0.0,
+    found = _by_design(fits, start, _work(data, prior, fits), budget, near)
+    nodes, log_evidence, kept = found or best_rule(
+        fits.nodes, *fits.peak(start), budget, stacked=fits.values if fits.stack > 1 else None
     )
     means, factorisations, troubles = zip(*kept, strict=True)
     posterior = Posterior(
@@ -225,14 +277,7 @@ def integrate(data: Method, prior: Prior, layout: Layout, start: Array) -> Poste
     troubled = nodes.weights * [bool(trouble) for trouble in troubles]
     if troubled.sum() > _IGNORED_WEIGHT:
         posterior = posterior.noting(Unconverged, troubles[troubled.argmax()])
-    if error > _SOUND_DESIGN:
-        return posterior.noting(
-            ApproximationWarning,
-            f"The {len(start)} variance parameters are so entangled that the interval limits of "
-            f"the sds may be off by about {error / 2:.1f} sd. Fewer terms, or narrower priors on "
-            "their sds, make them finer.",
-        )
-    return posterior.noting(ApproximationWarning, roughness(nodes, prior.reported(nodes.points)))
+    return posterior
 
 
 def of_fixed_factor(

@@ -24,6 +24,7 @@ class Method:
     weight: float = field(default=0.0, kw_only=True)  # of the rows
     follows_prior = False  # if so, it is sought again for each value; else many are taken at once
     state_bytes = 0
+    exact_terms = 0  # the latent terms whose means need no correction
     row_work = 0.0  # roughly the microseconds that it spends on the rows, for each value
 
     def find(self, theta: Array, density: Quadratic, near: FactorAt, rough: bool) -> FactorAt:
@@ -43,5 +44,5 @@ class Method:
         return lambda _: 0.0
 
     def mean(self, theta: Array, found: FactorAt, posterior: Normalised, log_joint: float) -> Array:
-        """Return the posterior mean. It is called once for each value that is kept."""
+        """Return the posterior mean. `log_joint` is -inf for a value of θ that is not kept."""
         return posterior.mean

@@ -1,22 +1,23 @@
-"""Integrals over the hyperparameters: a grid for one, a lattice for a few, even points for more.
+"""Integrals over the hyperparameters: a grid for one, a lattice for a few, or weighted points.
 
 The trapezoid rule converges exponentially on smooth densities, so steps near one sd suffice.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-from scipy.special import logit
 
-from credo.arrays import Array, floats, log_sum_exp
-from credo.errors import CredoError, listing
-from credo.linalg.quadrature import even_cube
+from credo.arrays import Array, floats, log_sum_exp, slices
+from credo.engine.hyperparameters.weighted_points import resampled, spread_like, weighted_points
+from credo.errors import CredoError, NotConvergedError
 from credo.posterior.nodes import Nodes
 
 Payload = TypeVar("Payload")
 # For a density that costs a fit at each point: from points to their log densities and fits.
 Evaluate = Callable[[Array], Sequence[tuple[float, Payload]]]
+Values = Callable[[Array], Array]
+Integral = tuple[Nodes, float, list[Payload]]  # the nodes, the log integral and each node's fit
 
 # By the number of scales: the step in sds, and the fall in log density at which to stop.
 _LATTICES = {1: (0.9, 10.0), 2: (1.1, 8.0), 3: (1.3, 7.0), 4: (1.5, 6.0)}
@@ -25,8 +26,10 @@ _FINE, _COARSE = (0.6, 20.0), (1.7, 3.0)
 _STRETCH = 0.22  # cells widen as cosh(this × sds), so they are twice as wide six sds out
 # In a log sd. Its density falls so fast on the right that wider steps would miss the edge.
 _WIDEST_SD = 0.7
-_ROUGH = 0.1  # in posterior sds
-_EVENNESS = 0.4  # the error of even points, over that of random ones
+# Effective points. Independent ones would give a 95% limit to 0.03 sd, or at worst to 0.085.
+_WANTED_POINTS, _FEWEST_POINTS, _MOST_POINTS = 8000, 1000, 200_000
+CLOUD = 8192  # points of equal weight that are kept to show the posterior of θ
+_SAMPLED_NODES = 256
 
 
 class ImproperError(CredoError):
@@ -80,9 +83,17 @@ def scan(
 
 
 def best_rule(
-    evaluate: Evaluate[Payload], mode: Array, curvature: Array, budget: int, fine: bool = False
-) -> tuple[Nodes, float, list[Payload]]:
-    """The nodes, the log integral and each node's fit. About `budget` fits can be kept."""
+    evaluate: Evaluate[Payload],
+    mode: Array,
+    curvature: Array,
+    budget: int,
+    fine: bool = False,
+    stacked: Values | None = None,
+) -> Integral[Payload]:
+    """The nodes, the log integral and each node's fit. About `budget` fits can be kept.
+
+    `stacked` gives log densities alone, if many cost little more than one.
+    """
     size = len(mode)
     if not size:
         ((value, payload),) = evaluate(mode[None])
@@ -90,19 +101,43 @@ def best_rule(
     settings = [_FINE] * fine + [_LATTICES[size]] if size in _LATTICES else []
     roomy = [setting for setting in settings if budget > 6 * 3**size]
     sds = np.minimum(curvature.diagonal() ** -0.5, _WIDEST_SD)
+    ahead = curvature if stacked else None
     for step, drop in roomy + [_COARSE] * (size <= 3):
-        if (found := _lattice(evaluate, mode, sds, step, drop, budget)) is not None:
+        if (found := _lattice(evaluate, mode, sds, step, drop, budget, ahead)) is not None:
             return found
-    return even_points(evaluate, mode, floats(np.linalg.inv(curvature)), budget)
+    return _sampled(evaluate, mode, floats(np.linalg.inv(curvature)), budget, stacked)
+
+
+def _likely_cells(
+    sds: Array, spacing: Array, curvature: Array, drop: float
+) -> list[tuple[int, ...]]:
+    """Return the cells that a Gaussian would fill. `spacing` has the places on an axis, in sds."""
+    reach = len(spacing) // 2
+    cells = np.indices((len(spacing),) * len(sds)).reshape(len(sds), -1).T
+    away = spacing[cells] * sds
+    return list(map(tuple, (cells[np.vecdot(away @ curvature, away) < 2 * drop] - reach).tolist()))
 
 
 def _lattice(
-    evaluate: Evaluate[Payload], mode: Array, sds: Array, step: float, drop: float, budget: int
-) -> tuple[Nodes, float, list[Payload]] | None:
-    """Fill outward from the mode, a whole front in each call. Cells widen toward the tails."""
+    evaluate: Evaluate[Payload],
+    mode: Array,
+    sds: Array,
+    step: float,
+    drop: float,
+    budget: int,
+    curvature: Array | None,
+) -> Integral[Payload] | None:
+    """Fill outward from the mode, a whole front in each call. Cells widen toward the tails.
+
+    With a `curvature`, the first front is all that a Gaussian would fill.
+    """
     stretch = _STRETCH if drop < _FINE[1] else _STRETCH / 4
     moves = np.concatenate([np.eye(len(mode), dtype=int), -np.eye(len(mode), dtype=int)])
     front, best, cells = [(0,) * len(mode)], -np.inf, list[Any]()
+    if curvature is not None:
+        front = _likely_cells(
+            sds, np.sinh(stretch * step * np.arange(-4, 5)) / stretch, curvature, drop
+        )
     seen = set(front)
     while front:
         if len(cells) + len(front) > budget:
@@ -127,46 +162,27 @@ def _lattice(
     )
 
 
-def even_points(
-    evaluate: Evaluate[Payload], centre: Array, covariance: Array, count: int
-) -> tuple[Nodes, float, list[Payload]]:
-    """Importance weights on evenly spread points with logistic tails, refitted twice."""
-    for size in (count // 4, count // 3, count):
-        uniform = even_cube(max(size // 2, 2 * len(centre)), len(centre))
-        uniform = np.concatenate([uniform, 1 - uniform])
-        root = 0.6 * np.linalg.cholesky(covariance)
-        points = centre + logit(uniform) @ root.T
-        log_proposal = np.log(uniform * (1 - uniform) / root.diagonal()).sum(axis=1)
-        fits = evaluate(points)
-        values = np.array([fit[0] for fit in fits])
-        nodes, total = _nodes(points, values, -log_proposal - np.log(len(points)), None)
-        effective = 1 / (nodes.weights**2).sum()
-        trust = effective / (effective + 2 * len(centre))
-        mean = nodes.weights @ points
-        spread = ((points - mean).T * nodes.weights) @ (points - mean)
-        centre = trust * mean + (1 - trust) * centre
-        covariance = trust * spread + (1 - trust) * covariance
-    kept = np.flatnonzero(nodes.weights > 1e-7)
-    nodes = _nodes(points[kept], values[kept], nodes.log_cells[kept], None)[0]
-    return nodes, total, [fits[at][1] for at in kept.tolist()]
+def _sampled(
+    evaluate: Evaluate[Payload], mode: Array, covariance: Array, budget: int, stacked: Values | None
+) -> Integral[Payload]:
+    """Many weighted points give the posterior of θ. A few that spread like them are the nodes."""
 
+    def log_density(points: Array) -> Array:
+        parts = (points[part] for part in slices(len(points), budget))
+        return floats([value for part in parts for value, _ in evaluate(part)])
 
-def roughness(nodes: Nodes, reported: Mapping[str, Array]) -> str:
-    """Return a message if even points are too few, by the error of an interval's tail mass."""
-    weights, errors = nodes.weights, dict[str, float]()
-    even = nodes.widths is None and nodes.cloud is None and len(weights) > 1
-    for name, values in reported.items() if even else ():
-        order, sd = np.argsort(values), np.sqrt(weights @ (values - weights @ values) ** 2)
-        for tail in (0.025, 0.975):
-            low, end, high = np.interp(
-                tail + np.array([-0.015, 0, 0.015]), np.cumsum(weights[order]), values[order]
-            )
-            error = np.linalg.norm(weights * ((values < end) - tail)) * (high - low) / 0.03 / sd
-            errors[name] = max(errors.get(name, 0.0), _EVENNESS * float(error))
-    if not (rough := [name for name, error in errors.items() if error > _ROUGH]):
-        return ""
-    return (
-        f"With {nodes.points.shape[1]} variance parameters, the interval limits of "
-        f"{listing(rough)} may be off by about {max(errors.values()):.1f} sd. Fewer group or "
-        "smooth terms, or narrower priors on their sds, make them finer."
-    )
+    found = weighted_points(stacked or log_density, mode, covariance, _WANTED_POINTS, _MOST_POINTS)
+    if not found.effective >= _FEWEST_POINTS:
+        raise NotConvergedError(
+            f"The integral over the {len(mode)} variance parameters did not converge, because the "
+            "data say too little about them. Use fewer group or smooth terms, write (x || g) to "
+            "drop the correlations, or give their sds narrower priors."
+        )
+    cloud = resampled(found.points, found.weights, CLOUD)
+    points = spread_like(cloud, max(min(budget, _SAMPLED_NODES), 2 * len(mode) + 3))
+    values, payloads = zip(*evaluate(points), strict=True)
+    kept = np.flatnonzero(np.isfinite(values))
+    weights = np.full(len(kept), 1 / len(kept))
+    cells = np.log(weights) + found.log_integral - np.array(values)[kept]
+    nodes = Nodes(points[kept], weights, cells, cloud=cloud)
+    return nodes, found.log_integral, [payloads[at] for at in kept.tolist()]

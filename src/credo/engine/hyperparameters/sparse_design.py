@@ -1,269 +1,178 @@
-"""An integral over many hyperparameters, or costly ones, from a number of fits that grows only in
-step.
+"""An integral over many hyperparameters, or costly ones, from few fits.
 
-Values and gradients along each axis give a cheap stand-in for the log density, with its skew and
-its correlations. That gives the hyperparameters' own posterior and the evidence. A few points that
-spread like it become the components, and their true densities test it (after Martins et al., 2013).
+A stand-in for the log density gives the hyperparameters' own posterior and the evidence. A few
+points that spread like it become the components, and their true densities test it. Where it errs,
+kriging through further true values corrects it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from credo.arrays import Array, floats, log_sum_exp
-from credo.engine.hyperparameters.rules import Evaluate, Payload, even_points
+from credo.engine.hyperparameters.kriging import Function, kriged
+from credo.engine.hyperparameters.rules import CLOUD, Evaluate, Integral, Payload
+from credo.engine.hyperparameters.stand_in import Slopes, find_stand_in, star
+from credo.engine.hyperparameters.weighted_points import resampled, spread_like, weighted_points
+from credo.linalg.quadrature import even_normal
 from credo.posterior.nodes import Nodes
+from credo.terms.prior import Prior
 
-# From a point to the log density, its gradient, and a curvature along each axis that is too large.
-Slopes = Callable[[Array], tuple[float, Array, Array]]
+# From an integral to the number of nodes that it needs; from None to the number for any posterior.
+Counted = Callable[[Integral[Any] | None], int]
 
-# How far each axis is probed, in sds; the points that show the posterior of θ; and the correlation
-# from which the axes are rotated.
-_REACH, _CLOUD, _CORRELATED = 2.0, 4096, 0.6
-_INTERACTING = 0.25  # the pull on one axis, in its sds, from the end of another
-_LEAST_FALL, _MOST_FALL = 1.3, 5.0  # at an axis's outermost point, and at its innermost
-
-
-def _em_step(gradient: Array, curvature: Array) -> Array:
-    """Return an EM step, which would be exact for a log sd if the coefficients were known."""
-    return floats(-np.log(np.clip(1 - 2 * gradient / curvature, 0.02, 50)) / 2)
+_SOUND = 0.2  # the error in a log density that moves interval limits by up to 0.1 sd
+_MOST_KNOWN = 4000  # values and slopes, whose kriging then takes seconds
+_TELLING_FALL = 10.0  # in the log density, past which a point says little about the bulk
+_ATTEMPTS = 5  # at nodes that agree with the kriging; two are usually enough
+_STRETCH = 1.2  # of the cloud, for new points to reach a tail that the kriging makes too light
 
 
-def _near_mode(slopes: Slopes, point: Array) -> tuple[Array, tuple[float, Array, Array], Array]:
-    """EM steps, each lengthened by a secant. With the slopes there, and a guess at the sds."""
-    here, gains = slopes(point), np.full(len(point), 1.5)
-    for _ in range(40):
-        plain = _em_step(*here[1:])
-        step = np.clip(gains * plain, -1.5, 1.5)
-        if step @ here[1] < 0.15 * len(point):
-            break
-        if not (there := slopes(point + step))[0] > here[0] - 0.5:
-            if (gains <= 0.25).all():
-                break
-            gains = np.maximum(gains / 4, 0.25)
-            continue
-        with np.errstate(all="ignore"):
-            secants = step / (plain - _em_step(*there[1:]))
-        telling = np.abs(step * here[1]) > 0.02 * (step @ here[1])
-        gains = np.where(
-            telling, np.clip(np.where(secants > 0, secants, np.inf), 0.7, 4 * gains), gains
-        )
-        point, here = point + step, there
-    return point, here, floats(np.minimum((np.maximum(gains, 1) / here[2]) ** 0.5, 0.7))
+class Effort(Enum):
+    LEAST = auto()  # fits are costly, so those along the axes may serve as the nodes
+    USUAL = auto()  # the stand-in is corrected only if the nodes show that it errs
+    FULL = auto()  # few rows leave θ skewed, so the stand-in is always corrected
 
 
-class _Axis(NamedTuple):
-    """Its points in order, the centre among them. Values and gradients are less the centre's."""
+class Design(NamedTuple):
+    """A cheap log density of θ, and points of equal weight that follow it."""
 
-    places: Array
-    values: Array
-    gradients: Array  # points x axes
+    log_density: Callable[[Array], Array]
+    cloud: Array
+    log_integral: float
+    is_kriged: bool = False
 
-    def density(self, x: Array, own: int) -> Array:
-        """Past the last point its bend keeps changing by the same factor, as a log sd's does."""
-        from scipy.interpolate import CubicHermiteSpline
-
-        places, slopes = self.places, self.gradients[:, own]
-        spline, inside = (
-            CubicHermiteSpline(places, self.values, slopes),
-            np.clip(x, *places[[0, -1]]),
-        )
-        halves = np.array([places[0] - places[1], places[-1] - places[-2]]) / 2
-        middles = places[[0, -1]] - halves
-        second = np.minimum(spline(middles, 2), -1e-3)
-        rates = np.clip(spline(middles, 3) / second * halves, -1, 0.5) / halves
-        rate, bend = (
-            np.where(x < inside, *pair) for pair in (rates, second * np.exp(rates * halves))
-        )
-        grown = np.clip(rate * (beyond := x - inside), None, 30)
-        curve = np.where(
-            np.abs(grown) < 1e-4, beyond**2 / 2, (np.expm1(grown) - grown) / (rate**2 + 1e-300)
-        )
-        slope = np.where(x < inside, max(slopes[0], 0.05), min(slopes[-1], -0.05))
-        return floats(spline(inside) + beyond * slope + bend * curve)
-
-    def across(self, inside: Array) -> Array:
-        return np.column_stack([np.interp(inside, self.places, own) for own in self.gradients.T])
-
-
-def _walk(slopes: Slopes, centre: Array, top: tuple[float, Array], axes: Array, own: int) -> _Axis:
-    found = {0.0: (0.0, np.zeros(len(centre)))}
-    for side in (-1.0, 1.0):
-        near, far, place = 0.0, np.inf, _REACH + 0.4 * (len(centre) == 4)
-        for _ in range(8):
-            value, gradient, _ = slopes(centre + (side * place) * axes[:, own])
-            fall = top[0] + side * place * top[1][own] - value
-            if fall < 4 * _MOST_FALL:
-                found[side * place] = -fall, gradient @ axes - top[1]
-            if fall < _LEAST_FALL or top[0] - value < _LEAST_FALL / 2:
-                near = place
-            elif side * place in found and (near or fall <= _MOST_FALL):
-                break
-            else:
-                far = place
-            stretch = np.clip(np.sqrt(2.5 / max(np.nan_to_num(fall, nan=np.inf), 1e-3)), 0.2, 2.5)
-            place = (
-                place * stretch
-                if near < place * stretch < far and stretch != 1
-                else (near + min(far, 4 * near)) / 2
-            )
-    places = sorted(found)
-    return _Axis(np.array(places), *(np.array([found[p][at] for p in places]) for at in (0, 1)))
-
-
-@dataclass(frozen=True, eq=False)
-class _StandIn:
-    centre: Array
-    axes: Array  # a column each
-    value: float
-    gradient: Array  # along those
-    walks: list[_Axis]
-
-    @property
-    def curvature(self) -> Array:
-        """The curvature, from the gradients at the nearest points on both sides."""
-        rows = []
-        for walk in self.walks:
-            at = int(np.searchsorted(walk.places, 0))
-            rows.append(
-                (walk.gradients[at - 1] - walk.gradients[at + 1])
-                / np.ptp(walk.places[[at - 1, at + 1]])
-            )
-        return floats(np.array(rows) + np.array(rows).T) / 2
-
-    def point(self, axis: int, place: float) -> Array:
-        return floats(self.centre + place * self.axes[:, axis])
-
-    def __call__(self, points: Array) -> Array:
-        """Each pair of axes adds what is right along both."""
-        x, curvature = np.linalg.solve(self.axes, (points - self.centre).T).T, self.curvature
-        total = self.value + x @ self.gradient
-        for own, walk in enumerate(self.walks):
-            value = walk.density(floats(x[:, own]), own)
-            # Past an axis's last point, nothing supports a pull that is not linear in it.
-            inside = np.clip(x[:, own], walk.places[0], walk.places[-1])
-            extra = (walk.across(inside) + inside[:, None] * curvature[own]) * np.clip(
-                x, *self._limits
-            )
-            pairs = extra - x[:, own, None] * curvature[own] * x / 2
-            total += value + pairs.sum(axis=1) - pairs[:, own]
-        return floats(total)
-
-    @property
-    def _limits(self) -> tuple[Array, Array]:
-        ends = np.array([walk.places[[0, -1]] for walk in self.walks])
-        return ends[:, 0], ends[:, 1]
-
-
-def _stand_in(slopes: Slopes, start: Array) -> tuple[_StandIn, Array] | None:
-    """Return the stand-in and the covariance of its curvature, or None if it has no clear peak."""
-    centre, here, sds = _near_mode(slopes, start)
-    axes = np.diag(sds)
-    for _ in range(6):
-        top = here[0], here[1] @ axes
-        walks = [_walk(slopes, centre, top, axes, own) for own in range(len(centre))]
-        if not all(walk.places[0] < 0 < walk.places[-1] for walk in walks):
+    @staticmethod
+    def of(
+        log_density: Function, centre: Array, covariance: Array, wanted: int = CLOUD
+    ) -> "Design | None":
+        found = weighted_points(log_density, centre, covariance, wanted, 8 * wanted)
+        if not found.effective > wanted / 8:
             return None
-        found = _StandIn(centre, axes, *top, walks)
-        sizes = np.sqrt(np.abs(found.curvature.diagonal()))
-        values, vectors = np.linalg.eigh(found.curvature / np.outer(sizes, sizes))
-        root = vectors / np.sqrt(np.maximum(np.abs(values), 0.02)) @ vectors.T / sizes[:, None]
-        step = root @ root.T @ top[1]
-        if step @ top[1] < 1 and values[0] > 1 - _CORRELATED:
-            return found, axes @ root @ root.T @ axes.T
-        step = axes @ step
-        step /= max(np.abs(step).max(), 1)
-        if (there := slopes(centre + step))[0] > here[0]:
-            centre, here = centre + step, there
-        axes = axes @ root if values[0] <= 1 - _CORRELATED else axes / sizes
+        cloud = resampled(found.points, found.weights, CLOUD)
+        return Design(log_density, cloud, found.log_integral)
+
+    def nodes(self, evaluate: Evaluate[Payload], count: int) -> tuple[Integral[Payload], float]:
+        """Return so many nodes, and the sd of the cheap log density's error at them."""
+        points = spread_like(self.cloud, count)
+        values, payloads = zip(*evaluate(points), strict=True)
+        errors = np.nan_to_num(np.array(values) - self.log_density(points), neginf=-1e3)
+        log_weights = errors - log_sum_exp(errors)
+        total = self.log_integral + float(log_sum_exp(errors)) - np.log(count)
+        cells = log_weights + total - np.array(values)
+        plain = Nodes(points, np.full(count, 1 / count), cells, cloud=self.cloud)
+        if (error := float(errors.std())) > _SOUND:
+            return (plain, total, []), error
+        return (reweighted(plain, np.exp(log_weights)), total, list(payloads)), error
+
+
+class _Known:
+    """The true values and gradients so far."""
+
+    def __init__(self, slopes: Slopes, prior: Prior) -> None:
+        self._slopes, self.prior, self.found = slopes, prior, list[tuple[Array, float, Array]]()
+
+    def slopes(self, point: Array) -> tuple[float, Array, Array]:
+        found = self._slopes(point)
+        self.found.append((point, *found[:2]))
+        return found
+
+    def design(self, cloud: Array, is_final: bool = False) -> Design | None:
+        """Return the design through them. `cloud` is a guess at its own."""
+        points, values, gradients = map(np.array, zip(*self.found, strict=True))
+        if not np.isfinite(values).any():
+            return None
+        kept = values > values.max() - _TELLING_FALL - points.shape[1]
+        log_density = kriged(self.prior, points[kept], values[kept], gradients[kept], cloud)
+        spread, wanted = np.atleast_2d(np.cov(cloud.T)), CLOUD if is_final else CLOUD // 6
+        design = Design.of(log_density, cloud.mean(axis=0), spread, wanted)
+        return design and design._replace(is_kriged=True)
+
+
+def _learned(known: _Known, cloud: Array) -> Design | None:
+    """Add true values until the kriging foretells the next ones, out into its tails."""
+    size, random = cloud.shape[1], np.random.default_rng(len(known.found))
+    design = known.design(cloud)
+    while design and len(known.found) < min(_MOST_KNOWN / (size + 1), 20 * size**2 + 20):
+        cloud, centre = design.cloud, np.median(design.cloud, axis=0)
+        outermost = cloud.argsort(axis=0)[[CLOUD // 50, -CLOUD // 200]].ravel()
+        others = cloud[random.choice(CLOUD, max(4, len(known.found) // 4 - 2 * size), False)]
+        points = np.vstack([cloud[outermost], centre + _STRETCH * (others - centre)])
+        true, foretold = floats([known.slopes(at)[0] for at in points]), design.log_density(points)
+        if not (fitted := np.isfinite(true)).any():
+            return None
+        true, foretold = true[fitted], foretold[fitted]
+        # An error matters less where both densities are far below those of most of the cloud.
+        low = np.quantile(design.log_density(cloud[::8]), 0.1)
+        shares = np.exp(np.minimum(np.maximum(true, foretold) - low, 0) / 2)
+        errors = np.maximum(true - foretold, -3)
+        error = np.sqrt(np.mean((shares * (errors - np.average(errors, weights=shares))) ** 2))
+        better = known.design(cloud, error < _SOUND)
+        if better and error < _SOUND:
+            return better
+        design = better or design
     return None
 
 
-def resampled(points: Array, weights: Array, count: int) -> Array:
-    """Return points of equal weight, which have the weighted points' quantiles on each axis."""
-    shares = (np.arange(count) + 0.5) / count
-    found = points[np.searchsorted(np.cumsum(weights)[:-1], shares)]
-    for own, values in zip(found.T, points.T, strict=True):
-        order = values.argsort()
-        own[own.argsort()] = np.interp(
-            shares, np.cumsum(weights[order]) - weights[order] / 2, values[order]
-        )
-    return found
+def _with_nodes(
+    known: _Known, design: Design | None, evaluate: Evaluate[Payload], count: int, counted: Counted
+) -> Integral[Payload] | None:
+    """Return the design's integral, once it is right at its nodes and has enough of them."""
+    for _ in range(_ATTEMPTS):
+        if design is None:
+            break
+        result, error = design.nodes(evaluate, count)
+        if error > (_SOUND if design.is_kriged else _SOUND / 2):
+            design = _learned(known, design.cloud)
+        elif (wanted := counted(result)) > count:
+            count = wanted
+        else:
+            return result
+    return None
 
 
-def _spread_like(cloud: Array, count: int) -> Array:
-    """Points with the cloud's mean and covariance, and along each axis its quantiles."""
-    size, random = cloud.shape[1], np.random.default_rng(0)
-    scores = ndtri((np.arange(count) + 0.5) / count)
-    strata = np.array([own.mean(axis=0) for own in np.array_split(np.sort(cloud, axis=0), count)])
-    root, points = (
-        np.linalg.cholesky(np.atleast_2d(np.cov(cloud.T))),
-        random.permuted(np.tile(scores, (size, 1)), axis=1).T,
-    )
-    for turn in range(6):
-        if turn:
-            points = np.take_along_axis(strata, points.argsort(axis=0).argsort(axis=0), 0)
-        gaps = points - points.mean(axis=0)
-        own = np.linalg.cholesky(gaps.T @ gaps / count + 1e-9 * np.diag(gaps.var(axis=0)))
-        points = cloud.mean(axis=0) + np.linalg.solve(own, gaps.T).T @ root.T
-    return floats(points)
-
-
-def _star(stand_in: _StandIn, cloud: Array) -> tuple[Array, Array] | None:
-    """The centre and the axes' ends, weighted for the cloud's moments, if axes hardly interact."""
-    x, curvature = np.linalg.solve(stand_in.axes, (cloud - stand_in.centre).T), stand_in.curvature
-    points, weights, sds = [stand_in.centre], [], x.std(axis=1)
-    for own, walk in enumerate(stand_in.walks):
-        ends = walk.places[[0, -1]]
-        unexplained = (walk.gradients[[0, -1]] + np.outer(ends, curvature[own])) * sds
-        if np.abs(np.delete(unexplained, own, axis=1)).max(initial=0) > _INTERACTING:
-            return None
-        points += [stand_in.point(own, end) for end in ends]
-        weights += list(np.linalg.solve([ends, ends**2], [x[own].mean(), (x[own] ** 2).mean()]))
-    if min(weights) <= 0 or sum(weights) > 1.1:
-        return None
-    shares = np.array([max(1 - sum(weights), 0.01), *weights])
-    return np.array(points), shares / shares.sum()
+def designed_near(
+    slopes: Slopes, evaluate: Evaluate[Payload], prior: Prior, cloud: Array, count: int
+) -> Integral[Payload] | None:
+    """Return the integral with so many nodes, given a cloud from a similar posterior of θ."""
+    known, centre = _Known(slopes, prior), cloud.mean(axis=0)
+    for point in spread_like(cloud, 2 * len(centre) + 3):
+        known.slopes(centre + _STRETCH * (point - centre))
+    return _with_nodes(known, _learned(known, cloud), evaluate, count, lambda _: count)
 
 
 def designed(
-    slopes: Slopes, evaluate: Evaluate[Payload], start: Array, costly: bool
-) -> tuple[Nodes, float, list[Payload], float] | None:
-    """The nodes, the log integral, each node's fit, and the stand-in's error in the log density.
-
-    If fits are `costly`, those along the axes may serve as the nodes.
-    """
-    if (found := _stand_in(slopes, start)) is None:
+    slopes: Slopes,
+    evaluate: Evaluate[Payload],
+    prior: Prior,
+    start: Array,
+    effort: Effort,
+    counted: Counted,
+) -> Integral[Payload] | None:
+    """Return None if no stand-in serves."""
+    known, count = _Known(slopes, prior), 2 * len(start) + 3
+    if (found := find_stand_in(known.slopes, start)) is None:
         return None
     stand_in, covariance = found
-    fine, total, _ = even_points(
-        lambda at: [(v, None) for v in stand_in(at).tolist()],
-        stand_in.centre,
-        covariance,
-        _CLOUD * min(len(start), 4),
-    )
-    cloud = resampled(fine.points, fine.weights, _CLOUD)
-    if costly and (star := _star(stand_in, cloud)):
-        points, weights = star
+    design = None if effort is Effort.FULL else Design.of(stand_in, stand_in.centre, covariance)
+    if design and effort is Effort.LEAST and (ends := star(stand_in, design.cloud)):
+        points, weights = ends
         values, payloads = zip(*evaluate(points), strict=True)
-        nodes = Nodes(points, weights, np.log(weights) + total - np.array(values), cloud=cloud)
-        return nodes, total, list(payloads), 0.0
-    points = _spread_like(cloud, 2 * len(start) + 3)
-    values, payloads = zip(*evaluate(points), strict=True)
-    if not np.isfinite(errors := np.array(values) - stand_in(points)).all():
-        return None
-    log_weights = errors - log_sum_exp(errors)
-    total += float(log_sum_exp(errors)) - np.log(len(points))
-    plain = Nodes(
-        points,
-        np.full(len(points), 1 / len(points)),
-        log_weights + total - np.array(values),
-        cloud=cloud,
-    )
-    return reweighted(plain, np.exp(log_weights)), total, list(payloads), float(errors.std())
+        cells = np.log(weights) + design.log_integral - np.array(values)
+        result = (
+            Nodes(points, weights, cells, cloud=design.cloud),
+            design.log_integral,
+            list(payloads),
+        )
+        if (count := counted(result)) <= len(points):
+            return result
+    if design is None:
+        normal = even_normal(CLOUD, len(start)) @ np.linalg.cholesky(covariance).T
+        design, count = _learned(known, stand_in.centre + normal), max(count, counted(None))
+    return _with_nodes(known, design, evaluate, count, counted)
 
 
 def reweighted(nodes: Nodes, weights: Array) -> Nodes:

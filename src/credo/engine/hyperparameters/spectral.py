@@ -5,14 +5,15 @@ diagonalised once, and each value of the hyperparameters then costs O(p).
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import lgamma
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from credo.arrays import EPSILON, LOG_TWO_PI, Array, floats, gradient_of
+from credo.arrays import EPSILON, LOG_TWO_PI, Array, floats
 from credo.engine.hyperparameters.diagonalising import diagonalise
-from credo.engine.hyperparameters.mode import find_peak
+from credo.engine.hyperparameters.mode import by_differences, find_peak
 from credo.engine.hyperparameters.rules import best_rule, scan
 from credo.errors import CredoError
 from credo.linalg.factorisation import SingularError, invert_upper
@@ -215,6 +216,6 @@ def solve(data: LeastSquares, prior: Prior, fine: bool = True) -> Posterior:
         nodes, total = scan(lambda grid: spectrum.log_joint(grid[:, None]), low, high, fine)
     else:
         density = spectrum.log_joint
-        peak = find_peak(lambda at: (float(density(at)), gradient_of(density, at)), prior.start)
+        peak = find_peak(partial(by_differences, density), prior.start)
         nodes, total, _ = best_rule(lambda at: [(v, None) for v in density(at)], *peak, 4000, fine)
     return spectrum.posterior(nodes, total)

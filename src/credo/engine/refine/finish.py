@@ -11,7 +11,7 @@ from credo.engine.hyperparameters.sparse_design import reweighted
 from credo.engine.refine import chains, importance
 from credo.engine.refine.sample import AIMED_ERROR, Sample
 from credo.engine.refine.target import Target, work_of_a_point
-from credo.errors import ApproximationWarning, CredoError
+from credo.errors import ApproximationWarning, CredoError, NotConvergedError
 from credo.model.specification import METHODS
 from credo.posterior.draws import Draws
 from credo.posterior.posterior import Posterior
@@ -40,16 +40,8 @@ def draw(
         return None
     kept = int(np.clip(_KEPT_ELEMENTS // posterior.prior.size, importance.LEAST, _MOST_KEPT))
     chainable = most > chains.LEAST and chains.root_elements(posterior) < 2 * room
-    directions, points = (
-        watched(posterior),
-        int(
-            min(
-                most / 2,
-                _MOST_POINTS,
-                max(_KEPT_ELEMENTS // posterior.prior.size // 2, importance.LEAST),
-            )
-        ),
-    )
+    affordable = max(_KEPT_ELEMENTS // posterior.prior.size // 2, importance.LEAST)
+    directions, points = watched(posterior), int(min(most / 2, _MOST_POINTS, affordable))
     with np.errstate(all="ignore"):
         sample = None
         if not posterior.prior.is_peaked:
@@ -74,7 +66,7 @@ def draw(
 
 def with_draws(posterior: Posterior, sample: Sample) -> Posterior:
     return replace(
-        posterior,
+        posterior.gaussian,
         nodes=reweighted(posterior.nodes, sample.node_weights),
         draws=Draws(sample.coefficients, sample.nodes, posterior.method),
         log_evidence=posterior.log_evidence
@@ -110,7 +102,7 @@ def finish(
         )
         return posterior.noting(ApproximationWarning, message * (error > PROMISED))
     if sample.error > PROMISED:
-        raise CredoError(
+        raise NotConvergedError(
             "The posterior is far from Gaussian, and draws from it did not converge. A narrower "
             f"prior with lighter tails, such as Normal(0, 2.5), makes that easier. {shortcut}"
         )

@@ -152,7 +152,7 @@ class SummarisedRows:
         except FAILURES:  # they determine no posterior by themselves
             return 0.0
         move = float(((mean - alone.mean) ** 2 / alone.factorisation.variances).max())
-        return _SKEW_TO_DRIFT * self.skew_error * move * (self.weight / weight) ** 0.5
+        return float(_SKEW_TO_DRIFT * self.skew_error * move * (self.weight / weight) ** 0.5)
 
     def parameter_error(self, logs: Array, weight: float) -> float:
         """The same, for a move of the family's parameters, among rows of this weight in all."""

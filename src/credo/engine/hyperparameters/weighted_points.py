@@ -1,0 +1,146 @@
+"""Weighted points from a density of many hyperparameters, by adaptive importance sampling.
+
+Each round draws from a mixture of Student-t's that was fitted to all the rounds before (Cappé et
+al., 2008). It goes on until the points are worth enough independent ones.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammainccinv, gammaln, ndtr, ndtri
+
+from credo.arrays import Array, floats, log_sum_exp
+from credo.linalg.quadrature import even_cube
+
+_DEGREES_OF_FREEDOM = 9.0  # so that the tails outlast a log sd's, which fall only exponentially
+_MOST_PARTS, _POINTS_A_NUMBER = 12, 1.5  # of a mixture; effective points for each number it has
+_LEAST_SHARE = 0.03  # of effective points, below which the weights are tempered for the next fit
+
+
+class Weighted(NamedTuple):
+    points: Array
+    weights: Array
+    log_integral: float
+
+    @property
+    def effective(self) -> float:
+        return _effective(self.weights)
+
+
+def _effective(weights: Array) -> float:
+    return float(weights.sum() ** 2 / (weights @ weights))
+
+
+class _Mixture(NamedTuple):
+    shares: Array
+    centres: Array
+    roots: Array
+
+    def log_parts(self, points: Array) -> Array:
+        """Return the log of each part's share times its density, with a row for each part."""
+        size, df = points.shape[1], _DEGREES_OF_FREEDOM
+        white = (points - self.centres[:, None]) @ np.linalg.inv(self.roots).mT
+        constant = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * np.pi)
+        constant += np.log(self.shares) - np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1)
+        return floats(constant[:, None] - (df + size) / 2 * np.log1p(np.vecdot(white, white) / df))
+
+    def draw(self, count: int, random: np.random.Generator) -> Array:
+        size, df = self.centres.shape[1], _DEGREES_OF_FREEDOM
+        cube = (even_cube(count, size + 2) + random.random(size + 2)) % 1
+        parts = np.cumsum(self.shares)[:-1].searchsorted(cube[:, 0])
+        # A table of quantiles, because their function is slow.
+        scores = np.linspace(-5, 5, 101)
+        stretches = np.sqrt(df / 2 / gammainccinv(df / 2, ndtr(scores)))
+        points = ndtri(cube[:, 2:]) * np.interp(ndtri(cube[:, 1]), scores, stretches)[:, None]
+        for part, (centre, root) in enumerate(zip(self.centres, self.roots, strict=True)):
+            points[parts == part] = centre + points[parts == part] @ root.T
+        return floats(points)
+
+    def split(self) -> "_Mixture":
+        """Return it with its largest part cut in two, along that part's longest axis."""
+        at = int(self.shares.argmax())
+        axes, lengths, _ = np.linalg.svd(self.roots[at])
+        shares, centres, roots = (np.concatenate([own, own[[at]]]) for own in self)
+        shares[[at, -1]] /= 2
+        centres[[at, -1]] += np.outer([-0.6, 0.6], axes[:, 0] * lengths[0])
+        return _Mixture(shares, centres, roots)
+
+    def fitted(self, points: Array, weights: Array) -> "_Mixture":
+        """One step of EM. A part with few points keeps some of its old shape."""
+        logs, size = self.log_parts(points), points.shape[1]
+        own = np.exp(logs - log_sum_exp(logs, 0)) * weights + 1e-100
+        shares, centres, roots = own.sum(axis=1), self.centres.copy(), self.roots.copy()
+        for part, row in enumerate(own / shares[:, None]):
+            count, mean = _effective(row), row @ points
+            gaps, trust = points - mean, count / (count + 2 * size)
+            scatter = (gaps.T * row) @ gaps * (1 - 1 / _DEGREES_OF_FREEDOM)
+            centres[part] += (mean - centres[part]) * count / (count + 3)
+            roots[part] = np.linalg.cholesky(
+                trust * scatter + (1 - trust) * roots[part] @ roots[part].T
+            )
+        return _Mixture((shares + 0.01) / (shares + 0.01).sum(), centres, roots)
+
+
+def _normalised(logs: Array) -> Array:
+    return floats(np.exp(logs - log_sum_exp(logs)))
+
+
+def weighted_points(
+    log_density: Callable[[Array], Array], centre: Array, covariance: Array, wanted: int, most: int
+) -> Weighted:
+    """Return points that are worth `wanted` independent ones, or else stop at about `most`.
+
+    Each point is weighed as a draw from all the rounds' mixtures together (Cornuet et al., 2012).
+    """
+    size, random = len(centre), np.random.default_rng(0)
+    mixture = _Mixture(np.ones(1), centre[None], floats(np.linalg.cholesky(covariance))[None])
+    rounds, count = list[tuple[_Mixture, int]](), max(wanted // 4, 40 * size)
+    points, values, offered = np.zeros((0, size)), np.zeros(0), np.zeros(0)
+    while True:
+        new = mixture.draw(count, random)
+        earlier = [log_sum_exp(own.log_parts(new), 0) + np.log(drawn) for own, drawn in rounds]
+        offered = np.append(offered, np.logaddexp.reduce([np.full(count, -np.inf), *earlier]))
+        points, values = np.vstack([points, new]), np.append(values, log_density(new))
+        offered = np.logaddexp(offered, log_sum_exp(mixture.log_parts(points), 0) + np.log(count))
+        rounds.append((mixture, count))
+        logs = np.fmax(values - offered, -np.inf)
+        found = Weighted(points, _normalised(logs), float(log_sum_exp(logs)))
+        if found.effective >= wanted or len(points) >= most:
+            return found
+        weights, power = found.weights, 1.0
+        while _effective(weights) < _LEAST_SHARE * len(points) and power > 1e-3:
+            power *= 0.8
+            weights = _normalised(power * logs)
+        heavy = np.flatnonzero(weights > 0.02 / len(weights))
+        parts = min(_effective(weights) / (_POINTS_A_NUMBER * size * (size + 3) / 2), _MOST_PARTS)
+        for _ in range(3):
+            mixture = mixture.split() if len(mixture.shares) + 1 <= parts else mixture
+            mixture = mixture.fitted(points[heavy], weights[heavy])
+        needed = (wanted / found.effective - 1) * len(points)
+        count = int(np.clip(needed, count / 2, 1.6 * count))
+
+
+def resampled(points: Array, weights: Array, count: int) -> Array:
+    """Return points of equal weight, which have the weighted points' quantiles on each axis."""
+    shares = (np.arange(count) + 0.5) / count
+    found = points[np.searchsorted(np.cumsum(weights)[:-1], shares)]
+    for own, values in zip(found.T, points.T, strict=True):
+        order = values.argsort()
+        own[own.argsort()] = np.interp(
+            shares, np.cumsum(weights[order]) - weights[order] / 2, values[order]
+        )
+    return found
+
+
+def spread_like(cloud: Array, count: int) -> Array:
+    """Return a few points with the cloud's mean, covariance and quantiles along each axis."""
+    strata = np.array([own.mean(axis=0) for own in np.array_split(np.sort(cloud, axis=0), count)])
+    root = np.linalg.cholesky(np.atleast_2d(np.cov(cloud.T)))
+    points = cloud[np.random.default_rng(0).choice(len(cloud), count, replace=False)]
+    for _ in range(5):
+        points = np.take_along_axis(strata, points.argsort(axis=0).argsort(axis=0), 0)
+        gaps = points - points.mean(axis=0)
+        own = np.linalg.cholesky(gaps.T @ gaps / count + 1e-9 * np.diag(gaps.var(axis=0)))
+        points = cloud.mean(axis=0) + np.linalg.solve(own, gaps.T).T @ root.T
+    return floats(points)
