@@ -44,3 +44,10 @@ def log_sum_exp(values: Array, axis: int = -1) -> Array:
     top = np.where(np.isfinite(top), top, 0.0)
     with np.errstate(divide="ignore"):
         return floats(np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis))
+
+
+def compacted(matrix: Matrix) -> Matrix:
+    """Return a large matrix that is mostly zeros as a sparse one."""
+    if sparse.issparse(matrix) or matrix.size < 2**14 or 4 * np.count_nonzero(matrix) > matrix.size:
+        return matrix
+    return sparse.csr_array(matrix)

@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import Context, ContextVar
 from functools import partial
+from threading import Thread, current_thread, main_thread
 from typing import TypeVar
 
 from credo import blas
@@ -14,6 +15,8 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 LARGE_MATRIX = 400  # from this size on, a factorisation gains from BLAS's own threads
+_SLOW_MATRIX = 2500  # and from this, it may take over a second
+_GLANCE = 0.2  # seconds between looks for Ctrl-C, on systems where that does not end a wait
 
 
 class _Cores:
@@ -80,6 +83,27 @@ def _released_to_blas() -> Iterator[None]:
         yield
     finally:
         cores.hold.allow(1)
+
+
+def interruptibly(call: Callable[[], Result], size: float) -> Result:
+    """Make a long call to compiled code on another thread, so that this one can notice Ctrl-C.
+
+    `size` is that of a matrix. An interrupted call runs on in the background until it ends.
+    """
+    if size < _SLOW_MATRIX or current_thread() is not main_thread():
+        return call()
+    result: Future[Result] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(call())
+        except Exception as error:
+            result.set_exception(error)
+
+    Thread(target=work, daemon=True).start()
+    while not wait([result], _GLANCE).done:
+        pass
+    return result.result()
 
 
 def _alone(work: Callable[[Task], Result], task: Task) -> Result:

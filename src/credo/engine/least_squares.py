@@ -49,8 +49,11 @@ class _Squares(Method):
 
     def log_likelihood(self, theta: Array) -> tuple[Array, Array]:
         """Its multiple of that factor, and its constant."""
-        noise = self.prior.noise_at(theta)
-        return noise**-2, -self.weight * (LOG_TWO_PI / 2 + np.log(noise))
+        constant = -self.weight * (LOG_TWO_PI / 2 + np.log(self.prior.noise_at(theta)))
+        return self.multiple(theta), constant
+
+    def multiple(self, theta: Array) -> Array:
+        return self.prior.noise_at(theta) ** -2
 
     def find(self, theta: Array, density: Quadratic, near: FactorAt, rough: bool) -> FactorAt:
         precision, constant = self.log_likelihood(theta)

@@ -32,12 +32,8 @@ class Cox(Stepped):
     """
 
     name, support, links, gives_survival = "cox", POSITIVE, (Log(),), True
-    takes_censoring, offset_effect, ratio_words, mean_cost = (
-        ("event", "censor_above"),
-        -1,
-        "hazards",
-        100,
-    )
+    takes_censoring = ("event", "censor_above")
+    offset_effect, ratio_words, mean_cost = -1, "hazards", 100
     why_not_updated = "the knots of its baseline hazard follow all the times"
     words = Words(
         "The log hazard of {}",

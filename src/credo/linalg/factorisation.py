@@ -58,7 +58,8 @@ def inverse_roots(blocks: Array) -> Array:
     size = blocks.shape[-1]
     if size == 1:
         return floats(blocks**-0.5)
-    if size > 5 or blocks.size < 50 * size**3:
+    # The choice must not depend on the length of a stack, or its rounding would.
+    if size > 5 or (blocks.ndim == 3 and blocks.size < 50 * size**3):
         return floats(np.linalg.inv(np.linalg.cholesky(blocks)).mT)
     entries, roots = (
         np.moveaxis(blocks, (-2, -1), (0, 1)),

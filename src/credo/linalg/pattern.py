@@ -5,8 +5,9 @@ end, each with its diagonal first.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, pairwise
+from math import isqrt
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -15,7 +16,8 @@ from scipy.linalg import lapack
 
 from credo import limits
 from credo.arrays import Array, Indices, Matrix, floats
-from credo.threads import threaded_blas
+from credo.linalg.crowding import dense_block
+from credo.threads import interruptibly, threaded_blas
 
 _WIDE = 16  # entries in a column, above which dense algebra inverts it faster
 SUPERLU = {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True, "Equil": False}}
@@ -50,6 +52,15 @@ def _least_degree_order(structure: Matrix) -> Indices:
     return np.append(own[np.argsort(places)], np.flatnonzero(crowded))
 
 
+def _require_room(entries: float, size: int) -> None:
+    limits.require_memory(
+        entries,
+        f"The sparse factor of {size:,} effects, whose levels cross widely,",
+        "Merge rare levels, or drop a grouping factor.",
+        8 * limits.FACTOR_ENTRIES,
+    )
+
+
 def _filled(upper: Matrix) -> tuple[Indices, Indices]:
     """A column has the matrix's own rows and those of its children (Liu, 1990)."""
     size, own, starts = upper.shape[0], upper.indices.tolist(), upper.indptr.tolist()
@@ -67,12 +78,7 @@ def _filled(upper: Matrix) -> tuple[Indices, Indices]:
         if rows and (other := waiting.setdefault(ordered[1], rows)) is not rows:
             other.update(rows)
     rest = np.arange(len(columns), size)
-    limits.require_memory(
-        total + (len(rest) ** 2 / 2 if total <= limits.FACTOR_ENTRIES else 0),
-        f"The sparse factor of {size:,} effects, whose levels cross widely,",
-        "Merge rare levels, or drop a grouping factor.",
-        8 * limits.FACTOR_ENTRIES,
-    )
+    _require_room(total + (len(rest) ** 2 / 2 if total <= limits.FACTOR_ENTRIES else 0), size)
     counts = np.append(np.fromiter(map(len, columns), np.intp), size - rest)
     indices = np.append(np.fromiter(chain.from_iterable(columns), np.intp), runs(rest, size - rest))
     return np.append(0, np.cumsum(counts)), indices
@@ -87,7 +93,9 @@ class Pattern:
     @staticmethod
     def of(structure: Matrix) -> "Pattern":
         """Find the pattern of a symmetric matrix of ones that has a full diagonal."""
-        order = _least_degree_order(structure)
+        block = dense_block(structure, isqrt(2 * limits.FACTOR_ENTRIES))
+        _require_room(block**2 / 2, structure.shape[0])
+        order = interruptibly(partial(_least_degree_order, structure), structure.shape[0])
         return Pattern(order, *_filled(sparse.triu(structure[order][:, order], format="csr")))
 
     @staticmethod

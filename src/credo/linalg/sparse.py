@@ -1,7 +1,7 @@
 """A precision whose tail is any sparse matrix, as for crossed factors, series and maps."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, floats, 
 from credo.linalg.factorisation import Cholesky, Eliminated
 from credo.linalg.pattern import SUPERLU, Pattern, Planner, runs, with_small_indices
 from credo.linalg.precision import Precision
+from credo.threads import interruptibly
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,14 +29,10 @@ class Triangle:
 
         pattern = planner.for_matrix(matrix)
         ordered = with_small_indices(sparse.csc_array(matrix[pattern.order][:, pattern.order]))
+        panel = 1 + 7 * (len(pattern.rows) > 12 * pattern.size)
+        factorise = partial(splu, ordered, "NATURAL", relax=1, panel_size=panel, **SUPERLU)
         try:
-            found = splu(
-                ordered,
-                "NATURAL",
-                relax=1,
-                panel_size=1 + 7 * (len(pattern.rows) > 12 * pattern.size),
-                **SUPERLU,
-            )
+            found = interruptibly(factorise, (2 * len(pattern.rows)) ** 0.5)
         except RuntimeError as error:
             raise np.linalg.LinAlgError(error) from None
         pivots = found.U.diagonal()

@@ -1,7 +1,10 @@
 """Which class stands for each record of the file. A record that has none is a plain dict."""
 
+from dataclasses import replace
 from typing import Any
 
+from credo import limits
+from credo.arrays import compacted, dense
 from credo.engine.likelihood.coupling import Coupling
 from credo.engine.sandwich.clusters import ClusterScatter
 from credo.engine.sandwich.robustness import Robustness, Widening
@@ -14,15 +17,16 @@ from credo.families.options import FamilyOptions
 from credo.fitted import Model
 from credo.linalg.factorisation import Cholesky, Schur
 from credo.linalg.pattern import Pattern
-from credo.linalg.precision import Bordered, Dense
+from credo.linalg.precision import Bordered, Dense, Precision
 from credo.linalg.quadratic import Quadratic
-from credo.linalg.sparse import SparseSchur, Triangle
+from credo.linalg.sparse import SparseBordered, SparseSchur, Triangle
 from credo.model.specification import Specification
 from credo.model_file.schema import RECORDS
 from credo.posterior import covariances
 from credo.posterior.draws import Draws
 from credo.posterior.nodes import Nodes
 from credo.posterior.posterior import Posterior
+from credo.posterior.recipe import Recipe, Refactorised
 from credo.posterior.skewness import Skewness
 from credo.priors import coefficients, hyperpriors
 from credo.rows.groups import Grouping
@@ -41,7 +45,8 @@ _CLASSES: dict[str, type] = {
     "rows": Rows, "row_levels": Grouping, "retired": SummarisedRows, "coupling": Coupling,
     "layout": Layout, "roles": Roles, "factor": Quadratic, "dense": Dense, "bordered": Bordered,
     "posterior": Posterior, "nodes": Nodes, "draws": Draws, "skewness": Skewness,
-    "prior": Prior,
+    "prior": Prior, "refactorised": Refactorised, "recipe": Recipe,
+    "sparse_bordered": SparseBordered,
     "shared_basis": covariances.SharedBasis, "sketch": covariances.Sketch,
     "factorised": covariances.Factorised, "row_space": covariances.InRowSpace,
     "cholesky": Cholesky, "schur": Schur, "sparse_schur": SparseSchur, "triangle": Triangle,
@@ -75,12 +80,23 @@ def to_fields(value: Any, kind: str) -> dict[str, Any] | None:
         return value if isinstance(value, dict) and value.keys() == RECORDS[kind].keys() else None
     if type(value) is not _CLASSES[kind]:
         return None
+    if isinstance(value, Precision):
+        value = replace(value, head=compacted(value.head))
     return {
         name: getattr(value, _ATTRIBUTES.get(kind, {}).get(name, name)) for name in RECORDS[kind]
     }
 
 
+def _factor(precision: Precision, **others: Any) -> Quadratic:
+    remedy = "Give a file written by save() or by `credo fit -o`."
+    limits.require_memory(precision.head.shape[0] ** 2, "A precision matrix", remedy)
+    return Quadratic(precision=replace(precision, head=dense(precision.head)), **others)
+
+
+_BUILDERS = {"pattern": Pattern.shared, "refactorised": Refactorised.of, "factor": _factor}
+
+
 def from_fields(kind: str, fields: dict[str, Any]) -> Any:
     names = _ATTRIBUTES.get(kind, {})
-    build: Any = Pattern.shared if kind == "pattern" else _CLASSES.get(kind, dict)
+    build: Any = _BUILDERS.get(kind) or _CLASSES.get(kind, dict)
     return build(**{names.get(name, name): part for name, part in fields.items()})

@@ -24,7 +24,7 @@ USER_PRIORS = f"normal|student_t|cauchy|flat|weak|shrinkage|ard|inverse_gamma|{_
 _NAMES, _EXPRESSION = ("text", ...), ("text", "boolean")
 _PRODUCTS = [[("text", "boolean")]]
 _FEATURES = "matrix|sparse"
-_COVARIANCES = "shared_basis|sketch|factorised|row_space"
+_COVARIANCES = "shared_basis|sketch|factorised|refactorised|row_space"
 
 
 def _kinds(base: type) -> str:
@@ -116,8 +116,9 @@ RECORDS: dict[str, dict[str, Any]] = {
     "roles": {"count": "integer", "columns": "places", "intercepts": "places", "groups": "places"},
     "factor": {"point": "vector", "value": "number", "gradient": "vector",
                "precision": "dense|bordered"},
-    "bordered": {"head": "matrix", "blocks": "stack", "cross": f"{_FEATURES}?"},
-    "dense": {"matrix": "matrix"},
+    "bordered": {"head": _FEATURES, "blocks": "stack", "cross": f"{_FEATURES}?"},
+    "sparse_bordered": {"head": _FEATURES, "tail": "sparse", "cross": "matrix"},
+    "dense": {"matrix": _FEATURES},
     "posterior": {"prior": "prior", "layout": "layout", "nodes": "nodes", "means": "matrix",
                   "covariances": _COVARIANCES, "log_evidence": "number", "method": "text",
                   "degrees_of_freedom": "number", "reason": "text", "draws": "draws?",
@@ -129,6 +130,10 @@ RECORDS: dict[str, dict[str, Any]] = {
     "shared_basis": {"basis": "matrix", "variances": "matrix"},
     "sketch": {"basis": "matrix", "variances": "matrix"},
     "factorised": {"factorisations": ("cholesky|schur|sparse_schur", ...)},
+    "refactorised": {"recipe": "recipe"},
+    "recipe": {"prior": "prior", "shift": "vector", "points": "matrix",
+               "of_data": ("dense|bordered|sparse_bordered", ...), "multiples": "vector",
+               "stack": "integer"},
     "sparse_schur": {"complement": "cholesky", "inner": "triangle", "coupling": "matrix"},
     "triangle": {"pattern": "pattern", "entries": "vector", "pivots": "vector"},
     "pattern": {"order": "places", "starts": "places", "rows": "places"},

@@ -1,6 +1,7 @@
 """Predictions in any family, as averages over fixed draws of the posterior."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from credo.posterior.base import Distribution, Table
 from credo.posterior.draws import Draws
 from credo.posterior.far_tail import moments_of_draws, warn_if_infinite
 from credo.posterior.posterior import Posterior
+from credo.predictive.interpolated import mean_by_draw, moments_by_draw
 from credo.predictive.of_draws import FromDraws, OfDraws
 from credo.predictive.predictor import new_level_variances
 from credo.predictive.quantiles import continuous_quantile, count_guess, least_count
@@ -20,6 +22,7 @@ from credo.rows.sources import Rows
 
 # The most that a mean may vary, as a share of the noise's variance; and the draws that then serve.
 _TIERS = ((0.003, 16), (0.1, 64), (np.inf, 1024))
+_FEW_DRAWS, _TESTED_ROWS = 64, 16  # for a family whose moments are costly
 _RARE = 0.01  # a share of the draws, up to which those without a finite variance are ignored
 
 
@@ -40,7 +43,8 @@ def _unbounded_link(family: Family) -> Link | None:
 
 def means(posterior: Posterior, rows: Rows, family: Family) -> OfDraws:
     def mean(a: Array, own: Rows, draws: Draws) -> Array:
-        return family.at(posterior.parameters[draws.components]).mean(a, own.outcomes[:, None])
+        drawn = family.at(posterior.parameters[draws.components])
+        return mean_by_draw(drawn, a, own.outcomes[:, None])
 
     return OfDraws(posterior, rows, mean, family.class_columns, True, _unbounded_link(family))
 
@@ -76,15 +80,33 @@ class NewOutcomes(FromDraws):
     """The table is the predictors' draws, the trials, and each row's moments, tier and exposure."""
 
     def __init__(self, posterior: Posterior, rows: Rows, family: Family) -> None:
+        self._family = family
         super().__init__(posterior, rows)
-        self._family, self._logs = family, posterior.parameters[self._draws.components]
-        self._drawn = family.at(self._logs)
+        if family.mean_cost > 1 and not (family.parameters or rows.groups) and len(rows):
+            self._use_few_draws()
 
-    def _table(self, rows: slice) -> Table:
+    def _use(self, draws: Draws) -> None:
+        super()._use(draws)
+        self._logs = self._posterior.parameters[draws.components]
+        self._drawn = self._family.at(self._logs)
+
+    def _use_few_draws(self) -> None:
+        """They have the mean and covariance of all, and serve if noise drowns the rows' doubt."""
+        every, count = self._draws, max(_FEW_DRAWS, 4 * self._posterior.prior.size)
+        if count < len(every.components):
+            values = _matched_jointly(every.values[None], count)[0]
+            self._use(replace(every, values=values, components=every.components[:count]))
+            spread = self._posterior.layout.predictor(self._rows, values[:, :8])
+            spread = self._family.first(spread).var(axis=1)
+            widest = np.argsort(-spread)[:_TESTED_ROWS]
+            if not self._table(widest)[4].max() < _TIERS[1][0]:
+                self._use(every)
+
+    def _table(self, rows: slice | Indices) -> Table:
         a, given = self._predictors(rows), self._rows.trials
         trials = np.ones(len(a)) if given is None else given[rows]
         with np.errstate(all="ignore"):
-            means, noise = self._drawn.moments(a, self._rows.outcomes[rows][:, None])
+            means, noise = moments_by_draw(self._drawn, a, self._rows.outcomes[rows][:, None])
             # A Student-t has a variance if nu is above 2, as it then is in nearly all draws.
             endless = np.isinf(noise)
             noise = np.where(endless & (endless.mean(axis=1) < _RARE)[:, None], np.nan, noise)
@@ -117,6 +139,7 @@ class NewOutcomes(FromDraws):
         found, tiers = np.empty(len(x)), np.searchsorted([t[0] for t in _TIERS], table[4])
         for tier in np.unique(tiers):
             at, count = tiers == tier, max(_TIERS[tier][1], 4 * self._family.dimensions)
+            count = min(count, table[0].shape[-1])
             own = tuple(part[at] for part in table)
             trials, exposure = (
                 None if given is None else own[place]

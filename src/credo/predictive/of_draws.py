@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from credo.arrays import BLOCK_ELEMENTS, Array, floats, log_sum_exp
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats, log_sum_exp
 from credo.families.links import Link, Log
 from credo.posterior.base import Table, Tabulated
 from credo.posterior.coefficients import covariance_of
@@ -43,13 +43,17 @@ def even_draws(posterior: Posterior) -> Draws:
 
 class FromDraws(Tabulated):
     def __init__(self, posterior: Posterior, rows: Rows, columns: int = 0) -> None:
-        self._posterior, self._rows, self._draws = posterior, rows, even_draws(posterior)
+        self._posterior, self._rows = posterior, rows
         self._shape = (len(rows), columns) if columns else (len(rows),)
-        width = len(self._draws.components) * max(posterior.layout.dimensions, columns)
-        self._block_rows = max(BLOCK_ELEMENTS // width, 1)
+        self._use(even_draws(posterior))
         with np.errstate(all="ignore"):
             if not np.isfinite(posterior.layout.predictor(rows, posterior.mean)).all():
                 raise NonFiniteError
+
+    def _use(self, draws: Draws) -> None:
+        width = max([self._posterior.layout.dimensions, *self._shape[1:]])
+        self._draws = draws
+        self._block_rows = max(BLOCK_ELEMENTS // (len(draws.components) * width), 1)
 
     def _with_endless_tails(self, moments: Array, link: Link, rows: Rows) -> Array:
         """Return the rows' means and variances, with inf where a new level's effects leave none.
@@ -65,7 +69,7 @@ class FromDraws(Tabulated):
         of_effects = link.average(0 * added, added), link.variance(0 * added, added)
         return np.where(undetermined(*of_effects, posterior.weights), np.inf, moments)
 
-    def _predictors(self, rows: slice) -> Array:
+    def _predictors(self, rows: slice | Indices) -> Array:
         return drawn_predictors(self._posterior, self._rows[rows], self._draws)
 
     def _sampled(self, count: int, random: np.random.Generator) -> tuple[Array, Draws]:

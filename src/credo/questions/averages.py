@@ -16,6 +16,7 @@ from credo.posterior.coefficients import Coefficients
 from credo.posterior.derived import Drawn, JointDraws, Quantities
 from credo.posterior.draws import Draws
 from credo.predictive.choose import is_linear
+from credo.predictive.interpolated import mean_by_draw
 from credo.predictive.predictor import new_level_variances, with_new_levels
 from credo.questions.derived import ratios
 from credo.rows.sources import Rows
@@ -96,7 +97,7 @@ def expected(model: Model, draws: JointDraws, rows: Rows, population: tuple[bool
     if any(population):
         averaged = replace(rows, groups=tuple(g if out else g.known() for g, out in pairs))
         return family.averaged(a, new_level_variances(posterior, averaged)[..., draws.components])
-    return family.mean(a, replace(rows, trials=None).outcomes[:, None])
+    return mean_by_draw(family, a, replace(rows, trials=None).outcomes[:, None])
 
 
 def _drawn_averages(model: Model, question: Question, draws: JointDraws) -> Array:

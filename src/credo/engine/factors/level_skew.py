@@ -26,7 +26,7 @@ from credo.engine.factors.errors import (
     widest_rows,
 )
 from credo.engine.factors.levels import Batch, Rule
-from credo.engine.factors.quadrature import Marginal, level_scores
+from credo.engine.factors.quadrature import Following, Marginal
 from credo.engine.likelihood.problem import Problem
 from credo.linalg.factorisation import Schur
 from credo.posterior.covariances import Factorised
@@ -110,13 +110,14 @@ def _of_levels(problem: Problem, posterior: Posterior, node: int) -> tuple[Array
 
     def of_batch(batch: Batch, rule: Rule) -> Array:
         gaps, shares, at = rule.effects - rule.means[:, None], rule.shares[..., None], batch.touched
-        white = gaps @ np.linalg.inv(factorisation.block_roots[batch.levels]).mT
+        whitening = np.linalg.inv(factorisation.block_roots[batch.levels])
+        white = gaps @ whitening.mT
         white /= np.sqrt((shares * white**2).sum(axis=1, keepdims=True))
         squares = shares * white * white
         third, fourth = (squares * white).sum(axis=1), (squares * white * white).sum(axis=1) - 3
         # The head changes each normal's mean and its variance, and their ratio gives the pull.
-        scores = level_scores(batch, rule)[1]
-        of_mean, of_variance = (shares * white).mT @ scores, squares.mT @ scores
+        own = Following.of(batch, rule, marginal.precision)
+        of_mean, of_variance = whitening @ own.slopes, squares.mT @ own.scores
         weighted = of_mean @ covariance[at[:, :, None], at[:, None]]
         moved, shared = np.vecdot(weighted, of_mean) + 1e-300, np.vecdot(weighted, of_variance)
         pull = shared / moved * third / (third**2 + _NO_SKEW**2)

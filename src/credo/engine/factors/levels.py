@@ -3,11 +3,13 @@
 Given all other coefficients, the levels are independent, and each has an integral in as many
 dimensions as it has effects. The rule is the trapezoid's, between limits that follow the level's
 own posterior. Unlike Gauss-Hermite's, it copes with a wide prior that the rows cut off on one side.
+Gauss-Hermite's is only used, with far fewer points, for levels that are as good as Gaussian.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +17,15 @@ from scipy import sparse
 
 from credo.arrays import LOG_TWO_PI, Array, Indices, dense, floats, log_sum_exp, slices
 from credo.families.base import Family
+from credo.linalg.quadrature import hermite
 from credo.rows.layout import Layout
 from credo.rows.outcomes import Outcomes
 from credo.rows.sources import Rows
 
 # The rule ends where the log density has fallen by 12, judging by its fall 4.5 sds from the mode.
 _FALL, _PROBE = 12.0, 4.5
+# Where both falls are within this share of a Gaussian's, so many of Hermite's points are enough.
+_GAUSSIAN, _GAUSSIAN_POINTS = 0.08, 4
 _PRIOR_REACH = 5.5  # in prior sds, for a likelihood that does not fall off
 
 
@@ -126,7 +131,7 @@ class Batch:
                 axes = vectors / np.sqrt(1 + np.abs(sizes))[:, None]
             step = np.einsum("lef,lgf,lg->le", axes, axes, gradient)
             if not (far := (step * gradient).sum(axis=1) > _NEAR_MODE).any():
-                break
+                return white + step, top + (step * gradient).sum(axis=1) / 2, axes
             for _ in range(40):
                 there = self._log_densities(family, fixed, root, (white + step)[:, None])[:, 0]
                 if not (worse := far & ~(there >= top)).any():
@@ -144,28 +149,50 @@ class Batch:
         """
         fixed, size = fixed[self.rows], len(root)
         mode, top, axes = self._modes(family, fixed, root, floats(np.linalg.solve(root, near.T)).T)
+        sds = np.linalg.norm(axes, axis=1)
         probes = mode[:, None] + _PROBE * np.concatenate([-axes.mT, axes.mT], axis=1)
         falls = top[:, None] - self._log_densities(family, fixed, root, probes)
-        # A concave log density falls at least in proportion to the distance.
-        reach = _PROBE * np.maximum(_FALL / np.maximum(falls, 1e-3), 1).reshape(-1, 2, size)
-        furthest = _PRIOR_REACH + np.linalg.norm(mode, axis=1, keepdims=True)
-        reach = np.minimum(reach, (furthest / np.linalg.norm(axes, axis=1))[:, None])
-        centres, halves = (reach[:, 1] - reach[:, 0]) / 2, reach.mean(axis=1)
-        spacing = _SPACINGS[size]
-        moves = np.abs(self.values @ (root @ axes)[:, None]).max(axis=(1, 2)) + 1e-300
-        steps = np.minimum(spacing.in_sds, spacing.in_widths * family.width / moves)
-        counts = np.minimum(2 * (halves / steps).max(axis=0), spacing.most) * fineness
-        counts = np.ceil(counts).astype(np.intp)
-        grid = (2 * np.indices(tuple(counts)).reshape(size, -1).T + 1) / counts - 1
-        grid = grid[(grid**2).sum(axis=1) <= 1]
-        white = mode[:, None] + (centres[:, None] + halves[:, None] * grid) @ axes.mT
+        if np.abs(2 * falls / _PROBE**2 - 1).max() < _GAUSSIAN:
+            grid, cells = _hermite_grid(size, ceil(_GAUSSIAN_POINTS * fineness))
+        else:
+            moves = np.abs(self.values @ (root @ axes)[:, None]).max(axis=(1, 2)) / family.width
+            furthest = _PRIOR_REACH + np.linalg.norm(mode, axis=1, keepdims=True)
+            grid, cells = _even_grid(falls, moves, furthest / sds, fineness)
+        white = mode[:, None] + grid @ axes.mT
         a = self._predictors(fixed, effects := white @ root.T)
         derivatives = self.evaluate(family, a, 2)
-        logs = derivatives[0].sum(axis=1) - (white**2).sum(axis=2) / 2
+        logs = derivatives[0].sum(axis=1) - (white**2).sum(axis=2) / 2 + cells
         totals = log_sum_exp(logs)
-        cells = np.log(2 * halves / counts * np.linalg.norm(axes, axis=1)).sum(axis=1)
-        shares = np.exp(logs - totals[:, None])
-        return Rule(effects, shares, totals + cells - size * LOG_TWO_PI / 2, a, derivatives)
+        log_integrals = totals + np.log(sds).sum(axis=1) - size * LOG_TWO_PI / 2
+        return Rule(effects, np.exp(logs - totals[:, None]), log_integrals, a, derivatives)
+
+
+@cache
+def _hermite_grid(size: int, count: int) -> tuple[Array, Array]:
+    """Return Gauss-Hermite's points in sds, and the log of the volume that each stands for."""
+    points, weights = (
+        own[np.indices((count,) * size).reshape(size, -1).T] for own in hermite(count)
+    )
+    return points, (np.log(weights) + (points**2 + LOG_TWO_PI) / 2).sum(axis=1)
+
+
+def _even_grid(falls: Array, moves: Array, furthest: Array, fineness: float) -> tuple[Array, Array]:
+    """Return the same for the trapezoid rule, for each level.
+
+    An sd along each axis `moves` a row's predictor by at most so many widths of its likelihood.
+    """
+    size, spacing = moves.shape[1], _SPACINGS[moves.shape[1]]
+    # A concave log density falls at least in proportion to the distance.
+    reach = _PROBE * np.maximum(_FALL / np.maximum(falls, 1e-3), 1).reshape(-1, 2, size)
+    reach = np.minimum(reach, furthest[:, None])
+    centres, halves = (reach[:, 1] - reach[:, 0]) / 2, reach.mean(axis=1)
+    steps = np.minimum(spacing.in_sds, spacing.in_widths / (moves + 1e-300))
+    counts = np.minimum(2 * (halves / steps).max(axis=0), spacing.most) * fineness
+    counts = np.ceil(counts).astype(np.intp)
+    grid = (2 * np.indices(tuple(counts)).reshape(size, -1).T + 1) / counts - 1
+    grid = grid[(grid**2).sum(axis=1) <= 1]
+    cells = np.log(2 * halves / counts).sum(axis=1, keepdims=True)
+    return centres[:, None] + halves[:, None] * grid, cells
 
 
 def _alike(counts: Indices, most_rows: int) -> Iterator[Indices]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from credo.linalg.quadratic import Normalised, Quadratic
 from credo.linalg.quadrature import hermite
 from credo.rows.outcomes import Outcomes
 from credo.rows.sources import Rows
+
+_SHIFT_ERROR = 0.02  # in posterior sds: well inside the 0.05 that a mean may be off
 
 
 @dataclass(eq=False)
@@ -115,6 +118,13 @@ class ExpectationPropagation(Laplace):
         return floats(family.kernel(values, own[:, None]) @ weights)
 
 
+class _Shift(NamedTuple):
+    widths: Array  # the logs of the posterior sds, where it was found
+    size: float  # of the largest move, in those sds
+    gradient: Array
+    of_effects: Array
+
+
 class Quadrature(Laplace):
     """The last group term's effects are integrated out, and the others have corrected Laplace."""
 
@@ -123,14 +133,28 @@ class Quadrature(Laplace):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.row_work *= 10 if self.likelihood.large else 4
+        self.shifts: list[_Shift] = []
 
     def factor(
         self, likelihood: Likelihood, density: Quadratic, near: FactorAt, rough: bool
     ) -> FactorAt:
         return marginal_factor(likelihood, density, near.factor)
 
-    def correction(self, likelihood: Likelihood, found: FactorAt, posterior: Normalised) -> Array:
+    def _shift(
+        self, likelihood: Likelihood, found: FactorAt, posterior: Normalised
+    ) -> tuple[Array, Array]:
+        """Return `Marginal.mean_shift`, or that at a value of θ with nearly the same widths."""
+        widths = np.log(posterior.factorisation.variances) / 2
+        for known in self.shifts:
+            if known.size * np.abs(widths - known.widths).max() < _SHIFT_ERROR:
+                return known.gradient, known.of_effects
         gradient, shifts = Marginal(likelihood, found.state).mean_shift(posterior)
+        moves = np.append(posterior.factorisation.head.solve(gradient), shifts) / np.exp(widths)
+        self.shifts.append(_Shift(widths, float(np.abs(moves).max()), gradient, shifts))
+        return gradient, shifts
+
+    def correction(self, likelihood: Likelihood, found: FactorAt, posterior: Normalised) -> Array:
+        gradient, shifts = self._shift(likelihood, found, posterior)
         # The factor's precision turns the shift of the effects into a gradient.
         moved = np.append(0 * gradient, shifts)
         pulls = shifts.reshape(-1, len(found.state)) @ found.state

@@ -44,14 +44,36 @@ def level_batches(likelihood: Likelihood, effects: int) -> list[Batch]:
     return list(rows.cache["levels"][1])
 
 
-def level_scores(batch: Batch, rule: Rule) -> tuple[Array, Array]:
-    """Return the rows' gradients less their means, and each level's gradient in the head.
+class Following(NamedTuple):
+    """A batch's dependence on the head, in coordinates where the effects follow it.
 
-    The second has axes of levels, points and touched coefficients.
+    With the effects held still, a level of large counts would have derivatives that are small
+    differences of huge numbers, and the rule's error would swamp them.
     """
-    gaps = rule.derivatives[1] - rule.averaged(rule.derivatives[1])[:, :, None]
-    by_point = gaps.swapaxes(1, 2).reshape(*rule.shares.shape, -1)
-    return gaps, by_point @ batch.columns.reshape(len(gaps), by_point.shape[2], -1)
+
+    follows: Array  # levels x effects x touched: how far the effects move with the head
+    columns: Array  # as the batch's, with that move added
+    gradients: Array  # the rows' means over the level's points
+    curvatures: Array
+    scores: Array  # levels x points x touched: the level's gradient, less its mean
+    slopes: Array  # of the effects' exact means on the head
+
+    @staticmethod
+    def of(batch: Batch, rule: Rule, precision: Array) -> "Following":
+        gradients, curvatures = map(rule.averaged, rule.derivatives[1:])
+        values, bent = _flat(batch.values), _flat(curvatures @ batch.values).mT
+        follows = -np.linalg.solve(bent @ values + precision, bent @ _flat(batch.columns))
+        columns = batch.columns + batch.values @ follows[:, None]
+        gaps = rule.effects - rule.means[:, None]
+        of_rows = (rule.derivatives[1] - gradients[:, :, None]).swapaxes(1, 2)
+        scores = of_rows.reshape(*gaps.shape[:2], -1) @ _flat(columns) - gaps @ precision @ follows
+        slopes = follows + (rule.shares[..., None] * gaps).mT @ scores
+        return Following(floats(follows), columns, gradients, curvatures, scores, slopes)
+
+
+def _flat(by_predictor: Array) -> Array:
+    """Join the axes of rows and of predictors."""
+    return by_predictor.reshape(len(by_predictor), -1, by_predictor.shape[-1])
 
 
 def _summed(places: Indices, values: Array, size: int) -> Array:
@@ -118,19 +140,20 @@ class Marginal:
         size = len(point) - len(self._order) * effects
 
         def of_batch(batch: Batch, rule: Rule) -> tuple[Array, ...]:
-            columns, at, shares = batch.columns, batch.touched, rule.shares[..., None]
-            scores, gaps = level_scores(batch, rule)[1], rule.effects - rule.means[:, None]
-            gradient = np.einsum("lna,lnap->lp", rule.averaged(rule.derivatives[1]), columns)
-            flat = columns.reshape(len(at), -1, at.shape[1])
-            bent = (rule.averaged(rule.derivatives[2]) @ columns).reshape(flat.shape)
-            curvature = flat.mT @ bent - scores.mT @ (shares * scores)
+            own, at = Following.of(batch, rule, self.precision), batch.touched
+            shares, gaps = rule.shares[..., None], rule.effects - rule.means[:, None]
+            pulled = self.precision @ own.follows
+            gradient = np.einsum("lna,lnap->lp", own.gradients, own.columns)
+            gradient -= (rule.means[:, None] @ pulled)[:, 0]
+            curvature = _flat(own.columns).mT @ _flat(own.curvatures @ own.columns)
+            curvature += own.follows.mT @ pulled - own.scores.mT @ (shares * own.scores)
             return (
                 rule.log_integrals.sum(),
                 _summed(at, gradient, size),
                 _summed(at[:, :, None] * size + at[:, None], curvature, size**2),
                 rule.means,
                 gaps.mT @ (shares * gaps),
-                (shares * gaps).mT @ scores,
+                own.slopes,
             )
 
         values, gradients, curvatures, means, covariances, slopes = zip(
@@ -175,17 +198,21 @@ class Marginal:
         family, covariance = self.likelihood.family, posterior.factorisation.head.covariance
 
         def of_batch(batch: Batch, rule: Rule) -> tuple[Array, Array]:
-            at, bends = batch.touched, rule.derivatives[2]
-            gaps, scores = level_scores(batch, rule)
-            spread = batch.columns @ covariance[at[:, :, None], at[:, None]][:, None]
-            variances = (spread @ batch.columns.mT)[:, :, None]
-            moves = scores[:, None] @ spread.mT  # of each row's predictors, by S g
-            lifts = (gaps * moves).sum(axis=(1, 3)) - (bends * variances).sum(axis=(1, 3, 4))
-            skew = _row_skew(family, batch, rule, variances)
-            each = (skew + gaps * lifts[:, None, :, None]) / 2
-            each -= (bends * moves[..., None, :]).sum(axis=-1)
-            gradient = np.einsum("lna,lnap->lp", rule.averaged(each), batch.columns)
-            shifts = (rule.shares * lifts)[:, None] @ (rule.effects - rule.means[:, None]) / 2
+            own, at = Following.of(batch, rule, self.precision), batch.touched
+            spread, bends = covariance[at[:, :, None], at[:, None]], rule.derivatives[2]
+            variances = own.columns @ spread[:, None] @ own.columns.mT
+            moves = own.scores @ spread  # S g
+            lifts = np.vecdot(moves, own.scores) - np.einsum("lnkab,lnab->lk", bends, variances)
+            lifts = rule.shares * (lifts - np.vecdot(lifts, rule.shares)[:, None])
+            skew = rule.averaged(_row_skew(family, batch, rule, variances[:, :, None]))
+            gradient = np.einsum("lna,lnap->lp", skew, own.columns) / 2
+            gradient += (lifts[:, None] @ own.scores)[:, 0] / 2
+            # The curvature changes together with the gradient.
+            of_rows = (rule.shares[..., None] * moves)[:, None] @ own.columns.mT
+            gradient -= np.einsum(
+                "lna,lnap->lp", (bends * of_rows[..., None, :]).sum((2, 4)), own.columns
+            )
+            shifts = lifts[:, None] @ (rule.effects - rule.means[:, None]) / 2
             return _summed(at, gradient, len(covariance)), shifts[:, 0]
 
         gradients, shifts = zip(*self.map(of_batch, posterior.mean), strict=True)
@@ -193,9 +220,12 @@ class Marginal:
 
     def expected(self, posterior: Normalised, families: list[Family]) -> Array:
         """Return the posterior mean of the log likelihood's kernel, under each family."""
+        covariance = posterior.factorisation.head.covariance
 
         def of_batch(batch: Batch, rule: Rule) -> Array:
-            variances = _variances_from_head(batch, rule, posterior.factorisation.head.covariance)
+            at, slopes = batch.touched, Following.of(batch, rule, self.precision).slopes
+            rest = batch.columns + batch.values @ slopes[:, None]  # the effects take up a part
+            variances = rest @ covariance[at[:, :, None], at[:, None]][:, None] @ rest.mT
             totals = []
             for family in families:
                 values, _, bends = map(rule.averaged, batch.evaluate(family, rule.predictors, 2))
@@ -227,17 +257,6 @@ class Marginal:
             return floats(np.array([[-0.5, 1, -1, 0.5], [1, -4, -4, 1]]) @ changes)
 
         return floats(sum(self.map(of_batch, point)))
-
-
-def _variances_from_head(batch: Batch, rule: Rule, covariance: Array) -> Array:
-    """Return what the head adds to each row's variance.
-
-    The effects follow it, and take up a part.
-    """
-    at, gaps = batch.touched, rule.effects - rule.means[:, None]
-    slopes = (rule.shares[..., None] * gaps).mT @ level_scores(batch, rule)[1]
-    rest = batch.columns + batch.values @ slopes[:, None]
-    return floats(rest @ covariance[at[:, :, None], at[:, None]][:, None] @ rest.mT)
 
 
 def _row_skew(family: Family, batch: Batch, rule: Rule, variances: Array) -> Array:

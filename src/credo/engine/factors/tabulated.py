@@ -106,13 +106,13 @@ class _Table(Method):
     def _at(self, theta: Array) -> Array:
         return _monomials(theta[..., : len(self.centre)] - self.centre) @ self.table
 
+    def multiple(self, theta: Array) -> Array:
+        return np.exp(self._at(theta)[..., 1])
+
     def find(self, theta: Array, density: Quadratic, near: FactorAt, rough: bool) -> FactorAt:
         own, factor = self._at(theta), self.first.factor
-        return FactorAt(
-            Quadratic(
-                factor.point, own[..., 0], own[..., 2:], factor.precision * np.exp(own[..., 1])
-            )
-        )
+        precision = factor.precision * self.multiple(theta)
+        return FactorAt(Quadratic(factor.point, own[..., 0], own[..., 2:], precision))
 
     def expectation(
         self, theta: Array, found: FactorAt, posterior: Normalised, used: float

@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from credo import limits
-from credo.arrays import Array, floats, slices
+from credo.arrays import Array, compacted, floats, slices
 from credo.engine.hyperparameters import spectral
 from credo.engine.hyperparameters.heavy_tails import Sites, settle
 from credo.engine.hyperparameters.method import FactorAt, Method
@@ -21,10 +22,12 @@ from credo.engine.hyperparameters.rules import CLOUD, Integral, best_rule
 from credo.engine.hyperparameters.sparse_design import Effort, designed, designed_near
 from credo.errors import Unconverged
 from credo.linalg.factorisation import FAILURES, Factorisation
+from credo.linalg.precision import Precision
 from credo.linalg.quadratic import Normalised, Quadratic
 from credo.posterior.covariances import Factorised
 from credo.posterior.nodes import Nodes
 from credo.posterior.posterior import Posterior
+from credo.posterior.recipe import Recipe, Refactorised
 from credo.progress import Progress
 from credo.rows.layout import Layout
 from credo.terms.prior import Prior
@@ -57,7 +60,11 @@ class _Fit(NamedTuple):
 class _Node(NamedTuple):
     mean: Array
     factorisation: Factorisation
+    multiple: float = 1.0  # of the data's precision
     unconverged: str = ""
+    of_data: Precision | None = (
+        None  # if it has its own, which is far smaller than the factorisation
+    )
 
 
 def _node_bytes(prior: Prior) -> int:
@@ -82,7 +89,7 @@ class _Fits:
         self.progress = Progress("integrating over the variance parameters")
         self.searched = deque[tuple[_Fit, Normalised]](maxlen=0)  # which may become nodes
         stacks = not self.warm and data.first.factor.precision.stacks and prior.dense_size < 100
-        self.stack = _STACK_BYTES // _node_bytes(prior) if stacks else 1
+        self.stack = max(_STACK_BYTES // _node_bytes(prior), 1) if stacks else 1
 
     def at(self, theta: Array, searching: bool) -> tuple[_Fit, Normalised]:
         """At one value of the hyperparameters, or at a stack of them if no warm start is needed."""
@@ -185,23 +192,40 @@ class _Fits:
                 for part in slices(len(points), self.stack)
                 for pair in self.nodes(points[part])
             ]
+        is_single = self.stack == 1 or not points.size
         try:
-            fit, posterior = self.at(points[0] if len(points) == 1 else points, False)
+            fit, posterior = self.at(points[0] if is_single else points, False)
         except FAILURES:
             if not self.prior.hyperparameters:
                 raise
             halves = np.array_split(points, 2) if len(points) > 1 else []
             return [pair for half in halves for pair in self.nodes(half)] or [(-np.inf, None)]
-        if len(points) == 1:
-            mean = self.data.mean(fit.theta, fit.found, posterior, fit.log_joint)
-            trouble = fit.found.unconverged or (fit.sites.unconverged if fit.sites else "")
-            return [(float(fit.log_joint), _Node(mean, posterior.factorisation, trouble))]
-        each = zip(
-            posterior.mean,
-            map(posterior.factorisation.__getitem__, range(len(points))),
-            strict=True,
-        )
-        return list(zip(fit.log_joint.tolist(), (_Node(*pair) for pair in each), strict=True))
+        if is_single:
+            return [(float(fit.log_joint), self._node(fit, posterior))]
+        each = map(posterior.factorisation.__getitem__, range(len(points)))
+        nodes = map(_Node, posterior.mean, each, self.data.multiple(points).tolist())
+        return list(zip(fit.log_joint.tolist(), nodes, strict=True))
+
+    def _node(self, fit: _Fit, posterior: Normalised) -> _Node:
+        mean = self.data.mean(fit.theta, fit.found, posterior, fit.log_joint)
+        trouble = fit.found.unconverged or (fit.sites.unconverged if fit.sites else "")
+        multiple, own = float(self.data.multiple(fit.theta)), fit.found.factor.precision
+        node = _Node(mean, posterior.factorisation, multiple, trouble)
+        if self.data.follows_prior and sparse.issparse(head := compacted(own.head)):
+            return node._replace(of_data=replace(own, head=head))
+        return node
+
+    def covariances(self, points: Array, kept: list[_Node]) -> Factorised:
+        """With the recipe for them, where that makes a model file smaller."""
+        factorisations = tuple(node.factorisation for node in kept)
+        of_data = tuple(node.of_data for node in kept if node.of_data)
+        if not self.warm and len(kept) > 1:
+            of_data = (self.data.first.factor.precision,)
+        elif self.prior.heavy_tailed or len(of_data) < len(kept):
+            return Factorised(factorisations)
+        multiples = floats([node.multiple for node in kept])
+        recipe = Recipe(self.prior, self.shift, points, of_data, multiples, self.stack)
+        return Refactorised(factorisations, recipe)
 
 
 def _work(data: Method, prior: Prior, fits: _Fits) -> float:
@@ -270,9 +294,9 @@ def integrate(
     nodes, log_evidence, kept = found or best_rule(
         fits.nodes, *fits.peak(start), budget, stacked=fits.values if fits.stack > 1 else None
     )
-    means, factorisations, troubles = zip(*kept, strict=True)
+    means, troubles = np.array([node.mean for node in kept]), [node.unconverged for node in kept]
     posterior = Posterior(
-        prior, layout, nodes, np.array(means), Factorised(factorisations), log_evidence
+        prior, layout, nodes, means, fits.covariances(nodes.points, kept), log_evidence
     )
     troubled = nodes.weights * [bool(trouble) for trouble in troubles]
     if troubled.sum() > _IGNORED_WEIGHT:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from credo.arrays import Array
 from credo.linalg.quadratic import Normalised, Quadratic
 
@@ -33,6 +35,10 @@ class Method:
         If `rough`, only its evidence must be close.
         """
         return self.first
+
+    def multiple(self, theta: Array) -> Array:
+        """Unless it follows the prior, its precision is this multiple of the first one's."""
+        return np.ones(theta.shape[:-1])
 
     def expectation(
         self, theta: Array, found: FactorAt, posterior: Normalised, used: float
