@@ -62,10 +62,10 @@ def crossed(rows, random, levels=(40, 25)):
 def test_it_agrees_with_the_schur_complement(outcome, family, monkeypatch, random, tmp_path):
     data, formula = crossed(900, random), f"{outcome} ~ x + (1 | g0) + (1 | g1)"
     method = {"gaussian": "auto", "poisson": "ep"}.get(family, "corrected_laplace")
-    usual = credo.fit(formula, data, family=family, method=method)
+    usual = credo.fit(formula, data, family=family, method=method, robust=False)
     monkeypatch.setattr(structure, "_PLAINLY_DENSE", 0)
     monkeypatch.setattr(structure, "_FLOPS", 1e-9)
-    credo.fit(formula, data, family=family, method=method).save(tmp_path / "model")
+    credo.fit(formula, data, family=family, method=method, robust=False).save(tmp_path / "model")
     found, new = credo.load(tmp_path / "model"), data[:5].assign(g0=[0, 1, 2, 3, 99])
     assert found._model.posteriors[0].layout.is_sparse
     for answer in (

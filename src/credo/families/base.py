@@ -228,7 +228,8 @@ class Family(ABC):
         `scale_free` says that no slope's prior is in the outcome's units.
         """
         return [
-            Hyperparameter(name, given.get(name, LogNormal(1, 2)), 1.0) for name in self.parameters
+            Hyperparameter(name, given.get(name, LogNormal(1, 2)), 1.0, is_precision=True)
+            for name in self.parameters
         ]
 
     @property

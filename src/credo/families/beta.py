@@ -45,7 +45,11 @@ class Beta(Family):
     ) -> list[Hyperparameter]:
         mean = moments.mean_outcome
         start = log(max(mean * (1 - mean) / moments.spread[-1] ** 2, 1.0))
-        return [Hyperparameter("precision", given.get("precision", LogNormal(3, 2)), start)]
+        return [
+            Hyperparameter(
+                "precision", given.get("precision", LogNormal(3, 2)), start, is_precision=True
+            )
+        ]
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         y = outcomes.values

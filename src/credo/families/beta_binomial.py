@@ -62,7 +62,11 @@ class BetaBinomial(Family):
                 "The beta_binomial family needs rows with more than one trial, to learn how much "
                 "their chances vary. Give trials, or use family='logistic'."
             )
-        return [Hyperparameter("precision", given.get("precision", LogNormal(3, 2)), 2.0)]
+        return [
+            Hyperparameter(
+                "precision", given.get("precision", LogNormal(3, 2)), 2.0, is_precision=True
+            )
+        ]
 
     def typical(self, moments: Moments) -> float:
         return Binomial().typical(moments)

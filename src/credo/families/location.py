@@ -149,7 +149,7 @@ class StudentT(Located):
     ) -> list[Hyperparameter]:
         return [
             *super().hyperparameters(given, moments),
-            Hyperparameter("nu", given.get("nu", LogNormal(2, 1)), 2.0),
+            Hyperparameter("nu", given.get("nu", LogNormal(2, 1)), 2.0, is_precision=True),
         ]
 
 

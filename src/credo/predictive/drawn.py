@@ -61,7 +61,8 @@ def population_means(posterior: Posterior, rows: Rows, family: Family) -> OfDraw
 def _matched(values: Array, count: int) -> Array:
     """The first draws of each predictor, or of each parameter, with the mean and sd of all."""
     first = values[..., :count] - values[..., :count].mean(axis=-1, keepdims=True)
-    stretch = values.std(axis=-1) / (first.std(axis=-1) + np.finfo(float).tiny)
+    varies = np.ptp(first, axis=-1) > 0  # else its sd is only rounding
+    stretch = varies * values.std(axis=-1) / np.where(varies, first.std(axis=-1), 1)
     return floats(values.mean(axis=-1, keepdims=True) + first * stretch[..., None])
 
 

@@ -281,6 +281,9 @@ class Hyperparameter:
     start: float
     per_noise: bool = False
     per_power: float = 0.0
+    is_precision: bool = (
+        False  # if so, the likelihood levels off where it is large, and not near zero
+    )
 
     def value(self, at: Array) -> Array:
         """Return a family's parameter on its own scale."""

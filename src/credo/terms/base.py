@@ -120,6 +120,15 @@ class TermPrior(ABC):
         """Return its rows of the summary, as functions of θ."""
         return {}
 
+    def rough_likelihood(
+        self, theta: Theta, means: Array, covariances: Array
+    ) -> Callable[[Theta], Array | float]:
+        """Return a cheap guess at how log p(y | θ) depends on the term's own hyperparameters.
+
+        It rests on the posterior at `theta`: the term's means, and its covariances at `pattern`.
+        """
+        return lambda _: 0.0
+
     def natural_coordinates(self, theta: Theta, units: Theta) -> dict[str, Array]:
         """Return any better ones than `Prior.natural_coordinates` gives its hyperparameters."""
         return {}

@@ -1,6 +1,6 @@
 """Group effects: each level's effects are N(0, Σ)."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,13 +10,14 @@ from scipy.linalg import helmert
 
 from credo.arrays import LOG_TWO_PI, Array, Indices, Matrix, floats
 from credo.errors import CredoError, listing
-from credo.linalg.factorisation import diagonals
+from credo.linalg.factorisation import diagonals, inverse_roots
 from credo.priors.hyperpriors import Hyperparameter, PartialCorrelation
 from credo.rows.groups import Grouping
 from credo.rows.variable import Chunks, Measure
 from credo.terms.base import TEXTS, Call, Term, TermPrior, Theta, numbered, stored
 
 _MOST_EFFECTS = 8  # which have 36 hyperparameters
+_POOLS = 3  # of levels, in the rough likelihood; more hardly make it closer
 STORED_GROUP: dict[str, Any] = {
     "name": "text",
     "effects": TEXTS,
@@ -179,6 +180,33 @@ class Effects(TermPrior):
     def log_normaliser(self, theta: Theta) -> Array:
         each = (np.log(diagonals(self.root(theta))) + LOG_TWO_PI / 2).sum(axis=-1)
         return floats(-len(self.group.levels) * self.group.copies * each)
+
+    def rough_likelihood(
+        self, theta: Theta, means: Array, covariances: Array
+    ) -> Callable[[Theta], Array]:
+        """Each level's posterior over its prior is taken as a likelihood of that level alone.
+
+        Levels that are about equally well known are then pooled.
+        """
+        root, copies = self.root(theta), self.group.copies
+        size, whitening = len(root), np.linalg.inv(root)
+        blocks = np.einsum("lcacb->lcab", covariances.reshape(-1, *(copies, size) * 2))
+        blocks = whitening @ blocks.reshape(-1, size, size) @ whitening.T
+        means, order = means.reshape(-1, size) @ whitening.T, np.argsort(diagonals(blocks).prod(1))
+        pools = np.array_split(order, min(_POOLS, len(order)))
+        precisions = np.linalg.inv([blocks[pool].mean(axis=0) for pool in pools])
+        scatters = precisions @ [means[pool].T @ means[pool] for pool in pools] @ precisions
+        values, vectors = np.linalg.eigh(precisions)
+        of_data = vectors * np.maximum(values - 1, 0)[:, None] @ vectors.mT
+
+        def log_likelihood(theta: Theta) -> Array:
+            own = (whitening @ self.root(theta))[:, None]
+            roots = inverse_roots(np.eye(size) + own.mT @ of_data @ own)
+            spread = own @ roots
+            volumes = np.log(diagonals(roots)).sum(axis=-1) @ list(map(len, pools))
+            return floats(volumes + np.einsum("npab,npab->n", spread, scatters @ spread) / 2)
+
+        return log_likelihood
 
     def natural_coordinates(self, theta: Theta, units: Theta) -> dict[str, Array]:
         """The entries of Σ's root, in which a correlation fades out together with its sd."""

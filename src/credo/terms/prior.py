@@ -138,15 +138,30 @@ class Prior:
         A likelihood levels off as an sd nears zero, and follows its log where it is large.
         """
         named, units = self.named(theta), self.named(np.exp(typical))
-        found = dict(named)
-        for own in self.hyperparameters[self.parameters :]:
-            is_bounded, value = isinstance(own.prior, PartialCorrelation), named[own.name]
-            found[own.name] = (
-                np.tanh(value) if is_bounded else np.arcsinh(np.exp(value) / units[own.name])
-            )
+        found = {}
+        for own in self.hyperparameters:
+            value, unit = named[own.name], units[own.name]
+            if isinstance(own.prior, PartialCorrelation):
+                found[own.name] = np.tanh(value)
+            else:
+                ratio = unit / 2 / np.exp(value) if own.is_precision else np.exp(value) / unit
+                found[own.name] = np.arcsinh(ratio)
         for term in self.terms:
             found |= term.natural_coordinates(named, units)
         return np.column_stack(list(found.values()))
+
+    def rough_density(self, theta: Array, posterior: Normalised) -> Callable[[Array], Array]:
+        """Return a cheap guess at log p(y, θ) for a stack of values, from the posterior at one."""
+        parts = [
+            term.rough_likelihood(
+                self.named(theta),
+                posterior.mean[term.at],
+                posterior.factorisation.selected_inverse(*term.pattern),
+            )
+            for term in self.terms
+            if term.latent
+        ]
+        return lambda at: self.log_hyperprior(at) + sum(part(self.named(at)) for part in parts)
 
     def log_hyperprior(self, theta: Array) -> Array:
         total = np.zeros(theta.shape[:-1])

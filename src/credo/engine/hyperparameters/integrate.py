@@ -5,6 +5,8 @@ p(θ) weighs it (Rue, Martino and Chopin, 2009).
 """
 
 from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,8 +20,8 @@ from credo.engine.hyperparameters import spectral
 from credo.engine.hyperparameters.heavy_tails import Sites, settle
 from credo.engine.hyperparameters.method import FactorAt, Method
 from credo.engine.hyperparameters.mode import by_differences, by_gradients, find_peak
-from credo.engine.hyperparameters.rules import CLOUD, Integral, best_rule
-from credo.engine.hyperparameters.sparse_design import Effort, designed, designed_near
+from credo.engine.hyperparameters.rules import CLOUD, MOST_ON_LATTICE, Integral, best_rule
+from credo.engine.hyperparameters.sparse_design import MANY, Effort, designed, designed_near
 from credo.errors import Unconverged
 from credo.linalg.factorisation import FAILURES, Factorisation
 from credo.linalg.precision import Precision
@@ -28,6 +30,7 @@ from credo.posterior.covariances import Factorised
 from credo.posterior.nodes import Nodes
 from credo.posterior.posterior import Posterior
 from credo.posterior.recipe import Recipe, Refactorised
+from credo.priors.hyperpriors import PartialCorrelation
 from credo.progress import Progress
 from credo.rows.layout import Layout
 from credo.terms.prior import Prior
@@ -42,7 +45,8 @@ _USUAL_FITS = (1, 12, 65, 300, 900, 20_000)
 # In microseconds: the time that such a rule may take; and the time of one fit from which the fits
 # along a sparse design's axes also serve as its nodes.
 _PATIENCE, _COSTLY = 2e5, 3e4
-_FEW_ROWS = 2000  # up to which the posterior of θ is usually skewed
+# With no more rows, or with more correlations, the posterior of θ is usually skewed.
+_FEW_ROWS, _FEW_CORRELATIONS = 2000, 2
 # The variance that θ adds to a coefficient, over its own, from which a design gets so many nodes.
 _STEADY, _MANY_NODES = 0.25, 32
 _FURTHEST = 200.0  # from the start of θ, past which the square of an sd could underflow
@@ -86,6 +90,7 @@ class _Fits:
         kept = np.clip(_WARM_START_BYTES // (data.state_bytes + _node_bytes(prior)), 1, 200)
         self.recent = deque([_Fit(prior.start + 1e9, data.first, None, np.inf)], int(kept))
         self.best, self.count = -np.inf, 0
+        self._rough: Callable[[Array], Array] | None = None
         self.progress = Progress("integrating over the variance parameters")
         self.searched = deque[tuple[_Fit, Normalised]](maxlen=0)  # which may become nodes
         stacks = not self.warm and data.first.factor.precision.stacks and prior.dense_size < 100
@@ -124,6 +129,14 @@ class _Fits:
                 return self.at(theta, searching)  # heavier than it looked
         return fit, posterior
 
+    def rough(self, cloud: Array) -> Callable[[Array], Array]:
+        """Return `Prior.rough_density`. It is found once, at the middle of the first cloud."""
+        if self._rough is None:
+            self._rough, centre = self.prior.log_hyperprior, np.median(cloud, axis=0)
+            with suppress(*FAILURES):
+                self._rough = self.prior.rough_density(centre, self.at(centre, True)[1])
+        return self._rough
+
     def with_gradient(self, theta: Array) -> tuple[float, Array]:
         return self._slopes(theta, strict=False)[:2]
 
@@ -134,7 +147,9 @@ class _Fits:
                 [self.values(points[at]) for at in slices(len(points), self.stack)]
             )
         try:
-            return floats(self.at(points, False)[0].log_joint)
+            return floats(
+                self.at(points if self.stack > 1 else points[0], False)[0].log_joint
+            ).ravel()
         except FAILURES:
             return floats([value for value, _ in self.nodes(points)])
 
@@ -263,18 +278,23 @@ def _by_design(
     """Return the integral from a sparse design, if another rule would be slow."""
     prior, usual = fits.prior, _USUAL_FITS[min(len(start), 5)]
     has_few_rows, costly = fits.data.weight <= _FEW_ROWS, work > _COSTLY
-    patience = _PATIENCE * (1 + 4 * has_few_rows) * (1 + (len(start) > 4))
-    roomy = min(usual, _SEPARATE_FITS) <= budget or len(start) > 4
+    patience = (
+        _PATIENCE
+        * (1 + 4 * has_few_rows)
+        * (1 + (len(start) > MOST_ON_LATTICE))
+        * (len(start) < MANY)
+    )
+    roomy = min(usual, _SEPARATE_FITS) <= budget or len(start) > MOST_ON_LATTICE
     if len(start) < 2 - costly or prior.heavy_tailed or (usual * work < patience and roomy):
         return None
     if near and (has_few_rows or len(start) > 2):
         cloud, count = near.even_sample(CLOUD), _nodes_needed(prior, budget, None)
-        return designed_near(fits.slopes, fits.nodes, prior, cloud, count)
+        return designed_near(fits, cloud, count)
     fits.searched = deque(maxlen=3 * len(start) + 1) if costly and not fits.warm else fits.searched
-    effort = Effort.FULL if has_few_rows else Effort.LEAST if costly else Effort.USUAL
-    return designed(
-        fits.slopes, fits.nodes, prior, start, effort, partial(_nodes_needed, prior, budget)
-    )
+    correlations = sum(isinstance(own.prior, PartialCorrelation) for own in prior.hyperparameters)
+    is_skewed = has_few_rows or correlations > _FEW_CORRELATIONS
+    effort = Effort.FULL if is_skewed else Effort.LEAST if costly else Effort.USUAL
+    return designed(fits, start, effort, partial(_nodes_needed, prior, budget))
 
 
 def integrate(

@@ -21,7 +21,11 @@ Function = Callable[[Array], Array]  # of a row for each point
 # points; and the noise of a gradient, which is only approximate under Laplace's method.
 _LENGTHS, _GRADIENT_NOISES = (1.0, 2.0), (1e-6, 1e-3, 1.0)
 _VALUE_NOISE = 1e-6  # like those, a variance over the function's own
-_LEAST_CURVATURE = 0.05  # of the parabola, in units in which the posterior's is 1
+_LEAST_CURVATURE = 0.2  # beyond the known points, in units in which the posterior's is 1
+_LEAST_NOISE = (
+    0.5  # a gradient's variance in those units, so that no one point outweighs the others
+)
+_MOST_NUMBERS = 1500  # values and slopes, whose Gaussian process then takes half a second
 _STEP = 1e-5  # of central differences in θ
 
 
@@ -33,23 +37,32 @@ def _jacobians(function: Function, points: Array) -> Array:
 
 
 def _parabola(x: Array, jacobians: Array, values: Array, slopes: Array) -> Function:
-    """Return the concave parabola that best fits the gradients, and then the values."""
+    """Return the parabola that best fits the gradients, and then the values.
+
+    Beyond the known points it can only curve downward.
+    """
     count, size = x.shape
-    weights = np.exp(-np.vecdot(x, x) / (4 * size))[:, None]
-    lines = np.column_stack([np.ones(count), -x])
-    columns = (jacobians[..., None] * lines[:, None, None]).reshape(count, size, -1)
-    columns, seen = (columns * weights[..., None]).reshape(count * size, -1), slopes * weights
-    found = np.linalg.solve(
-        columns.T @ columns + 1e-6 * np.eye(columns.shape[1]), seen.ravel() @ columns
+    inverses = np.linalg.solve(jacobians.mT @ jacobians + 1e-10 * np.eye(size), jacobians.mT)
+    gradients, nearness = (
+        np.vecdot(inverses, slopes[:, None]),
+        np.exp(-np.vecdot(x, x) / (2 * size)),
     )
-    gradient, curvature = np.split(found.reshape(size, -1), [1], axis=1)
-    sizes, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-    root = vectors * np.sqrt(np.maximum(sizes, _LEAST_CURVATURE) / 2)
+    # Where an sd is nearly zero, its gradient in θ says little about that in x.
+    weights = (nearness[:, None] / (np.vecdot(inverses, inverses) + _LEAST_NOISE)).T
+    lines = np.column_stack([np.ones(count), -x])
+    weighted = lines.T * weights[:, None]
+    normal = weighted @ lines + 1e-6 * np.eye(size + 1)
+    found = np.linalg.solve(normal, weighted @ gradients.T[..., None])[..., 0]
+    sizes, vectors = np.linalg.eigh((found[:, 1:] + found[:, 1:].T) / 2)
+    reach = np.abs(x @ vectors).max(axis=0)
 
     def shape(x: Array) -> Array:
-        return floats(x @ gradient[:, 0] - ((x @ root) ** 2).sum(axis=1))
+        along = np.abs(x @ vectors)
+        beyond = np.maximum(along - reach, 0)
+        bends = np.where(sizes > 0, along, along - beyond) ** 2 @ sizes
+        return floats(x @ found[:, 0] - (bends + _LEAST_CURVATURE * np.vecdot(beyond, beyond)) / 2)
 
-    height = np.average(values - shape(x), weights=weights[:, 0])
+    height = np.average(values - shape(x), weights=nearness)
     return lambda x: height + shape(x)
 
 
@@ -88,8 +101,14 @@ def _process(x: Array, jacobians: Array, values: Array, slopes: Array) -> Functi
     return lambda x: np.concatenate([of_part(x[part] / length) for part in slices(len(x), step)])
 
 
-def kriged(prior: Prior, points: Array, values: Array, gradients: Array, cloud: Array) -> Function:
-    """Return the log density through these. `cloud` shows the region that matters."""
+def kriged(
+    prior: Prior, rough: Function, known: tuple[Array, Array, Array], cloud: Array
+) -> Function:
+    """Return the log density through the `known` points, values and gradients.
+
+    `rough` is a first guess at it, and `cloud` shows the region that matters.
+    """
+    points, values, gradients = known
     typical, sds = np.quantile(cloud, 0.75, axis=0), cloud.std(axis=0)
     natural = prior.natural_coordinates(cloud, typical)
     centre = natural.mean(axis=0)
@@ -102,13 +121,13 @@ def kriged(prior: Prior, points: Array, values: Array, gradients: Array, cloud: 
         slopes = gradients - _jacobians(function, points)[..., 0]
         return values - function(points), slopes * sds
 
-    known = coordinates(points), _jacobians(coordinates, points) * sds[:, None]
-    parabola = _parabola(*known, *less(prior.log_hyperprior))
-    missed = _process(
-        *known, *less(lambda at: prior.log_hyperprior(at) + parabola(coordinates(at)))
-    )
+    places = coordinates(points), _jacobians(coordinates, points) * sds[:, None]
+    parabola = _parabola(*places, *less(rough))
 
-    def log_density(theta: Array) -> Array:
-        return floats(prior.log_hyperprior(theta) + parabola(x := coordinates(theta)) + missed(x))
+    def smooth(theta: Array) -> Array:
+        return floats(rough(theta) + parabola(coordinates(theta)))
 
-    return log_density
+    if points.size + len(points) > _MOST_NUMBERS:
+        return smooth
+    missed = _process(*places, *less(smooth))
+    return lambda theta: rough(theta) + parabola(x := coordinates(theta)) + missed(x)

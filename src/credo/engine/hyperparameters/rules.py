@@ -21,6 +21,7 @@ Integral = tuple[Nodes, float, list[Payload]]  # the nodes, the log integral and
 
 # By the number of scales: the step in sds, and the fall in log density at which to stop.
 _LATTICES = {1: (0.9, 10.0), 2: (1.1, 8.0), 3: (1.3, 7.0), 4: (1.5, 6.0)}
+MOST_ON_LATTICE = max(_LATTICES)
 # The same for a scale that is cheap to evaluate, and for the last resort when few fits can be kept.
 _FINE, _COARSE = (0.6, 20.0), (1.7, 3.0)
 _STRETCH = 0.22  # cells widen as cosh(this × sds), so they are twice as wide six sds out

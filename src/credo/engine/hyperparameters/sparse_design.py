@@ -5,18 +5,25 @@ points that spread like it become the components, and their true densities test 
 kriging through further true values corrects it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from credo.arrays import Array, floats, log_sum_exp
 from credo.engine.hyperparameters.kriging import Function, kriged
-from credo.engine.hyperparameters.rules import CLOUD, Evaluate, Integral, Payload
-from credo.engine.hyperparameters.stand_in import Slopes, find_stand_in, star
-from credo.engine.hyperparameters.weighted_points import resampled, spread_like, weighted_points
+from credo.engine.hyperparameters.mode import by_differences, find_peak
+from credo.engine.hyperparameters.rules import CLOUD, MOST_ON_LATTICE, Evaluate, Integral, Payload
+from credo.engine.hyperparameters.stand_in import find_stand_in, near_mode, star
+from credo.engine.hyperparameters.weighted_points import (
+    moved,
+    resampled,
+    spread_like,
+    weighted_points,
+)
 from credo.linalg.quadrature import even_normal
 from credo.posterior.nodes import Nodes
 from credo.terms.prior import Prior
@@ -25,16 +32,44 @@ from credo.terms.prior import Prior
 Counted = Callable[[Integral[Any] | None], int]
 
 _SOUND = 0.2  # the error in a log density that moves interval limits by up to 0.1 sd
-_MOST_KNOWN = 4000  # values and slopes, whose kriging then takes seconds
+_WEIGHABLE = 0.8  # and that at which importance weights keep half of the points' worth
+_MOST_KNOWN = 1000  # fits
 _TELLING_FALL = 10.0  # in the log density, past which a point says little about the bulk
 _ATTEMPTS = 5  # at nodes that agree with the kriging; two are usually enough
+MANY = 12  # hyperparameters, from which importance sampling needs help
+_MOST_POINTS, _FEWEST_EFFECTIVE = (
+    25_000,
+    100,
+)  # that it then tries, and that give the evidence to 0.1
 _STRETCH = 1.2  # of the cloud, for new points to reach a tail that the kriging makes too light
 
 
 class Effort(Enum):
     LEAST = auto()  # fits are costly, so those along the axes may serve as the nodes
     USUAL = auto()  # the stand-in is corrected only if the nodes show that it errs
-    FULL = auto()  # few rows leave θ skewed, so the stand-in is always corrected
+    FULL = auto()  # few rows or many correlations leave θ skewed, so kriging comes first
+
+
+def _sound(size: int) -> float:
+    """Return the error allowed. Among many hyperparameters, each one bears only a part of it."""
+    return _SOUND * float(np.sqrt(max(size / MANY, 1)))
+
+
+class Density(Protocol):
+    """The true log density of θ, which costs a fit at each point."""
+
+    prior: Prior
+
+    def slopes(self, theta: Array) -> tuple[float, Array, Array]:
+        """Return what `stand_in.Slopes` describes."""
+
+    def nodes(self, points: Array) -> Sequence[tuple[float, Any]]:
+        """Return each point's value and fit."""
+
+    def values(self, points: Array) -> Array: ...
+
+    def rough(self, cloud: Array) -> Function:
+        """Return a cheap guess at it, where these points lie."""
 
 
 class Design(NamedTuple):
@@ -49,11 +84,26 @@ class Design(NamedTuple):
     def of(
         log_density: Function, centre: Array, covariance: Array, wanted: int = CLOUD
     ) -> "Design | None":
-        found = weighted_points(log_density, centre, covariance, wanted, 8 * wanted)
-        if not found.effective > wanted / 8:
+        if len(centre) >= MANY:  # then the sampling could not find its own way from a poor guess
+            centre, curvature = find_peak(partial(by_differences, log_density), centre)
+            covariance = floats(np.linalg.inv(curvature))
+        most = _MOST_POINTS if len(centre) >= MANY else 8 * wanted
+        found = weighted_points(log_density, centre, covariance, wanted, most)
+        if not found.effective > (_FEWEST_EFFECTIVE if len(centre) >= MANY else wanted / 8):
             return None
         cloud = resampled(found.points, found.weights, CLOUD)
+        if wanted == CLOUD and found.effective < 0.7 * wanted:
+            cloud = moved(log_density, cloud)
         return Design(log_density, cloud, found.log_integral)
+
+    def weighed(self, true: Function) -> "Design | None":
+        """Return the design of the true density, which costs a fit at each point of the cloud."""
+        errors = np.fmax(true(self.cloud) - self.log_density(self.cloud), -1e3)
+        weights = np.exp(errors - (total := float(log_sum_exp(errors))))
+        if not weights @ weights < 4 / CLOUD:
+            return None
+        cloud = resampled(self.cloud, weights, CLOUD)
+        return Design(true, cloud, self.log_integral + total - np.log(CLOUD), True)
 
     def nodes(self, evaluate: Evaluate[Payload], count: int) -> tuple[Integral[Payload], float]:
         """Return so many nodes, and the sd of the cheap log density's error at them."""
@@ -64,19 +114,21 @@ class Design(NamedTuple):
         total = self.log_integral + float(log_sum_exp(errors)) - np.log(count)
         cells = log_weights + total - np.array(values)
         plain = Nodes(points, np.full(count, 1 / count), cells, cloud=self.cloud)
-        if (error := float(errors.std())) > _SOUND:
+        if (error := float(errors.std())) > _sound(size := points.shape[1]):
             return (plain, total, []), error
+        if size >= MANY:  # the errors at so few nodes would be mostly noise
+            return (plain, total, list(payloads)), error
         return (reweighted(plain, np.exp(log_weights)), total, list(payloads)), error
 
 
 class _Known:
     """The true values and gradients so far."""
 
-    def __init__(self, slopes: Slopes, prior: Prior) -> None:
-        self._slopes, self.prior, self.found = slopes, prior, list[tuple[Array, float, Array]]()
+    def __init__(self, density: Density) -> None:
+        self.density, self.found = density, list[tuple[Array, float, Array]]()
 
     def slopes(self, point: Array) -> tuple[float, Array, Array]:
-        found = self._slopes(point)
+        found = self.density.slopes(point)
         self.found.append((point, *found[:2]))
         return found
 
@@ -86,46 +138,58 @@ class _Known:
         if not np.isfinite(values).any():
             return None
         kept = values > values.max() - _TELLING_FALL - points.shape[1]
-        log_density = kriged(self.prior, points[kept], values[kept], gradients[kept], cloud)
+        known, rough = (points[kept], values[kept], gradients[kept]), self.density.rough(cloud)
+        log_density = kriged(self.density.prior, rough, known, cloud)
         spread, wanted = np.atleast_2d(np.cov(cloud.T)), CLOUD if is_final else CLOUD // 6
         design = Design.of(log_density, cloud.mean(axis=0), spread, wanted)
         return design and design._replace(is_kriged=True)
 
 
+def _foretold_error(known: _Known, design: Design) -> float:
+    """Add true values, out into the design's tails, and return the sd of its errors at them."""
+    cloud, random = design.cloud, np.random.default_rng(len(known.found))
+    centre, wanted = np.median(cloud, axis=0), max(4, len(known.found) // 4 - 2 * cloud.shape[1])
+    outermost = cloud[cloud.argsort(axis=0)[[CLOUD // 50, -CLOUD // 200]].ravel()]
+    others = cloud[random.choice(CLOUD, wanted, False)]
+    points = np.vstack([outermost, centre + _STRETCH * (others - centre)])
+    true = floats([known.slopes(at)[0] for at in points])
+    if not (fitted := np.isfinite(true)).any():
+        return np.inf
+    true, foretold = true[fitted], design.log_density(points[fitted])
+    # An error matters less where both densities are far below those of most of the cloud.
+    low = np.quantile(design.log_density(cloud[::8]), 0.1)
+    shares = np.exp(np.minimum(np.maximum(true, foretold) - low, 0) / 2) + 1e-300
+    errors = np.maximum(true - foretold, -3)
+    return float(np.sqrt(np.mean((shares * (errors - np.average(errors, weights=shares))) ** 2)))
+
+
 def _learned(known: _Known, cloud: Array) -> Design | None:
-    """Add true values until the kriging foretells the next ones, out into its tails."""
-    size, random = cloud.shape[1], np.random.default_rng(len(known.found))
-    design = known.design(cloud)
-    while design and len(known.found) < min(_MOST_KNOWN / (size + 1), 20 * size**2 + 20):
-        cloud, centre = design.cloud, np.median(design.cloud, axis=0)
-        outermost = cloud.argsort(axis=0)[[CLOUD // 50, -CLOUD // 200]].ravel()
-        others = cloud[random.choice(CLOUD, max(4, len(known.found) // 4 - 2 * size), False)]
-        points = np.vstack([cloud[outermost], centre + _STRETCH * (others - centre)])
-        true, foretold = floats([known.slopes(at)[0] for at in points]), design.log_density(points)
-        if not (fitted := np.isfinite(true)).any():
-            return None
-        true, foretold = true[fitted], foretold[fitted]
-        # An error matters less where both densities are far below those of most of the cloud.
-        low = np.quantile(design.log_density(cloud[::8]), 0.1)
-        shares = np.exp(np.minimum(np.maximum(true, foretold) - low, 0) / 2)
-        errors = np.maximum(true - foretold, -3)
-        error = np.sqrt(np.mean((shares * (errors - np.average(errors, weights=shares))) ** 2))
-        better = known.design(cloud, error < _SOUND)
-        if better and error < _SOUND:
-            return better
+    """Add true values until the kriging foretells the next ones.
+
+    If it stops improving, and there are too many hyperparameters for a lattice, its whole cloud is
+    weighed by the true density.
+    """
+    size, design, errors = cloud.shape[1], known.design(cloud), [np.inf] * 2
+    while design and len(known.found) < min(_MOST_KNOWN, 20 * size**2 + 20):
+        errors.append(error := _foretold_error(known, design))
+        is_sound = error < _sound(size)
+        has_stalled = size > MOST_ON_LATTICE and _WEIGHABLE > error > 0.7 * errors[-3]
+        better = known.design(design.cloud, is_sound or has_stalled)
+        if better and (is_sound or has_stalled):
+            return better if is_sound else better.weighed(known.density.values)
         design = better or design
     return None
 
 
 def _with_nodes(
-    known: _Known, design: Design | None, evaluate: Evaluate[Payload], count: int, counted: Counted
-) -> Integral[Payload] | None:
+    known: _Known, design: Design | None, count: int, counted: Counted
+) -> Integral[Any] | None:
     """Return the design's integral, once it is right at its nodes and has enough of them."""
     for _ in range(_ATTEMPTS):
         if design is None:
             break
-        result, error = design.nodes(evaluate, count)
-        if error > (_SOUND if design.is_kriged else _SOUND / 2):
+        result, error = design.nodes(known.density.nodes, count)
+        if error > _sound(design.cloud.shape[1]) / (1 if design.is_kriged else 2):
             design = _learned(known, design.cloud)
         elif (wanted := counted(result)) > count:
             count = wanted
@@ -134,33 +198,34 @@ def _with_nodes(
     return None
 
 
-def designed_near(
-    slopes: Slopes, evaluate: Evaluate[Payload], prior: Prior, cloud: Array, count: int
-) -> Integral[Payload] | None:
-    """Return the integral with so many nodes, given a cloud from a similar posterior of θ."""
-    known, centre = _Known(slopes, prior), cloud.mean(axis=0)
+def _kriged_near(known: _Known, cloud: Array, count: int, counted: Counted) -> Integral[Any] | None:
+    centre = cloud.mean(axis=0)
     for point in spread_like(cloud, 2 * len(centre) + 3):
         known.slopes(centre + _STRETCH * (point - centre))
-    return _with_nodes(known, _learned(known, cloud), evaluate, count, lambda _: count)
+    return _with_nodes(known, _learned(known, cloud), count, counted)
+
+
+def designed_near(density: Density, cloud: Array, count: int) -> Integral[Any] | None:
+    """Return the integral with so many nodes, given a cloud from a similar posterior of θ."""
+    return _kriged_near(_Known(density), cloud, count, lambda _: count)
 
 
 def designed(
-    slopes: Slopes,
-    evaluate: Evaluate[Payload],
-    prior: Prior,
-    start: Array,
-    effort: Effort,
-    counted: Counted,
-) -> Integral[Payload] | None:
+    density: Density, start: Array, effort: Effort, counted: Counted
+) -> Integral[Any] | None:
     """Return None if no stand-in serves."""
-    known, count = _Known(slopes, prior), 2 * len(start) + 3
+    known, count = _Known(density), 2 * len(start) + 3
+    if effort is Effort.FULL:
+        centre, _, sds = near_mode(known.slopes, start)
+        cloud = centre + even_normal(CLOUD, len(start)) * sds
+        return _kriged_near(known, cloud, max(count, counted(None)), counted)
     if (found := find_stand_in(known.slopes, start)) is None:
         return None
     stand_in, covariance = found
-    design = None if effort is Effort.FULL else Design.of(stand_in, stand_in.centre, covariance)
+    design = Design.of(stand_in, stand_in.centre, covariance)
     if design and effort is Effort.LEAST and (ends := star(stand_in, design.cloud)):
         points, weights = ends
-        values, payloads = zip(*evaluate(points), strict=True)
+        values, payloads = zip(*density.nodes(points), strict=True)
         cells = np.log(weights) + design.log_integral - np.array(values)
         result = (
             Nodes(points, weights, cells, cloud=design.cloud),
@@ -172,7 +237,7 @@ def designed(
     if design is None:
         normal = even_normal(CLOUD, len(start)) @ np.linalg.cholesky(covariance).T
         design, count = _learned(known, stand_in.centre + normal), max(count, counted(None))
-    return _with_nodes(known, design, evaluate, count, counted)
+    return _with_nodes(known, design, count, counted)
 
 
 def reweighted(nodes: Nodes, weights: Array) -> Nodes:

@@ -26,7 +26,7 @@ def _em_step(gradient: Array, curvature: Array) -> Array:
     return floats(-np.log(np.clip(1 - 2 * gradient / curvature, 0.02, 50)) / 2)
 
 
-def _near_mode(slopes: Slopes, point: Array) -> tuple[Array, tuple[float, Array, Array], Array]:
+def near_mode(slopes: Slopes, point: Array) -> tuple[Array, tuple[float, Array, Array], Array]:
     """EM steps, each lengthened by a secant. With the slopes there, and a guess at the sds."""
     here, gains = slopes(point), np.full(len(point), 1.5)
     for _ in range(40):
@@ -160,7 +160,7 @@ class StandIn:
 
 def find_stand_in(slopes: Slopes, start: Array) -> tuple[StandIn, Array] | None:
     """Return the stand-in and the covariance of its curvature, or None if it has no clear peak."""
-    centre, here, sds = _near_mode(slopes, start)
+    centre, here, sds = near_mode(slopes, start)
     if not np.isfinite(here[0]):
         return None
     axes = np.diag(sds)

@@ -15,6 +15,7 @@ from credo.linalg.quadrature import even_cube
 
 _DEGREES_OF_FREEDOM = 9.0  # so that the tails outlast a log sd's, which fall only exponentially
 _MOST_PARTS, _POINTS_A_NUMBER = 12, 1.5  # of a mixture; effective points for each number it has
+_SWEEPS, _AXES_A_STEP = 5, 7  # after which nine in ten of the values on an axis are new
 _LEAST_SHARE = 0.03  # of effective points, below which the weights are tempered for the next fit
 
 
@@ -73,7 +74,7 @@ class _Mixture(NamedTuple):
         shares, centres, roots = own.sum(axis=1), self.centres.copy(), self.roots.copy()
         for part, row in enumerate(own / shares[:, None]):
             count, mean = _effective(row), row @ points
-            gaps, trust = points - mean, count / (count + 2 * size)
+            gaps, trust = points - mean, count / (count + 2 * size + size**2 / 4)
             scatter = (gaps.T * row) @ gaps * (1 - 1 / _DEGREES_OF_FREEDOM)
             centres[part] += (mean - centres[part]) * count / (count + 3)
             roots[part] = np.linalg.cholesky(
@@ -131,6 +132,32 @@ def resampled(points: Array, weights: Array, count: int) -> Array:
             shares, np.cumsum(weights[order]) - weights[order] / 2, values[order]
         )
     return found
+
+
+def moved(log_density: Callable[[Array], Array], cloud: Array) -> Array:
+    """Return points that were resampled from too few, once Metropolis's rule has parted them.
+
+    Each step offers every point new values on a few axes, which succeeds where new values on all
+    of them would not.
+    """
+    (count, size), random = cloud.shape, np.random.default_rng(0)
+    values, df = log_density(cloud), _DEGREES_OF_FREEDOM
+    for _ in range(_SWEEPS):
+        centre, sds = cloud.mean(axis=0), cloud.std(axis=0)
+        sizes, vectors = np.linalg.eigh(np.corrcoef(cloud.T))
+        root = vectors * np.sqrt(sizes) @ vectors.T * sds  # symmetric, so its axes are near θ's own
+        white = (cloud - centre) @ np.linalg.inv(root)
+        for axes in np.array_split(random.permutation(size), -(-size // _AXES_A_STEP)):
+            offered = white.copy()
+            offered[:, axes] = random.standard_t(df, (count, len(axes))) * np.sqrt(1 - 1 / df)
+            new, old = (
+                np.log1p(own[:, axes] ** 2 / (df - 1)).sum(axis=1) for own in (offered, white)
+            )
+            there = log_density(centre + offered @ root)
+            taken = there - values + (df + 1) / 2 * (new - old) > -random.exponential(size=count)
+            white[taken], values[taken] = offered[taken], there[taken]
+        cloud = centre + white @ root
+    return cloud
 
 
 def spread_like(cloud: Array, count: int) -> Array:
