@@ -6,6 +6,7 @@ import numpy as np
 
 from credo.arrays import Array, Indices, Mask, floats
 from credo.checks.left_out import in_blocks, left_out
+from credo.checks.small_levels import left_out_of_small_levels
 from credo.engine import plan
 from credo.engine.approximation import Data
 from credo.engine.findings import naming_causes
@@ -125,6 +126,12 @@ def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
 
     with using_cores():
         pointwise, doubtful, weights = np.concatenate(source.reduce(of_block), axis=1)
+        if isinstance(source, Rows):
+            exact = left_out_of_small_levels(posteriors[0], family, source)
+            pointwise, doubtful = (
+                np.where(np.isnan(exact), pointwise, exact),
+                doubtful * np.isnan(exact),
+            )
         worst_first = [int(row) for row in np.argsort(pointwise) if doubtful[row]]
         folds = _folds(worst_first, int(np.clip(_REFIT_ROWS // len(pointwise), 2, _REFITS)))
         if isinstance(source, Rows):

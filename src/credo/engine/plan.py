@@ -30,8 +30,8 @@ _MANY_COEFFICIENTS, _ROWS_A_COEFFICIENT = 512, 100
 # With fewer levels, or more rows in each, EP or Laplace's method is usually close enough.
 _MANY_LEVELS, _FEW_ROWS = 50, 6
 _TOLERABLE_LEVELS = 0.4  # in sds. Where chains are slow, such a skew in single levels is reported
-# Among so many effects, the draws' own noise would leave some limit about so many sds off.
-_MANY_EFFECTS, _NOISE_OF_DRAWS = 200, 0.15
+# With so many effects, draws take minutes, and their own noise leaves some limit half as far off.
+_MANY_EFFECTS, _TOLERABLE_WITH_SKEW = 200, 0.3
 _ONE_GAUSSIAN = "; one Gaussian, at the most probable hyperparameters"
 _BY_DRAWS = _ONE_GAUSSIAN + ", with sds from draws (± 7%)"
 
@@ -249,7 +249,7 @@ def tolerates_levels(asked: str, posterior: Posterior, errors: Errors, rows: int
     """Whether to leave an error that only single levels have, where draws would take long."""
     tolerable = _TOLERABLE_LEVELS * (rows > SLOW_CHAINS)
     if posterior.skewness and posterior.prior.size > _MANY_EFFECTS:
-        tolerable = max(tolerable, _NOISE_OF_DRAWS)
+        tolerable = max(tolerable, _TOLERABLE_WITH_SKEW)
     return asked == "auto" and errors.common <= ACCEPTED < errors.levels <= tolerable
 
 

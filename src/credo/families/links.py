@@ -1,7 +1,7 @@
 """Links, and the moments of their inverses under a normal linear predictor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy.special import expit, log_ndtr, logit, ndtr, ndtri, owens_t
@@ -55,8 +55,12 @@ class Identity(Link):
         return mean
 
     def log_chances(self, a: Array) -> tuple[Iterator[Array], Iterator[Array]]:
-        of_mean = [np.log(a), 1 / a, -(a**-2)]
-        return iter(of_mean), iter([np.log1p(-a), 1 / (a - 1), -((1 - a) ** -2)])
+        def of_line(log: Callable[[Array], Array], sign: float, zero: float) -> Iterator[Array]:
+            yield log(sign * a)
+            yield (slope := 1 / (a - zero))
+            yield -slope * slope
+
+        return of_line(np.log, 1.0, 0.0), of_line(np.log1p, -1.0, 1.0)
 
 
 class Cloglog(Link):
@@ -94,9 +98,12 @@ class Log(IntegrableLink):
     name, words, ratio_words = "log", "The log of the expected {}", "means"
 
     def log_chances(self, a: Array) -> tuple[Iterator[Array], Iterator[Array]]:
-        odds = 1 / np.expm1(-a)
-        of_complement = [laws.log_one_minus_exp(a), -odds, -odds * (1 + odds)]
-        return iter([a, 1 + 0 * a, 0 * a]), iter(of_complement)
+        def of_complement() -> Iterator[Array]:
+            yield laws.log_one_minus_exp(a)
+            yield -(odds := 1 / np.expm1(-a))
+            yield -odds * (1 + odds)
+
+        return iter([a, 1 + 0 * a, 0 * a]), of_complement()
 
     def flattened(self, a: Array, variance: Array) -> Array:
         return a + variance / 2

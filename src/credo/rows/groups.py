@@ -89,10 +89,11 @@ class Grouped(Design):
         levels, effects = self.tail.levels, self.tail.values.shape[1]
         row_weights = np.ones(len(self.tail.codes)) if weights is None else weights
         blocks = self._tail_transposed @ scale_rows(self.tail.values, row_weights)
+        cross = self._tail_transposed @ scale_rows(self._explicit, row_weights)
+        if sparse.issparse(cross):
+            cross.sort_indices()  # as it will be in a model file, so that sums round alike
         return Bordered(
-            self.head.gram(weights).head,
-            blocks.reshape(levels, effects, effects),
-            self._tail_transposed @ scale_rows(self._explicit, row_weights),
+            self.head.gram(weights).head, blocks.reshape(levels, effects, effects), cross
         )
 
     def columns(self) -> tuple[list[Matrix], list[Matrix]]:

@@ -8,7 +8,7 @@ on the head.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple, TypeVar
@@ -114,23 +114,51 @@ class Marginal:
     def by_level(self, by_batch: tuple[Array, ...]) -> Array:
         return floats(np.concatenate(by_batch)[self._order])
 
-    def map(
-        self, function: Callable[[Batch, Rule], Result], point: Array, fineness: float = 1.0
-    ) -> list[Result]:
-        """Apply it to each batch's rule, at the head in `point`. The rest of that is a guess."""
+    def _rules(self, point: Array, fineness: float = 1.0) -> Callable[[Batch], Rule]:
+        """Return what gives a batch's rule, at the head in `point`. The rest of that is a guess."""
         likelihood, root = self.likelihood, np.linalg.cholesky(np.linalg.inv(self.precision))
         assert isinstance(likelihood.source, Rows)
         head, near = np.split(point, [len(point) - len(self._order) * len(root)])
         fixed = likelihood.layout.predictor(likelihood.source, np.append(head, 0 * near))
         fixed, near = fixed.reshape(len(fixed), -1), near.reshape(-1, len(root))
+        return lambda batch: batch.rule(
+            likelihood.family, fixed, root, near[batch.levels], fineness
+        )
 
+    def _each(self, function: Callable[[Batch], Result]) -> list[Result]:
         def visit(batch: Batch) -> Result:
             with np.errstate(all="ignore"):
-                rule = batch.rule(likelihood.family, fixed, root, near[batch.levels], fineness)
-                return function(batch, rule)
+                return function(batch)
 
-        is_large = likelihood.row_count * len(root) ** 3 > _THREADED_ROWS
+        is_large = self.likelihood.row_count * len(self.precision) ** 3 > _THREADED_ROWS
         return list((in_order if is_large else map)(visit, self.batches))
+
+    def map(
+        self, function: Callable[[Batch, Rule], Result], point: Array, fineness: float = 1.0
+    ) -> list[Result]:
+        """Apply it to each batch and its rule, at the head in `point`."""
+        rule = self._rules(point, fineness)
+        return self._each(lambda batch: function(batch, rule(batch)))
+
+    def left_out(self, point: Array, most_rows: int) -> Array:
+        """Return the log of each row's kernel, averaged given its level's other rows.
+
+        It is NaN in levels of more rows, and in rows of no weight.
+        """
+        rule, found = self._rules(point), np.full(self.likelihood.row_count, np.nan)
+
+        def of_batch(batch: Batch) -> None:
+            present = batch.weights > 0
+            if not (is_small := present.sum(axis=1) <= most_rows).any():
+                return
+            whole, columns = rule(batch).log_integrals, np.arange(present.shape[1])
+            for column in np.flatnonzero(present[is_small].any(axis=0)):
+                at = is_small & present[:, column]
+                fewer = replace(batch, weights=batch.weights - np.outer(at, columns == column))
+                found[batch.rows[at, column]] = (whole - rule(fewer).log_integrals)[at]
+
+        self._each(of_batch)
+        return found
 
     def value(self, point: Array, fineness: float = 1.0) -> float:
         return float(sum(self.map(lambda _, rule: rule.log_integrals.sum(), point, fineness)))

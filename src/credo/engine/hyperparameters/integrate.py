@@ -34,6 +34,7 @@ from credo.priors.hyperpriors import PartialCorrelation
 from credo.progress import Progress
 from credo.rows.layout import Layout
 from credo.terms.prior import Prior
+from credo.threads import in_order
 
 # The memory for recent fits to start from, and for a stack of fits that stays in the cache.
 _WARM_START_BYTES, _STACK_BYTES = 2**27, 2**22
@@ -95,6 +96,7 @@ class _Fits:
         self.searched = deque[tuple[_Fit, Normalised]](maxlen=0)  # which may become nodes
         stacks = not self.warm and data.first.factor.precision.stacks and prior.dense_size < 100
         self.stack = max(_STACK_BYTES // _node_bytes(prior), 1) if stacks else 1
+        self.is_cheap = self.stack > 1
 
     def at(self, theta: Array, searching: bool) -> tuple[_Fit, Normalised]:
         """At one value of the hyperparameters, or at a stack of them if no warm start is needed."""
@@ -143,9 +145,8 @@ class _Fits:
     def values(self, points: Array) -> Array:
         """Return log p(y, θ) at a stack of values."""
         if len(points) > self.stack:
-            return np.concatenate(
-                [self.values(points[at]) for at in slices(len(points), self.stack)]
-            )
+            parts = [points[at] for at in slices(len(points), self.stack)]
+            return np.concatenate(list((in_order if self.stack > 1 else map)(self.values, parts)))
         try:
             return floats(
                 self.at(points if self.stack > 1 else points[0], False)[0].log_joint

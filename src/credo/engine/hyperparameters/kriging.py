@@ -25,7 +25,7 @@ _LEAST_CURVATURE = 0.2  # beyond the known points, in units in which the posteri
 _LEAST_NOISE = (
     0.5  # a gradient's variance in those units, so that no one point outweighs the others
 )
-_MOST_NUMBERS = 1500  # values and slopes, whose Gaussian process then takes half a second
+_MOST_NUMBERS = 1000  # values and slopes, whose Gaussian process then takes a fifth of a second
 _STEP = 1e-5  # of central differences in θ
 
 

@@ -59,6 +59,7 @@ class Density(Protocol):
     """The true log density of θ, which costs a fit at each point."""
 
     prior: Prior
+    is_cheap: bool  # whether thousands of its values take only seconds
 
     def slopes(self, theta: Array) -> tuple[float, Array, Array]:
         """Return what `stand_in.Slopes` describes."""
@@ -84,9 +85,6 @@ class Design(NamedTuple):
     def of(
         log_density: Function, centre: Array, covariance: Array, wanted: int = CLOUD
     ) -> "Design | None":
-        if len(centre) >= MANY:  # then the sampling could not find its own way from a poor guess
-            centre, curvature = find_peak(partial(by_differences, log_density), centre)
-            covariance = floats(np.linalg.inv(curvature))
         most = _MOST_POINTS if len(centre) >= MANY else 8 * wanted
         found = weighted_points(log_density, centre, covariance, wanted, most)
         if not found.effective > (_FEWEST_EFFECTIVE if len(centre) >= MANY else wanted / 8):
@@ -126,6 +124,7 @@ class _Known:
 
     def __init__(self, density: Density) -> None:
         self.density, self.found = density, list[tuple[Array, float, Array]]()
+        self._has_cloud = False
 
     def slopes(self, point: Array) -> tuple[float, Array, Array]:
         found = self.density.slopes(point)
@@ -141,7 +140,11 @@ class _Known:
         known, rough = (points[kept], values[kept], gradients[kept]), self.density.rough(cloud)
         log_density = kriged(self.density.prior, rough, known, cloud)
         spread, wanted = np.atleast_2d(np.cov(cloud.T)), CLOUD if is_final else CLOUD // 6
-        design = Design.of(log_density, cloud.mean(axis=0), spread, wanted)
+        if len(centre := cloud.mean(axis=0)) >= MANY and not self._has_cloud:
+            # The sampling could not find its own way from a poor guess.
+            centre, curvature = find_peak(partial(by_differences, log_density), centre)
+            spread = np.linalg.inv(curvature)
+        design, self._has_cloud = Design.of(log_density, centre, floats(spread), wanted), True
         return design and design._replace(is_kriged=True)
 
 
@@ -172,7 +175,7 @@ def _learned(known: _Known, cloud: Array) -> Design | None:
     size, design, errors = cloud.shape[1], known.design(cloud), [np.inf] * 2
     while design and len(known.found) < min(_MOST_KNOWN, 20 * size**2 + 20):
         errors.append(error := _foretold_error(known, design))
-        is_sound = error < _sound(size)
+        is_sound = error < _sound(size) / (1 if size >= MANY else 2)  # a heavy tail needs that
         has_stalled = size > MOST_ON_LATTICE and _WEIGHABLE > error > 0.7 * errors[-3]
         better = known.design(design.cloud, is_sound or has_stalled)
         if better and (is_sound or has_stalled):
@@ -185,12 +188,14 @@ def _with_nodes(
     known: _Known, design: Design | None, count: int, counted: Counted
 ) -> Integral[Any] | None:
     """Return the design's integral, once it is right at its nodes and has enough of them."""
+    density = known.density
     for _ in range(_ATTEMPTS):
         if design is None:
             break
-        result, error = design.nodes(known.density.nodes, count)
-        if error > _sound(design.cloud.shape[1]) / (1 if design.is_kriged else 2):
-            design = _learned(known, design.cloud)
+        result, error = design.nodes(density.nodes, count)
+        if error > _sound(size := design.cloud.shape[1]) / (1 if design.is_kriged else 2):
+            weighs = density.is_cheap and size > MOST_ON_LATTICE and error < _WEIGHABLE
+            design = design.weighed(density.values) if weighs else _learned(known, design.cloud)
         elif (wanted := counted(result)) > count:
             count = wanted
         else:
@@ -227,13 +232,13 @@ def designed(
         points, weights = ends
         values, payloads = zip(*density.nodes(points), strict=True)
         cells = np.log(weights) + design.log_integral - np.array(values)
-        result = (
-            Nodes(points, weights, cells, cloud=design.cloud),
-            design.log_integral,
-            list(payloads),
-        )
-        if (count := counted(result)) <= len(points):
+        nodes = Nodes(points, weights, cells, cloud=design.cloud)
+        if (count := counted(result := (nodes, design.log_integral, list(payloads)))) <= len(
+            points
+        ):
             return result
+        if len(start) == 1:  # a lattice then has fewer nodes
+            return None
     if design is None:
         normal = even_normal(CLOUD, len(start)) @ np.linalg.cholesky(covariance).T
         design, count = _learned(known, stand_in.centre + normal), max(count, counted(None))

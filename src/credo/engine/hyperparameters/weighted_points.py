@@ -103,10 +103,13 @@ def weighted_points(
         earlier = [log_sum_exp(own.log_parts(new), 0) + np.log(drawn) for own, drawn in rounds]
         offered = np.append(offered, np.logaddexp.reduce([np.full(count, -np.inf), *earlier]))
         points, values = np.vstack([points, new]), np.append(values, log_density(new))
-        offered = np.logaddexp(offered, log_sum_exp(mixture.log_parts(points), 0) + np.log(count))
+        latest = log_sum_exp(mixture.log_parts(points), 0) + np.log(count)
+        offered = np.logaddexp(offered, latest)
         rounds.append((mixture, count))
         logs = np.fmax(values - offered, -np.inf)
-        found = Weighted(points, _normalised(logs), float(log_sum_exp(logs)))
+        # The mixture was fitted to the older points, so they would make the integral too small.
+        integral = float(log_sum_exp(np.fmax(values - latest, -np.inf)[-count:]))
+        found = Weighted(points, _normalised(logs), integral)
         if found.effective >= wanted or len(points) >= most:
             return found
         weights, power = found.weights, 1.0

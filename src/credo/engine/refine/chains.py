@@ -379,7 +379,8 @@ def chain_draws(
             mixed = random.permutation(nodes.size)
             shuffled = nodes.ravel()[mixed], w.reshape(size, -1)[:, mixed]
             floor = monte_carlo_error(posterior, directions, *shuffled, weights, slice(None))
-            aim = float(np.clip(_NEAR_FLOOR * floor * np.sqrt(length / longest), aim, ACCEPTED))
+            most_error = ACCEPTED if most == np.inf else PROMISED / 2  # a check must be surer
+            aim = float(np.clip(_NEAR_FLOOR * floor * np.sqrt(length / longest), aim, most_error))
         reachable = min(2 * _LONGEST_STRIDE * longest / stride, length + affordable)
         hopeless = error * np.sqrt(length / reachable) > (_HOPELESS if most < np.inf else ACCEPTED)
         if (

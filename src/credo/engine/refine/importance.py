@@ -205,7 +205,8 @@ def weighted_draws(
         chains_are_faster = (
             wanted > (4 if size <= _FEW else 2) * most and best < _GOOD and not alone
         )
-        if sample.error <= AIMED_ERROR or count > 0.9 * most or chains_are_faster:
+        is_close = sample.error <= AIMED_ERROR * (1.15 if count > 2 * LEAST else 1)
+        if is_close or count > 0.9 * most or chains_are_faster:
             return sample
         wanted = min(wanted, 3 * count)  # a better proposal may spare the rest
         proposal = proposal.adapted(drawn, size <= _FEW and len(proposal.shares) == 1)

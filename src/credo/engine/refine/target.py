@@ -18,10 +18,12 @@ from credo.families.base import Family
 from credo.linalg.quadratic import Quadratic
 from credo.posterior.posterior import Posterior
 from credo.rows.sources import Rows
+from credo.threads import in_order
 
 # The predictors that stay in the cache together, and the coefficients up to which each one's lean
 # is worth two evaluations.
 _CACHED_ELEMENTS, _SIGNED = 2**16, 1000
+_THREADED_PARTS = 8  # of so many predictors, from which a second thread pays
 
 
 def work_of_a_point(posterior: Posterior, rows: int) -> float:
@@ -173,9 +175,15 @@ class Target:
         if self.coupling:
             total += self.coupling.values(self.posterior.parameters[nodes], w)
         if (rows := self.rows) is not None:
-            for part, family in self._parts(nodes):
-                a = layout.predictor(rows, np.ascontiguousarray(w[:, part]))
-                total[part] += rows.repeats.dot(family.kernel(a, rows.outcomes[:, None]))
+
+            def of_part(pair: tuple[slice, Family]) -> Array:
+                a = layout.predictor(rows, np.ascontiguousarray(w[:, pair[0]]))
+                with np.errstate(all="ignore"):
+                    return floats(rows.repeats.dot(pair[1].kernel(a, rows.outcomes[:, None])))
+
+            parts = self._parts(nodes)
+            each = (in_order if len(parts) > _THREADED_PARTS else map)(of_part, parts)
+            total += np.concatenate(list(each))
         return floats(total + self._share_of_mode(nodes, w))
 
     def _share_of_mode(self, nodes: Indices, w: Array) -> Array | float:
