@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import log
 from typing import Any
 
 import numpy as np
@@ -62,11 +63,12 @@ class BetaBinomial(Family):
                 "The beta_binomial family needs rows with more than one trial, to learn how much "
                 "their chances vary. Give trials, or use family='logistic'."
             )
-        return [
-            Hyperparameter(
-                "precision", given.get("precision", LogNormal(3, 2)), 2.0, is_precision=True
-            )
-        ]
+        # The log odds vary by 1 / (precision μ (1 - μ)), so a rare outcome needs a larger
+        # precision.
+        chance = self.typical(moments)
+        centre = 3 - log(4 * chance * (1 - chance))
+        prior = given.get("precision", LogNormal(centre, 2))
+        return [Hyperparameter("precision", prior, centre - 1, is_precision=True)]
 
     def typical(self, moments: Moments) -> float:
         return Binomial().typical(moments)

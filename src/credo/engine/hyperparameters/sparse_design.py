@@ -33,6 +33,7 @@ Counted = Callable[[Integral[Any] | None], int]
 
 _SOUND = 0.2  # the error in a log density that moves interval limits by up to 0.1 sd
 _WEIGHABLE = 0.8  # and that at which importance weights keep half of the points' worth
+_WORST_ERROR = 3.0  # a true density further below the foretold one is as good as zero
 _MOST_KNOWN = 1000  # fits
 _TELLING_FALL = 10.0  # in the log density, past which a point says little about the bulk
 _ATTEMPTS = 5  # at nodes that agree with the kriging; two are usually enough
@@ -103,16 +104,31 @@ class Design(NamedTuple):
         cloud = resampled(self.cloud, weights, CLOUD)
         return Design(true, cloud, self.log_integral + total - np.log(CLOUD), True)
 
+    def errors(self, points: Array, true: Array) -> tuple[Array, float]:
+        """Return its errors at these points, less their mean; and that mean.
+
+        An error counts for less where both densities are far below those of most of the cloud.
+        """
+        foretold, low = (
+            self.log_density(points),
+            np.quantile(self.log_density(self.cloud[::8]), 0.1),
+        )
+        shares = np.exp(np.minimum(np.maximum(true, foretold) - low, 0) / 2) + 1e-300
+        errors = np.maximum(true - foretold, -_WORST_ERROR)
+        mean = float(np.average(errors, weights=shares))
+        return floats(shares * (errors - mean)), mean
+
     def nodes(self, evaluate: Evaluate[Payload], count: int) -> tuple[Integral[Payload], float]:
         """Return so many nodes, and the sd of the cheap log density's error at them."""
         points = spread_like(self.cloud, count)
         values, payloads = zip(*evaluate(points), strict=True)
-        errors = np.nan_to_num(np.array(values) - self.log_density(points), neginf=-1e3)
+        errors, shift = self.errors(points, floats(values))
         log_weights = errors - log_sum_exp(errors)
-        total = self.log_integral + float(log_sum_exp(errors)) - np.log(count)
+        total = self.log_integral + shift + float(log_sum_exp(errors)) - np.log(count)
         cells = log_weights + total - np.array(values)
         plain = Nodes(points, np.full(count, 1 / count), cells, cloud=self.cloud)
-        if (error := float(errors.std())) > _sound(size := points.shape[1]):
+        error = float(errors.std()) if np.isfinite(values).all() else np.inf
+        if error > _sound(size := points.shape[1]):
             return (plain, total, []), error
         if size >= MANY:  # the errors at so few nodes would be mostly noise
             return (plain, total, list(payloads)), error
@@ -158,12 +174,7 @@ def _foretold_error(known: _Known, design: Design) -> float:
     true = floats([known.slopes(at)[0] for at in points])
     if not (fitted := np.isfinite(true)).any():
         return np.inf
-    true, foretold = true[fitted], design.log_density(points[fitted])
-    # An error matters less where both densities are far below those of most of the cloud.
-    low = np.quantile(design.log_density(cloud[::8]), 0.1)
-    shares = np.exp(np.minimum(np.maximum(true, foretold) - low, 0) / 2) + 1e-300
-    errors = np.maximum(true - foretold, -3)
-    return float(np.sqrt(np.mean((shares * (errors - np.average(errors, weights=shares))) ** 2)))
+    return float(np.sqrt(np.mean(design.errors(points[fitted], true[fitted])[0] ** 2)))
 
 
 def _learned(known: _Known, cloud: Array) -> Design | None:

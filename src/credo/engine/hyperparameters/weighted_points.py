@@ -16,6 +16,10 @@ from credo.linalg.quadrature import even_cube
 _DEGREES_OF_FREEDOM = 9.0  # so that the tails outlast a log sd's, which fall only exponentially
 _MOST_PARTS, _POINTS_A_NUMBER = 12, 1.5  # of a mixture; effective points for each number it has
 _SWEEPS, _AXES_A_STEP = 5, 7  # after which nine in ten of the values on an axis are new
+_OFFERED, _EXCHANGES = (
+    2048,
+    100,
+)  # of points, in choosing a few; more match the moments little better
 _LEAST_SHARE = 0.03  # of effective points, below which the weights are tempered for the next fit
 
 
@@ -164,13 +168,22 @@ def moved(log_density: Callable[[Array], Array], cloud: Array) -> Array:
 
 
 def spread_like(cloud: Array, count: int) -> Array:
-    """Return a few points with the cloud's mean, covariance and quantiles along each axis."""
-    strata = np.array([own.mean(axis=0) for own in np.array_split(np.sort(cloud, axis=0), count)])
-    root = np.linalg.cholesky(np.atleast_2d(np.cov(cloud.T)))
-    points = cloud[np.random.default_rng(0).choice(len(cloud), count, replace=False)]
-    for _ in range(5):
-        points = np.take_along_axis(strata, points.argsort(axis=0).argsort(axis=0), 0)
-        gaps = points - points.mean(axis=0)
-        own = np.linalg.cholesky(gaps.T @ gaps / count + 1e-9 * np.diag(gaps.var(axis=0)))
-        points = cloud.mean(axis=0) + np.linalg.solve(own, gaps.T).T @ root.T
-    return floats(points)
+    """Return a few of the cloud's own points, chosen by exchanges to have its first moments.
+
+    Points that were moved to match those exactly could leave a narrow ridge of the density.
+    """
+    random = np.random.default_rng(0)
+    z = (cloud - cloud.mean(axis=0)) / cloud.std(axis=0)
+    first, second = np.triu_indices(z.shape[1] * (z.shape[1] ** 2 < 2 * count), 1)
+    moments = np.hstack([2 * z, z**2, z[:, first] * z[:, second], z**3 / 5, z**4 / 25])
+    offered = random.permutation(len(cloud))[: max(_OFFERED, 2 * count)]
+    moments = (moments - moments.mean(axis=0))[offered]
+    chosen, sizes = np.arange(count), np.vecdot(moments, moments)
+    total = moments[chosen].sum(axis=0)
+    for place in np.resize(np.arange(count), _EXCHANGES + 2 * count):
+        total -= moments[chosen[place]]
+        misfits = sizes + 2 * moments @ total
+        misfits[np.delete(chosen, place)] = np.inf
+        chosen[place] = misfits.argmin()
+        total += moments[chosen[place]]
+    return cloud[offered[chosen]]
