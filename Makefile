@@ -52,6 +52,9 @@ bench: .venv-bench/ready .venv-r/ready
 ifeq ($(CASES),)
 	.venv-bench/bin/python -m benchmarks.families speed
 	.venv-bench/bin/python -m benchmarks.published_models
+	.venv-bench/bin/python -m benchmarks.small_groups
+	.venv-bench/bin/python -m benchmarks.mixed_corners
+	.venv-bench/bin/python -m benchmarks.large_peers
 	.venv-bench/bin/python -m benchmarks.latent r
 	.venv-bench/bin/python -m benchmarks.latent scale
 endif

@@ -17,7 +17,10 @@ from benchmarks.real_coverage import table
 from benchmarks.tables import duration, figure, header, row
 from benchmarks.timing import in_r, once
 
-QUICK = 0.5  # seconds, below which a time is the median of several runs
+QUICK, SLOW = (
+    0.5,
+    3.0,
+)  # seconds: below the first R runs several times, and above the second credo once
 
 
 def cases(pattern=""):
@@ -30,10 +33,10 @@ def cases(pattern=""):
 
 
 def seconds_of(call):
-    first = once(call, memory=False).seconds
-    if first > QUICK:
+    """A first call may import modules, so only a very slow one counts."""
+    if (first := once(call, memory=False).seconds) > SLOW:
         return first
-    return statistics.median(once(call, memory=False).seconds for _ in range(5))
+    return statistics.median(once(call, memory=False).seconds for _ in range(5 - 4 * (first > 1)))
 
 
 def _summarised(fits, formula, data, family):

@@ -34,6 +34,7 @@ def errors_of_levels(fit, data, exact):
 
 
 def main(pattern=""):
+    _summarised([], "logistic", simulated("logistic", 60, 2, 1, 0))  # to import all that is needed
     header(
         ("problem", "method", "worst mean", "worst limit", "the same, of levels", "credo", "lme4")
     )

@@ -13,7 +13,7 @@ _METHODS = {
     "laplace": "by Laplace's approximation",
     "corrected_laplace": "by Laplace's approximation, corrected for skew",
     "ep": "by expectation propagation",
-    "quadrature": "by adaptive Gauss-Hermite quadrature over the group effects",
+    "quadrature": "by adaptive quadrature over the group effects",
     "variational": "by Gaussian variational inference",
     "matrix_free": "by Gaussian variational inference, with sds from seeded draws",
     "refined": "from seeded Monte Carlo draws, started from a Gaussian approximation",

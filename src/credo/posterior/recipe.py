@@ -15,6 +15,7 @@ from credo.linalg.factorisation import Factorisation
 from credo.linalg.precision import Precision
 from credo.posterior.covariances import Factorised
 from credo.terms.prior import Prior
+from credo.threads import using_cores
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,4 +53,5 @@ class Refactorised(Factorised):
 
     @staticmethod
     def of(recipe: Recipe) -> "Refactorised":
-        return Refactorised(tuple(recipe.factorisations()), recipe)
+        with using_cores():  # as in the fit, since BLAS's threads change the rounding
+            return Refactorised(tuple(recipe.factorisations()), recipe)
