@@ -95,7 +95,8 @@ def test_a_design_of_points_agrees_with_the_lattice(levels, monkeypatch, random)
         monkeypatch.setattr(driver, "_PATIENCE", patience)
         fits.append(credo.fit(formula, data))
     few, lattice = fits
-    assert len(few._model.posteriors[0].weights) <= 32 < len(lattice._model.posteriors[0].weights)
+    assert few._model.posteriors[0].nodes.cloud is not None
+    assert lattice._model.posteriors[0].nodes.cloud is None
     assert few.log_evidence == pytest.approx(lattice.log_evidence, abs=0.03)
     gaps = (few.summary() - lattice.summary()).div(lattice.summary()["sd"], axis=0).abs()
     assert gaps["mean"].max() < 0.05

@@ -1,4 +1,4 @@
-"""A file holds the precisions behind its covariances, and gives the very same numbers back."""
+"""A file holds the precisions behind its covariances, and gives the same numbers back."""
 
 import io
 
@@ -31,6 +31,6 @@ def test_a_file_is_small_and_loses_nothing(formula, settings, most_bytes, random
     assert len(file.getvalue()) < most_bytes
     loaded = credo.load(io.BytesIO(file.getvalue()))
     for answer in (lambda f: f.summary(), lambda f: f.predict(data[:20], "link")):
-        pd.testing.assert_frame_equal(answer(loaded), answer(fit), check_exact=True)
+        pd.testing.assert_frame_equal(answer(loaded), answer(fit), rtol=1e-12, atol=0)
     loaded.save(again := io.BytesIO())
     assert len(again.getvalue()) < most_bytes

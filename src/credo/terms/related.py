@@ -14,7 +14,7 @@ from credo.arrays import LOG_TWO_PI, Array, Indices, Matrix, floats
 from credo.errors import CredoError, listing
 from credo.linalg.factorisation import diagonals
 from credo.rows.variable import Chunks, Measure
-from credo.terms.base import Call, Theta, stored
+from credo.terms.base import Call, TermPrior, Theta, stored
 from credo.terms.group import STORED_GROUP, Effects, Group
 
 # As shares of a level's variance. The first allows for a matrix that was saved with six digits.
@@ -126,6 +126,7 @@ class RelatedEffects(Effects):
 
     group: RelatedGroup
     block_size = 0  # the levels are not independent
+    rough_likelihood = TermPrior.rough_likelihood  # type: ignore[assignment]
 
     @cached_property
     def pattern(self) -> tuple[Indices, Indices]:

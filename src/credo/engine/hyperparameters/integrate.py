@@ -33,6 +33,7 @@ from credo.posterior.recipe import Recipe, Refactorised
 from credo.priors.hyperpriors import PartialCorrelation
 from credo.progress import Progress
 from credo.rows.layout import Layout
+from credo.terms.group import Effects
 from credo.terms.prior import Prior
 from credo.threads import in_order
 
@@ -48,6 +49,7 @@ _USUAL_FITS = (1, 12, 65, 300, 900, 20_000)
 _PATIENCE, _COSTLY = 2e5, 3e4
 # With no more rows, or with more correlations, the posterior of θ is usually skewed.
 _FEW_ROWS, _FEW_CORRELATIONS = 2000, 2
+_FEW_LEVELS = 25  # of a factor, below which the log of its sd is uncertain by over 0.15
 # The variance that θ adds to a coefficient, over its own, from which a design gets so many nodes.
 _STEADY, _MANY_NODES = 0.25, 32
 _FURTHEST = 200.0  # from the start of θ, past which the square of an sd could underflow
@@ -258,9 +260,15 @@ def _work(data: Method, prior: Prior, fits: _Fits) -> float:
     return own + data.row_work + 300 / fits.stack
 
 
+def _has_few_levels(prior: Prior) -> bool:
+    """Whether some sd has so long a tail that a few nodes could not show its effects."""
+    return any(len(term.group.levels) < _FEW_LEVELS for term in prior.terms_of(Effects))
+
+
 def _nodes_needed(prior: Prior, budget: int, found: Integral[Any] | None) -> int:
     """A few Gaussians are too few where the reported coefficients change much with θ."""
-    most = min(max(_MANY_NODES, 2 * len(prior.hyperparameters) + 3), budget)
+    wanted = _MANY_NODES * (3 if _has_few_levels(prior) else 1)
+    most = min(max(wanted, 2 * len(prior.hyperparameters) + 3), budget)
     if found is None:
         return most
     weights, count = found[0].weights, prior.layout.width * prior.layout.predictors
@@ -277,16 +285,16 @@ def _by_design(
     fits: _Fits, start: Array, work: float, budget: int, near: Nodes | None
 ) -> Integral[Any] | None:
     """Return the integral from a sparse design, if another rule would be slow."""
-    prior, usual = fits.prior, _USUAL_FITS[min(len(start), 5)]
+    prior, size = fits.prior, len(start)
     has_few_rows, costly = fits.data.weight <= _FEW_ROWS, work > _COSTLY
-    patience = (
-        _PATIENCE
-        * (1 + 4 * has_few_rows)
-        * (1 + (len(start) > MOST_ON_LATTICE))
-        * (len(start) < MANY)
-    )
-    roomy = min(usual, _SEPARATE_FITS) <= budget or len(start) > MOST_ON_LATTICE
-    if len(start) < 2 - costly or prior.heavy_tailed or (usual * work < patience and roomy):
+    patience = _PATIENCE * (1 if not has_few_rows else 15 if _has_few_levels(prior) else 5)
+    usual = _USUAL_FITS[min(size, MOST_ON_LATTICE + 1)]
+    if size > MOST_ON_LATTICE:
+        is_quick = size < MANY and usual * work < 2 * patience
+    else:  # with few rows, a design takes as many fits as a lattice of two dimensions
+        is_quick = usual * work < patience or (has_few_rows and size <= 2)
+        is_quick &= min(usual, _SEPARATE_FITS) <= budget
+    if size < 2 - costly or prior.heavy_tailed or is_quick:
         return None
     if near and (has_few_rows or len(start) > 2):
         cloud, count = near.even_sample(CLOUD), _nodes_needed(prior, budget, None)

@@ -20,6 +20,7 @@ _OFFERED, _EXCHANGES = (
     2048,
     100,
 )  # of points, in choosing a few; more match the moments little better
+_EVEN_AXES = 8  # beyond which evenly spread points leave larger gaps than random ones
 _LEAST_SHARE = 0.03  # of effective points, below which the weights are tempered for the next fit
 
 
@@ -52,7 +53,10 @@ class _Mixture(NamedTuple):
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
         size, df = self.centres.shape[1], _DEGREES_OF_FREEDOM
-        cube = (even_cube(count, size + 2) + random.random(size + 2)) % 1
+        if size <= _EVEN_AXES:
+            cube = (even_cube(count, size + 2) + random.random(size + 2)) % 1
+        else:
+            cube = random.random((count, size + 2))
         parts = np.cumsum(self.shares)[:-1].searchsorted(cube[:, 0])
         # A table of quantiles, because their function is slow.
         scores = np.linspace(-5, 5, 101)
@@ -117,16 +121,17 @@ def weighted_points(
         if found.effective >= wanted or len(points) >= most:
             return found
         weights, power = found.weights, 1.0
-        while _effective(weights) < _LEAST_SHARE * len(points) and power > 1e-3:
+        while _effective(weights) < _LEAST_SHARE * min(len(points), 2 * count) and power > 1e-3:
             power *= 0.8
             weights = _normalised(power * logs)
         heavy = np.flatnonzero(weights > 0.02 / len(weights))
         parts = min(_effective(weights) / (_POINTS_A_NUMBER * size * (size + 3) / 2), _MOST_PARTS)
+        is_near = power > 0.5  # until then, many small rounds of one part get there soonest
         for _ in range(3):
-            mixture = mixture.split() if len(mixture.shares) + 1 <= parts else mixture
+            mixture = mixture.split() if is_near and len(mixture.shares) + 1 <= parts else mixture
             mixture = mixture.fitted(points[heavy], weights[heavy])
         needed = (wanted / found.effective - 1) * len(points)
-        count = int(np.clip(needed, count / 2, 1.6 * count))
+        count = int(np.clip(needed, count / 2, 1.6 * count)) if is_near else count
 
 
 def resampled(points: Array, weights: Array, count: int) -> Array:
