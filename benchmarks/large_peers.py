@@ -63,7 +63,7 @@ def _in_pylgm(data, pairs):
     return found.latent_marginals("fixed").mean[1]
 
 
-def on_a_map(random, side=30):
+def on_a_map(random, side=20):
     areas, x, pairs = np.arange(side**2), random.normal(size=side**2), grid_pairs(side)
     a = 2 + x / 5 + np.sin(areas % side / 4) * np.cos(areas // side / 6)
     data = pd.DataFrame({"y": random.poisson(np.exp(a)), "x": x, "area": areas})

@@ -159,7 +159,7 @@ class _Known:
         if len(centre := cloud.mean(axis=0)) >= MANY and not self._has_cloud:
             # The sampling could not find its own way from a poor guess.
             centre, curvature = find_peak(partial(by_differences, log_density), centre)
-            spread = np.linalg.inv(curvature)
+            spread = floats(np.linalg.inv(curvature))
         design, self._has_cloud = Design.of(log_density, centre, floats(spread), wanted), True
         return design and design._replace(is_kriged=True)
 
