@@ -4,7 +4,7 @@ The Gaussian part of the motion is a rotation, so only what the Gaussians miss l
 (Shahbaba et al., 2014). Between trajectories, each chain tries another node of the hyperparameters.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,6 +37,7 @@ _RESCALINGS, _LONGEST_STRIDE = 3, 16
 # down.
 _FEW_NODES, _MANY_LEVELS = 200, 100
 _MOST_ELEMENTS, _MOST_DRAWS = 2**20, 2**17  # limits on the draws that are held while the chains run
+_STUCK = 0.4  # an error which says that a few chains have found a tail that the others have not
 _HOPELESS = 0.06  # an error that the whole budget of a check would leave
 # Under heavy tails, even independent draws leave a larger error, as only so many are kept.
 _NEAR_FLOOR = 1.6
@@ -219,7 +220,7 @@ class _Team:
         chances = self._accept(nodes, u, (before - (momentum**2).sum(axis=0)) / 2)
         if len(self.offered) > 1:
             self._change_nodes()
-        for _ in range(3 if self.target.posterior.prior.heavy_tailed else 0):
+        for _ in range(3 if self.target.needs_leaps else 0):
             self._leap(self.nodes, *self.target.dilated(self.w, self.random))
         return chances
 
@@ -369,13 +370,21 @@ def chain_draws(
         nodes = np.hstack([nodes, np.vstack([part[0] for part in new])])
         w = np.concatenate([w, np.concatenate([part[1] for part in new], axis=1)], axis=2)
         weights = np.full(nodes.shape, 1 / nodes.size)
+        # In a long, flat tail no number of draws would place a limit, but its chance is still
+        # known.
+        by_mass, flat = target.has_long_tail, w.reshape(size, -1)
         error = monte_carlo_error(
-            posterior, directions, nodes.ravel(), w.reshape(size, -1), weights, slice(None)
+            posterior, directions, nodes.ravel(), flat, weights, slice(None), by_mass
         )
+        if error > _STUCK and most == np.inf and not target.needs_leaps:
+            leaping = replace(target, has_long_tail=True)
+            return chain_draws(leaping, directions, most, kept, random, progress)
         total, length = sum(team.evaluations for team in teams), nodes.shape[1]
         affordable = (most - total) / (total - spent) * more
         aim = AIMED_ERROR if total * (target.work + _SMALL) < _LONG else _ENOUGH_IF_LONG
-        if aim == _ENOUGH_IF_LONG < error:
+        if by_mass:
+            aim = ACCEPTED
+        elif aim == _ENOUGH_IF_LONG < error:
             mixed = random.permutation(nodes.size)
             shuffled = nodes.ravel()[mixed], w.reshape(size, -1)[:, mixed]
             floor = monte_carlo_error(posterior, directions, *shuffled, weights, slice(None))
@@ -402,4 +411,5 @@ def chain_draws(
         w.reshape(size, -1),
         reweighted(posterior.weights, seen, nodes.size / 4),
         error,
+        by_mass=by_mass,
     )

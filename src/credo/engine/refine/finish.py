@@ -9,7 +9,7 @@ from credo import limits
 from credo.engine.factors.errors import PROMISED, watched
 from credo.engine.hyperparameters.sparse_design import reweighted
 from credo.engine.refine import chains, importance
-from credo.engine.refine.sample import AIMED_ERROR, Sample
+from credo.engine.refine.sample import AIMED_ERROR, SDS_A_MASS, Sample
 from credo.engine.refine.target import Target, work_of_a_point
 from credo.errors import ApproximationWarning, CredoError, NotConvergedError
 from credo.model.specification import METHODS
@@ -108,4 +108,7 @@ def finish(
         )
     why = "as asked" if asked else "no Gaussian is close enough"
     accuracy = f"; interval limits ± {max(sample.error, 0.01):.2f} sd"
+    if sample.by_mass:
+        share = sample.error / SDS_A_MASS
+        accuracy = f"; a tail is long, and the chance beyond each limit is 2.5% ± {share:.1%}"
     return replace(with_draws(posterior, sample), reason=why + accuracy)

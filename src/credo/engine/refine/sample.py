@@ -11,6 +11,7 @@ from credo.posterior.posterior import Posterior
 AIMED_ERROR = 0.028  # a standard error, in posterior sds: the promise is over three of them
 # The tail of a 95% interval, and the multiples of it between which the density there is estimated.
 _TAIL, _AROUND = 0.025, np.array([0.6, 1.0, 1.4])
+SDS_A_MASS = 17.1  # how far a normal's 95% limit moves, for each unit of mass beyond it
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Sample:
     error: float
     pareto_k: float = 0.0  # of the weights that it was drawn by, if any
     log_evidence: float | None = None
+    by_mass: bool = False  # whether the error is as `monte_carlo_error` gives it with that option
 
 
 def _quantities(
@@ -48,10 +50,12 @@ def monte_carlo_error(
     coefficients: Array,
     weights: Array,
     equal: Indices | slice,
+    by_mass: bool = False,
 ) -> float:
     """Estimate the error of a 95% limit, from how the tails' masses vary among batches of draws.
 
     `weights` has a row for each batch, and `equal` picks draws that make a sample without weights.
+    With `by_mass`, a tail's error is that of a normal's limit with as uncertain a mass beyond it.
     """
     worst, totals, batches = 0.0, weights.sum(axis=1), len(weights)
     for row, smooth in _quantities(posterior, directions, nodes, coefficients):
@@ -64,7 +68,7 @@ def monte_carlo_error(
             masses = np.einsum("bs,bs->b", beyond.reshape(weights.shape), weights)
             error = np.sqrt(batches) * (masses - masses.sum() * totals).std(ddof=1)
             slope = abs(ends[2] - ends[0]) / (_TAIL * np.ptp(_AROUND))
-            worst = max(worst, float(error * slope / sd))
+            worst = max(worst, float(error * min(slope / sd, SDS_A_MASS if by_mass else np.inf)))
     return worst
 
 

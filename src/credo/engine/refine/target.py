@@ -49,6 +49,11 @@ class Target:
     constants: Array
     stand_in: Quadratic | None = None  # a Gaussian factor close to all the data, with the `powers`
     coupling: Coupling | None = None  # what the factors gain with the family's parameters
+    has_long_tail: bool = False  # whether chains found one, though the prior's tails are light
+
+    @property
+    def needs_leaps(self) -> bool:
+        return self.has_long_tail or self.posterior.prior.heavy_tailed is not None
 
     @property
     def work(self) -> float:
@@ -89,15 +94,19 @@ class Target:
         return moved, stretches.sum(axis=0) + self.log_volumes[nodes] - self.log_volumes[others]
 
     def dilated(self, w: Array, random: np.random.Generator) -> tuple[Array, Array]:
-        """Multiply one heavy-tailed coefficient of each column by a random factor, and give its
-        log.
+        """Multiply one coefficient of each column by a random factor, and give its log.
 
-        Only such leaps reach the tail of a Cauchy prior that the data leave open.
+        Only such leaps reach a long tail that the data leave open: that of a Cauchy prior, or that
+        in which some rows have no extra zeros.
         """
-        posterior, term, count = self.posterior, self.posterior.prior.heavy_tailed, w.shape[1]
-        assert term
-        loose = posterior.variance[term.at] / term.sd**2
-        at = random.choice(term.at, count, p=loose / loose.sum())
+        posterior, prior, count = self.posterior, self.posterior.prior, w.shape[1]
+        if term := prior.heavy_tailed:
+            places, sds = term.at, term.sd
+        else:
+            places = np.flatnonzero(prior.where(lambda term: not term.latent))
+            sds = np.minimum(prior.sd_at(prior.start)[places], 1e100)
+        loose = posterior.variance[places] / sds**2
+        at = random.choice(places, count, p=loose / loose.sum())
         logs = floats(random.normal(0, 1.5, count))
         moves = np.zeros(w.shape)
         moves[at, np.arange(count)] = np.expm1(logs) * (
