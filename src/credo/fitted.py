@@ -7,7 +7,7 @@ import numpy as np
 
 from credo.engine import plan
 from credo.engine.approximation import Data
-from credo.engine.findings import naming_causes, refuse_constant_outcome
+from credo.engine.findings import naming_causes, refuse_constant_outcome, refuse_uncompared_terms
 from credo.engine.first_pass import first_pass
 from credo.engine.infer import infer
 from credo.engine.sandwich.robust import Request
@@ -83,9 +83,10 @@ class Model:
         with using_cores(), naming_causes(spec, source):
             data = first_pass(spec, source)
             refuse_constant_outcome(spec, data.moments)
+            refuse_uncompared_terms(spec, data.moments)
             model = Model(spec, data.moments, None)
             summary, rows, posterior = model.solve(data, widening), data.rows, model.posteriors[0]
-            if posterior.is_sketch or posterior.layout.is_sparse:
+            if posterior.is_sketch or posterior.layout.is_sparse or spec.family.why_not_updated:
                 return model
             if plan.holds_rows(spec) and isinstance(rows, Rows) and len(rows) <= capacity(rows):
                 model.memory = Stream(None, rows.copy())

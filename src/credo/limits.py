@@ -18,6 +18,7 @@ FACTOR_ENTRIES = 2**25
 CURVES = 50  # of one smooth
 LEVELS = 2_000_000
 RELATED_LEVELS = 3_000  # of a known covariance
+VISITS, UNSTRUCTURED_VISITS = 100, 20  # of repeated measures
 CELLS = 1_000  # of an average
 RESULTS = 20_000
 GRID_ROWS = 1_000_000

@@ -173,4 +173,5 @@ def test_a_long_tail_in_the_extra_zeros_is_followed():
     fit = credo.fit(f"visits ~ {terms}; zero ~ {terms}", data, family=family, robust=False)
     poor = fit.summary().loc["zero:health[T.poor]"]
     assert poor["lower"] < -3
-    assert 1 < poor["upper"] < 2
+    # Laplace's method over the other coefficients, on a grid of this one, gives 0.71.
+    assert poor["upper"] == pytest.approx(0.71, abs=0.1)

@@ -1,6 +1,6 @@
 """An average over rows and groups: the question for the model, and its words."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -15,18 +15,19 @@ from credo.analysis.answer import answer, summarised
 from credo.analysis.population import Population, balanced_grid, in_cells
 from credo.analysis.unknown import with_forecasts
 from credo.arrays import Array, Indices, floats
-from credo.errors import CredoError, DataWarning, listing, warn
+from credo.errors import CredoError, DataWarning, collecting_warnings, listing, warn
 from credo.families.outcomes import refuse_rows
 from credo.fitted import Model
-from credo.formula.categories import known_level
+from credo.formula.categories import Tally, known_level
 from credo.formula.encoding import Encoding
-from credo.formula.expressions import expression
+from credo.formula.expressions import column_name, expression
+from credo.formula.roles import ENTRY, SUBJECT, VISIT
 from credo.formula.steps import ELAPSED
 from credo.posterior.base import check_draws, check_level
 from credo.priors.coefficients import positive_number
 from credo.questions import averages
 from credo.questions.averages import RATIOS, Question, Sample, Setting
-from credo.tables.columns import Chunk, Labels, is_dates, label_of
+from credo.tables.columns import Chunk, Labels, is_dates, label_of, patterns
 
 SCALES = {
     "difference": "difference in",
@@ -128,6 +129,7 @@ class Averaging:
                 f"{twice[0]!r} is in both by and at. by splits the rows, and at sets a value in "
                 "all of them: keep one."
             )
+        at = self._at_every_visit(read, used) | at
         self.set = list(dict.fromkeys([*at, *self.asked]))
         self.ways = self._keeping_sorted_groups(self._meanings(), read)
         trials = encoding.columns_of("trials")
@@ -137,6 +139,45 @@ class Averaging:
         self.used = list(needed.wanted(False, False, self.ways).names)
         self.rows = self._read(read, trials)
         self.at = {name: self.values(name, given) for name, given in at.items()}
+
+    def _at_every_visit(self, read: Reader, used: Sequence[str]) -> dict[str, list[str]]:
+        """Those who drop out count at every visit, so by visit means all subjects at each one.
+
+        That needs the other columns to be known at a missed visit, so they must never change.
+        """
+        encoding, repeated = self.encoding, self.encoding.options.repeated
+        visit, subject = encoding.columns_of(VISIT), encoding.columns_of(SUBJECT)
+        if not repeated or len(visit) != 1 or visit[0] not in set(self.by) & set(used):
+            return {}
+        if visit[0] in self.asked or not column_name(expression(*encoding.extras[VISIT]).tree):
+            return {}
+        others = [name for name in (*used, *self.by) if name != visit[0]]
+        with collecting_warnings():  # the rows are read again, with their warnings
+            chunk = read(visit, [*subject, *others])
+        others = [name for name in others if name in chunk.columns]
+        if not encoding.has(SUBJECT, chunk) or len(patterns(chunk, subject)[0]) != len(
+            patterns(chunk, [*subject, *others])[0]
+        ):
+            return {}
+        present = set(Tally.of(encoding.role_labels(VISIT, chunk)).levels)
+        self.by.remove(visit[0])
+        return {visit[0]: [own for own in repeated.visits if own in present]}
+
+    def _counting_once(self, chunk: Chunk) -> Array | float:
+        """Return weights under which a subject counts once, however many rows describe it."""
+        encoding, self.counted = self.encoding, "rows"
+        if encoding.has(SUBJECT, chunk) and set(encoding.columns_of(VISIT)) <= set(self.set):
+            subjects, self.counted = patterns(chunk, encoding.columns_of(SUBJECT))[1], "subjects"
+            return floats(1 / np.bincount(subjects)[subjects])
+        if self._of_spells and set(self._of_spells) <= chunk.columns.keys():
+            return floats(~encoding.spells(chunk)[0])
+        return 1.0
+
+    @property
+    def _of_spells(self) -> list[str]:
+        encoding = self.encoding
+        ends = [*expression(*encoding.outcome).columns, *encoding.columns_of("event")]
+        return [*encoding.columns_of(ENTRY), *ends] if ENTRY in encoding.extras else []
 
     def _meanings(self) -> list[str]:
         encoding = self.encoding
@@ -182,6 +223,7 @@ class Averaging:
         self.is_sample = own and encoding.weight_kind == "sampling" and not self.request.balanced
         self.clusters = encoding.columns_of("clusters") if self.is_sample else []
         optional = [*self.set, *(encoding.columns_of("weights") + trials) * own, *self.clusters]
+        optional += [*encoding.columns_of(SUBJECT), *self._of_spells]
         chunk = read(needed + ([] if given is None or own else [given]), optional)
         if not chunk.length:
             raise CredoError(
@@ -212,12 +254,14 @@ class Averaging:
                 "A weight must be finite, and zero or more.",
                 chunk.where,
             )
+        once = self._counting_once(chunk)
+        weights = weights * once
         if not weights.any():
             raise CredoError(
                 "All rows have no weight, so there is nothing to average. Give other weights."
             )
         self.count, kept = (
-            chunk.length,
+            round(float(np.sum(once))) if self.counted == "subjects" else chunk.length,
             [n for n in (*self.used, *self.by, *self.set, *self.clusters) if n in chunk.columns],
         )
         return Population(
@@ -348,9 +392,7 @@ class Averaging:
         if not self.is_sample:
             return None
         if self.clusters:
-            return Sample(
-                columns.patterns(rows.chunk, self.clusters)[1], np.ones(rows.chunk.length)
-            )
+            return Sample(patterns(rows.chunk, self.clusters)[1], np.ones(rows.chunk.length))
         assert rows.spreads is not None
         return Sample(np.arange(rows.chunk.length), rows.spreads)
 
@@ -402,7 +444,7 @@ class Averaging:
         elif self.asked:
             what += f", with {' and '.join(self.asked)} set as shown"
         over = (
-            f"the {self.count:,} rows given"
+            f"the {self.count:,} {self.counted} given"
             + f", weighted by {' times '.join(self.weighted_by)}" * bool(self.weighted_by)
         )
         over = (

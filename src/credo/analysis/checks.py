@@ -12,17 +12,22 @@ from credo.analysis.answer import answer, summarised
 from credo.analysis.columns import row_weights
 from credo.analysis.fitted_formula import FittedFormula
 from credo.analysis.predictions import indexed_like
-from credo.arrays import Seed
+from credo.analysis.survival import hazards_table
+from credo.arrays import Array, Seed
 from credo.checks.calibration import residuals_of
+from credo.checks.hazards import trends
 from credo.checks.loo import Loo, leave_levels_out, leave_one_out
 from credo.checks.replication import MOST_REPEATS, Replication, replicate
 from credo.checks.sensitivity import sensitivity
 from credo.errors import CredoError
 from credo.formula.categories import Tally
+from credo.formula.designs import PRECISION, SQUARED_PRECISION
 from credo.formula.missing import complete_rows, incomplete, report_unpredicted, usable_rows
 from credo.posterior.base import generator
 from credo.priors.coefficients import positive_number
 from credo.questions import variation
+from credo.questions.predict import predictive
+from credo.rows.groups import Grouping
 from credo.rows.sources import Rows
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk, as_labels
@@ -30,13 +35,19 @@ from credo.threads import using_cores
 
 
 def loo(fit: FittedFormula, data: Any, groups: str | None) -> Loo:
+    if groups is None and fit.model.spec.family.leaves_out_units:
+        chunk = fit.with_outcomes(data).map(complete_rows).whole()
+        found = leave_one_out(fit.model, fit.encoding.rows(chunk, training=True))
+        return replace(found, levels=tuple(fit.encoding.units(chunk)[1]))
     if groups is None:
         return leave_one_out(fit.model, fit.training_rows(data))
     if not isinstance(groups, str):
         raise CredoError("groups must name one column of data, such as 'site'.")
     wanted = fit.encoding.wanted(training=True)
     names = list(dict.fromkeys([*wanted.names, groups]))
-    chunk = fit.select(data, replace(wanted, names=names, categories=[groups])).whole()
+    chunk = fit.select(
+        data, replace(wanted, names=names, categories=[*wanted.categories, groups])
+    ).whole()
     own = replace(chunk, columns={name: chunk.columns[name] for name in wanted.names})
     chunk = chunk[np.flatnonzero(~incomplete(own)[0])]
     labels = as_labels(chunk.columns[groups], groups)
@@ -112,15 +123,50 @@ def r2(fit: FittedFormula, data: Any, level: float) -> "pd.Series[float]":
     return summarised(["r2"], shares, level).iloc[0]
 
 
-def icc(fit: FittedFormula, level: float) -> pd.DataFrame:
+def _products(fit: FittedFormula) -> list[Array]:
     parameters.require_groups(fit)
     groups = fit.encoding.groups
     if any(group["blocks"] and group["products"] is None for group in groups):
         raise CredoError(
             "This model's file lacks what icc needs of its group slopes. Fit it again."
         )
-    products = [group["products"] if group["blocks"] else np.ones((1, 1)) for group in groups]
-    table = summarised(*variation.variance_shares(fit.model, products), level)
+    return [group["products"] if group["blocks"] else np.ones((1, 1)) for group in groups]
+
+
+def heterogeneity(fit: FittedFormula, level: float) -> pd.DataFrame:
+    model, encoding, totals = fit.answering, fit.encoding, fit.encoding.totals
+    if PRECISION not in totals:
+        raise CredoError(
+            "Heterogeneity belongs to a meta-analysis, such as credo.fit('y ~ (1 | study)', data, "
+            "noise_sd='se'). If this is one from the file of an earlier release, fit it again."
+        )
+    share = variation.i_squared(model, _products(fit), totals[PRECISION], totals[SQUARED_PRECISION])
+    levels = (
+        term.at_levels(np.array([len(term.levels)]), group["means"][None])
+        for term, group in zip(encoding.group_terms, encoding.groups, strict=True)
+    )
+    series = (
+        Grouping(np.zeros(1, np.intp), np.zeros((1, 1)), own.size) for own in model.spec.fields
+    )
+    average = Rows(model.moments.mean[None, :-1], groups=(*levels, *series))
+    effect = predictive(model.spec, model.posteriors, average, "link")
+    parts = [summarised(["I2"], share, level), summarised(["new study"], effect, level)]
+    return answer(
+        pd.concat(parts),
+        "I2 is the share of a typical study's variance that comes from real differences between "
+        "studies. The next row is the true effect in a new study"
+        + ", with each predictor at its mean" * bool(model.spec.columns)
+        + f". Intervals hold {100 * level:g}%.",
+    )
+
+
+def proportional_hazards(fit: FittedFormula, data: Any, level: float) -> pd.DataFrame:
+    rows = fit.encoding.rows(fit.with_outcomes(data).map(complete_rows).whole(), training=True)
+    return hazards_table(fit.model, trends(fit.model, rows), level)
+
+
+def icc(fit: FittedFormula, level: float) -> pd.DataFrame:
+    table = summarised(*variation.variance_shares(fit.model, _products(fit)), level)
     scale = "" if fit.model.spec.family.is_additive else ", on the scale of the linear predictor"
     order = dict.fromkeys(
         fit.model.spec.groups[at].name for at in parameters.groups_as_written(fit)

@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from credo.arrays import Array, Indices, floats
+from credo.arrays import Array, floats
 from credo.errors import CredoError, listing, nearest
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
-from credo.formula.expressions import CALENDAR, Expression, called_name
+from credo.formula.expressions import CALENDAR, STRATA, Expression, called_name
 from credo.tables.columns import Chunk, Column, Labels, as_labels, is_dates
 from credo.terms.map import Map
 
@@ -63,6 +62,8 @@ def model_levels(encoding: Encoding, name: str) -> tuple[list[str], str] | None:
             return state["levels"], state["base"] if state["contrast"] == "T" else state["levels"][
                 0
             ]
+    if (strata := encoding.options.strata) and encoding.extras.get(STRATA) == (name, True):
+        return list(strata), strata[0]
     for own in encoding.fields:
         if isinstance(own["term"], Map) and is_column(own["factor"]):
             return list(own["term"].labels), own["term"].labels[0]
@@ -81,6 +82,7 @@ def levels_of(encoding: Encoding, chunk: Chunk, name: str) -> list[str] | None:
     if known := model_levels(encoding, name):
         return known[0]
     grouping = columns_in(encoding, (f for group in encoding.groups for f in group["factors"]))
+    grouping += encoding.columns_of(STRATA)
     only_groups = name in grouping and name not in columns_in(encoding, encoding.predictor_factors)
     column = chunk.columns.get(name)
     counted = is_dates(column) and not only_groups  # a factor of dates has been found above
@@ -137,18 +139,6 @@ def with_values(chunk: Chunk, values: dict[str, Any]) -> Chunk:
     first = np.zeros(chunk.length, np.intp)
     added = {name: column_of([v], chunk.columns.get(name))[first] for name, v in values.items()}
     return replace(chunk, columns=chunk.columns | added)
-
-
-def patterns(chunk: Chunk, names: Iterable[str]) -> tuple[Indices, Indices]:
-    """A row that has each distinct pattern of these columns, and each row's pattern."""
-    keys = np.zeros(chunk.length, np.intp)
-    for name in names:
-        column = chunk.columns[name]
-        codes = column.codes if isinstance(column, Labels) else pd.factorize(column)[0]
-        keys = pd.factorize(keys * (codes.max(initial=0) + 1) + codes)[0]
-    first = np.empty(keys.max(initial=-1) + 1, np.intp)
-    first[keys] = np.arange(chunk.length)
-    return first, keys
 
 
 def row_weights(encoding: Encoding, chunk: Chunk) -> tuple[Array, list[str]]:

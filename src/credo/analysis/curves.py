@@ -16,7 +16,7 @@ from credo.analysis.columns import (
 )
 from credo.analysis.population import Population
 from credo.analysis.unknown import with_forecasts
-from credo.arrays import Array, Mask, floats
+from credo.arrays import Array, Mask, dense, floats
 from credo.errors import CredoError
 from credo.fitted import Model
 from credo.formula.categories import Tally
@@ -24,6 +24,7 @@ from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
 from credo.questions.predict import predictive
 from credo.report.plots import COLOURS, Curve, Line, Surface
+from credo.rows.sources import Rows
 from credo.tables.columns import Chunk, as_labels, is_dates, label_of
 
 # Chosen by eye: more points, levels, dots or bins than these only crowd a plot.
@@ -35,6 +36,8 @@ _MOST_LINES = 2 * len(COLOURS)
 
 def outcome_label(encoding: Encoding) -> str:
     name = expression(*encoding.outcome).name
+    if encoding.likelihood.why_no_outcomes:
+        return f"log ratio of {encoding.likelihood.ratio_words} to the typical row's"
     if len(encoding.classes) > 2 or "trials" in encoding.extras:
         return "probability"
     return f"P({name} = {encoding.classes[1]})" if encoding.classes else name
@@ -70,7 +73,8 @@ class Curves:
     def _outcomes(self) -> Array | None:
         """A column for each line, on the curve's scale: of one trial, and at the typical offset."""
         encoding, family = self.encoding, self.model.spec.family
-        if not set(expression(*encoding.outcome).columns) <= self.chunk.columns.keys():
+        has_outcomes = set(expression(*encoding.outcome).columns) <= self.chunk.columns.keys()
+        if family.why_no_outcomes or not has_outcomes:
             return None
         ways = ["typical"] * len(encoding.groups)
         rows, usual = (
@@ -144,9 +148,14 @@ class Curves:
 
     def _bands(self, grid: Chunk, ways: list[str]) -> Array:
         """The mean and the ends: 3 x rows x classes."""
-        rows = replace(self.encoding.rows(grid, False, ways, forecasting=True), trials=None)
+        encoding, is_relative = self.encoding, bool(self.model.spec.family.why_no_outcomes)
+        if is_relative:
+            encoding = replace(encoding, options=replace(encoding.options, conditional=False))
+        rows = replace(encoding.rows(grid, False, ways, forecasting=True), trials=None)
+        if is_relative:
+            rows = Rows(dense(rows.X) - dense(encoding.rows(self.typical, False, ways).X))
         posterior = with_forecasts(self.model.posteriors[0], self.encoding, grid)
-        expected = predictive(self.model.spec, [posterior], rows, "mean")
+        expected = predictive(self.model.spec, [posterior], rows, "link" if is_relative else "mean")
         return np.reshape([expected.mean(), *expected.interval(self.level)], (3, grid.length, -1))
 
     def surface(self, names: list[str], ways: list[str]) -> Surface:

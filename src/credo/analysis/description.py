@@ -3,11 +3,15 @@
 import pandas as pd
 
 from credo.analysis import widening
+from credo.analysis.checks import heterogeneity
+from credo.analysis.fitted_formula import FittedFormula
 from credo.errors import listing
 from credo.fitted import Model
 from credo.formula import steps
+from credo.formula.designs import JOINED, PRECISION, UNINFORMATIVE, UNITS
 from credo.formula.encoding import Encoding
-from credo.formula.expressions import expression
+from credo.formula.expressions import STRATA, expression
+from credo.formula.roles import SUBJECT, VISIT
 from credo.model.prior_words import describe_priors
 from credo.priors.hyperpriors import PartialCorrelation
 from credo.questions.variation import degrees_of_freedom
@@ -74,13 +78,36 @@ def _levels(encoding: Encoding) -> dict[str, str]:
     return groups | found
 
 
+def rows_used(model: Model, encoding: Encoding) -> int:
+    return model.moments.rows + int(encoding.totals.get(JOINED, 0))
+
+
+def _of_design(fit: FittedFormula, level: float) -> dict[str, str]:
+    encoding, totals, facts = fit.encoding, fit.encoding.totals, {}
+    if repeated := encoding.options.repeated:
+        facts["Subject"] = f"{encoding.extras[SUBJECT][0]}, with {totals[UNITS]:,.0f} subjects"
+        facts["Visit"] = f"{encoding.extras[VISIT][0]}, in the order {listing(repeated.visits, 12)}"
+        facts["Covariance"] = repeated.structure + ", with one sd" * repeated.equal_sd
+    if STRATA in encoding.extras:
+        kind, lack = ("sets", "case or no control") if encoding.classes else ("strata", "events")
+        facts["Strata"] = f"{encoding.extras[STRATA][0]}, with {totals[UNITS]:,.0f} {kind}"
+        if count := totals[UNINFORMATIVE]:
+            facts["Strata"] += f". Of these, {count:,.0f} have no {lack}, and carry no information"
+    if PRECISION in totals:
+        share, effect = heterogeneity(fit, level).to_numpy()
+        between = f"{100 * level:g}% interval"
+        facts["I²"] = f"{share[0]:.0%}, with the {between} {share[2]:.0%} to {share[3]:.0%}"
+        facts["New study"] = (
+            f"its true effect has the {100 * level:g}% prediction interval {effect[2]:.3g} to "
+            f"{effect[3]:.3g}" + ", at the predictors' means" * bool(fit.model.spec.columns)
+        )
+    return facts
+
+
 def description(
-    model: Model,
-    encoding: Encoding,
-    warnings: tuple[str, ...],
-    table: pd.DataFrame,
-    level: float,
+    fit: FittedFormula, warnings: tuple[str, ...], table: pd.DataFrame, level: float
 ) -> Description:
+    model, encoding = fit.model, fit.encoding
     spec, moments, evidence = model.spec, model.moments, model.log_evidence
     facts = {"Family": spec.family_name}
     facts |= {"Link": spec.options.link} if spec.options.link else {}
@@ -100,15 +127,18 @@ def description(
             f"their interval limits may be off by {error:.1f} sd; method='refined' mends that"
         )
     counted = {"frequency": "weight", "sampling": "in effect"}.get(encoding.weight_kind)
-    facts["Rows used"] = f"{moments.rows:,}" + f" ({counted} {moments.weight:,.6g})" * bool(
-        counted and "weights" in encoding.extras
+    facts["Rows used"] = (
+        f"{rows_used(model, encoding):,}"
+        + f" ({counted} {moments.weight:,.6g})" * bool(counted and "weights" in encoding.extras)
     )
     if encoding.censored is not None:
-        facts["Rows used"] += f", of which {encoding.censored:,} are censored"
+        censored = encoding.censored + int(encoding.totals.get(JOINED, 0))
+        facts["Rows used"] += f", of which {censored:,} are censored"
     extras = {name: source[0] for name, source in encoding.extras.items() if name != "clusters"}
     if "weights" in extras:
         extras["weights"] += f", as {WEIGHT_WORDS[encoding.weight_kind]}"
     facts |= {name.replace("_", " ").capitalize(): text for name, text in extras.items()}
+    facts |= _of_design(fit, level)
     series = [own["term"] for own in encoding.fields if isinstance(own["term"], Series)]
     if series:
         facts["Steps"] = ", ".join(f"{steps.in_words(s.step, s.clock)} in {s.name}" for s in series)
@@ -121,6 +151,10 @@ def description(
     facts["Log evidence"] = "none, under flat slopes" if evidence is None else f"{evidence:,.2f}"
     if encoding.weight_kind == "sampling":
         facts["Log evidence"] = "none, under sampling weights"
+    elif spec.options.conditional and evidence is not None:
+        facts["Log evidence"] += (
+            f", of the {'conditional' if encoding.classes else 'partial'} likelihood"
+        )
     priors = describe_priors(spec, model.posteriors[0].prior)
     theta = model.posteriors[0].prior.hyperparameters
     positive = [s.name for s in theta if not isinstance(s.prior, PartialCorrelation)]

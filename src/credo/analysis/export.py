@@ -1,15 +1,19 @@
 """A fit's draws, in the form that ArviZ reads."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from credo.arrays import Array, Seed
+from credo.checks.units import unit_log_likelihoods
 from credo.errors import CredoError
 from credo.fitted import Model
 from credo.posterior.base import check_draws, generator
 from credo.posterior.derived import JointDraws
+from credo.posterior.draws import Draws
+from credo.predictive.predictor import drawn_predictors
 from credo.questions import derived, predict
 from credo.rows.sources import Rows
 
@@ -29,15 +33,23 @@ def _latent(model: Model, coefficients: Array) -> Iterator[tuple[str, str, list[
             yield name, f"{field.name} at", field.node_names, field.basis @ own
 
 
-def _of_rows(model: Model, rows: Rows, count: int, seed: int) -> tuple[Array, Array]:
-    """Draws x rows: the log likelihood of each outcome, and new outcomes."""
+def _of_rows(model: Model, rows: Rows, count: int, seed: int) -> tuple[Array, Array | None]:
+    """Return draws of the log likelihood of each row or larger unit, and of new outcomes."""
     check_draws(count, len(rows) * model.spec.family.dimensions)
-    spec, posterior = model.spec, model.posteriors[0]
-    draws = JointDraws.plain(posterior, count, np.random.default_rng(seed))
-    a = posterior.layout.predictor(rows, draws.values)
-    logs = spec.family.at(draws.parameters).log_density(a, rows.outcomes[:, None])
-    new = predict.predictive(spec, [posterior], rows, "outcome").sample(count, seed)
-    return rows.weigh(logs).T, new.argmax(axis=2) if new.ndim == 3 else new
+    spec, posterior, family = model.spec, model.posteriors[0], model.spec.family
+    joint = JointDraws.plain(posterior, count, np.random.default_rng(seed))
+    draws = Draws(joint.values, joint.components, "")
+    if family.leaves_out_units:
+        logs = unit_log_likelihoods(posterior, family, rows, draws)
+    else:
+        a = drawn_predictors(posterior, rows, draws)
+        logs = rows.weigh(family.at(joint.parameters).log_density(a, rows.outcomes[:, None]))
+    if family.why_no_outcomes:
+        return logs.T, None
+    new = predict.predictive(spec, [posterior], replace(rows, y=None), "outcome").sample(
+        count, seed
+    )
+    return logs.T, new.argmax(axis=2) if new.ndim == 3 else new
 
 
 def to_arviz(model: Model, count: int, random_state: Seed, rows: Rows | None, outcome: str) -> Any:
@@ -74,11 +86,12 @@ def to_arviz(model: Model, count: int, random_state: Seed, rows: Rows | None, ou
     groups = {"posterior": posterior}
     if rows is not None:
         (logs, new), name = _of_rows(model, rows, count, seed), free(outcome)
-        groups["log_likelihood"], groups["observed_data"] = (
-            {name: in_chains(logs)},
-            {name: rows.outcome},
-        )
-        groups["posterior_predictive"], dims[name] = {name: in_chains(new)}, [f"{name} row"]
+        by_unit = model.spec.family.leaves_out_units
+        scored = free(f"{outcome} by {model.spec.family.unit_name}") if by_unit else name
+        groups["log_likelihood"] = {scored: in_chains(logs)}
+        groups["observed_data"], dims[name] = {name: rows.outcome}, [f"{name} row"]
+        if new is not None:
+            groups["posterior_predictive"] = {name: in_chains(new)}
     if arviz.__version__.startswith("0."):
         return arviz.from_dict(**groups, coords=coords, dims=dims)
     return arviz.from_dict(groups, coords=coords, dims=dims)

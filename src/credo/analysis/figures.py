@@ -9,8 +9,9 @@ from credo.analysis import checks, parameters
 from credo.analysis.columns import meanings, own_spelling, predictor_columns
 from credo.analysis.curves import Curves, outcome_label
 from credo.analysis.description import without_lines
-from credo.analysis.survival import survival_figure
+from credo.analysis.survival import hazards_figure, survival_figure
 from credo.checks.calibration import chances_and_events, plotted_rows, quantile_residuals
+from credo.checks.hazards import trends
 from credo.checks.replication import Replication
 from credo.errors import CredoError, listing
 from credo.formula.encoding import Encoding
@@ -25,7 +26,16 @@ if TYPE_CHECKING:
 
     from credo.analysis.fit import Fit
 
-_PLOTS = ("coefficients", "groups", "effects", "calibration", "residuals", "predictive", "survival")
+_PLOTS = (
+    "coefficients",
+    "groups",
+    "effects",
+    "calibration",
+    "residuals",
+    "predictive",
+    "survival",
+    "proportional_hazards",
+)
 MOST_CURVES = 12  # panels, which fill a page
 
 
@@ -134,6 +144,9 @@ def figure(
     if kind == "survival":
         by = None if by is None else own_spelling(encoding, by, "by")
         return survival_figure(fit._fitted.answering, encoding, chunk, by, level)
+    if kind == "proportional_hazards":
+        changes = trends(fit._model, encoding.rows(chunk, training=True))
+        return hazards_figure(fit._model, encoding, changes, level)
     if kind == "predictive":
         return replicated(fit, checks.replication(fit._fitted, chunk), level)
     if kind != "effects":

@@ -25,8 +25,9 @@ from credo.checks.loo import Loo
 from credo.errors import CredoError, CredoWarning, collecting_warnings, issue, unrepeated
 from credo.fitted import Model
 from credo.formula.encoding import Encoding
-from credo.formula.expressions import expression
+from credo.formula.expressions import STRATA, expression
 from credo.formula.missing import complete_rows, incomplete
+from credo.formula.roles import ENTRY, SUBJECT
 from credo.formula.training import training_rows
 from credo.model_file import archive
 from credo.posterior.base import Distribution
@@ -99,7 +100,7 @@ class Fit:
     def _described(
         self, table: pd.DataFrame, level: float, warnings: tuple[str, ...]
     ) -> text.Description:
-        return description(self._model, self._encoding, warnings, table, level)
+        return description(self._fitted, warnings, table, level)
 
     def __repr__(self) -> str:
         return text.as_text(self._described(self.summary(), 0.95, self.warnings))
@@ -503,6 +504,10 @@ class Fit:
     ) -> pd.DataFrame:
         """Predict each row, with its uncertainty.
 
+        With `repeated()`, any outcomes in the table are used: a row without one is predicted from
+        all of its subject's others, and a row with one from those of the earlier visits. With
+        matched sets, the prediction is the row's chance of being its set's case.
+
         Parameters
         ----------
         data
@@ -536,7 +541,13 @@ class Fit:
         return predicting.predictions(self._fitted, data, kind, level, groups, median, unknown)
 
     def survival(
-        self, data: Any, times: Any, level: float = 0.95, *, groups: str = "fitted"
+        self,
+        data: Any,
+        times: Any,
+        level: float = 0.95,
+        *,
+        groups: str = "fitted",
+        subject: str | None = None,
     ) -> pd.DataFrame:
         """Each row's chance of lasting beyond each of the times.
 
@@ -551,10 +562,14 @@ class Fit:
         groups
             "fitted" for the rows' own levels, "typical" for group effects of zero, or
             "population" for a new level.
+        subject
+            For `Surv(start, stop, event)`: a column that names each row's subject. Each subject
+            then has one curve, which begins at its first start and follows its rows as their
+            predictors change. Without it, a curve holds one row's predictors from the beginning.
 
         Returns
         -------
-        A data frame by `row` and `time`, with `mean`, `sd`, `lower` and `upper`.
+        A data frame by `row` (or subject) and `time`, with `mean`, `sd`, `lower` and `upper`.
 
         Examples
         --------
@@ -564,10 +579,12 @@ class Fit:
         >>> fit.survival(data, [0, 10]).loc[0, "mean"].round(1).tolist()
         [1.0, 0.5]
         """
-        return predicting.survival(self._fitted, data, times, level, groups)
+        return predicting.survival(self._fitted, data, times, level, groups, subject)
 
     def loo(self, data: Any, *, groups: str | None = None) -> Loo:
         """Score each row, or each level of a column, as if it had been left out of the fit.
+
+        With `repeated()` it leaves out a whole subject, and with matched sets a whole set.
 
         Parameters
         ----------
@@ -724,6 +741,57 @@ class Fit:
         """
         return checks.icc(self._fitted, level)
 
+    def heterogeneity(self, level: float = 0.95) -> pd.DataFrame:
+        """Describe how much the studies of a meta-analysis differ.
+
+        Parameters
+        ----------
+        level
+            The probability that each interval holds.
+
+        Returns
+        -------
+        Two summary rows. `I2` is the share of a typical study's variance that is not sampling
+        error. `new study` is the true effect in another study, whose interval is the prediction
+        interval.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"study": list("abcd"), "y": [0.1, 0.9, 0.3, 1.4], "se": [0.1, 0.2, 0.1, 0.2]}
+        >>> fit = credo.fit("y ~ (1 | study)", data, noise_sd="se")
+        >>> print(fit.heterogeneity().loc["I2", "mean"] > 0.8)
+        True
+        """
+        return checks.heterogeneity(self._fitted, level)
+
+    def proportional_hazards(self, data: Any, level: float = 0.95) -> pd.DataFrame:
+        """Check whether each hazard ratio of a Cox model stays the same over time.
+
+        `plot("proportional_hazards", data)` draws the ratios by period.
+
+        Parameters
+        ----------
+        data
+            The table that the model was fitted to.
+        level
+            The probability that each interval holds.
+
+        Returns
+        -------
+        A row for each coefficient: its estimated `change` from the first event to the last, with
+        `sd`, `lower` and `upper`, and the `p_value` of no change, as R's `cox.zph` gives it.
+
+        Examples
+        --------
+        >>> import credo
+        >>> data = {"t": [2, 3, 5, 8, 9, 14, 17, 20], "x": [1, 0, 1, 1, 0, 0, 1, 0]}
+        >>> fit = credo.fit("Surv(t) ~ x", data)
+        >>> print(fit.proportional_hazards(data).loc["x", "p_value"] > 0.05)
+        True
+        """
+        return checks.proportional_hazards(self._fitted, data, level)
+
     def edf(self) -> "pd.Series[float]":
         """Each smooth's effective degrees of freedom: 1 for a straight line, more as it bends.
 
@@ -875,7 +943,8 @@ class Fit:
         ----------
         kind
             "coefficients", "groups" (a forest plot), "effects", "calibration", "residuals",
-            "predictive" (the outcomes over some that the model draws) or "survival".
+            "predictive" (the outcomes over some that the model draws), "survival" or
+            "proportional_hazards".
         data
             The table, which all but the first two kinds need.
         column, by
@@ -992,7 +1061,9 @@ class Fit:
         if labelled:  # their order is the model's affair
             column = ast.unparse(expression(*self._encoding.outcome).tree)
             words = f"{column!r} with the classes {sorted(classes)}"
-        return words + "".join(f", {name}={''.join(extras[name][0].split())}" for name in censoring)
+        units = (STRATA, SUBJECT) if self._model.spec.family.leaves_out_units else ()
+        roles = (name for name in (*censoring, ENTRY, *units) if name in extras)
+        return words + "".join(f", {name}={''.join(extras[name][0].split())}" for name in roles)
 
     def _compared_rows(self, data: Any) -> tuple[Source, Any]:
         selection = self._fitted.with_outcomes(data)

@@ -43,7 +43,11 @@ class FittedFormula:
 
     def select(self, data: Any, wanted: Wanted, optional: Sequence[str] = ()) -> Selection:
         table = open_table(data, self.options, wanted.names)
-        return table.select(with_present(table, wanted, optional))
+        return self.together(table.select(with_present(table, wanted, optional)))
+
+    def together(self, selection: Selection) -> Selection:
+        """Return the rows as one chunk, if some of them belong together."""
+        return Selection.of(selection.whole()) if self.encoding.needs_whole_table else selection
 
     def read(self, data: Any, needed: list[str], optional: list[str]) -> Chunk:
         """The complete rows, in memory."""

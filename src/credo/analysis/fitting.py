@@ -22,9 +22,11 @@ from credo.families.catalogue import family_named, implied
 from credo.families.options import FamilyOptions
 from credo.formula import centring
 from credo.formula.categories import check_unknown
+from credo.formula.dependence import own_unit
 from credo.formula.encoding import Encoding
+from credo.formula.expressions import STRATA
 from credo.formula.learning import learn, measuring
-from credo.formula.roles import with_roles
+from credo.formula.roles import ENTRY, SUBJECT, VISIT, with_roles
 from credo.formula.specifying import specification
 from credo.formula.syntax import mentioned_columns, refuse_bare_names
 from credo.tables.opening import open_table
@@ -128,6 +130,8 @@ def fit(
     formula
         Such as "log(price) ~ carat * cut + s(depth) + (1 | shop)". It is never run as
         Python. A further predictor follows a semicolon: "y ~ x; sigma ~ x", or "; zero ~ z".
+        `repeated(visit | id)` gives repeated measures, `strata(set)` gives matched sets or a
+        stratified Cox model, and `Surv(start, stop, event)` gives late entry.
     data
         A pandas, Polars, Arrow or Dask table, a dict of columns, or a path, folder or
         glob of CSV, TSV, Parquet, Excel, Stata, SPSS or SAS files.
@@ -195,7 +199,7 @@ def fit(
     [0.8, 1.1]
     """
     expected, roles = _expected(formula, data), {"offset": offset, "trials": trials, "event": event}
-    family, roles = with_roles(formula, family, roles)
+    family, roles, repeated = with_roles(formula, family, roles)
     family = _implied_family(family, roles["trials"], noise_sd)
     if missing not in ("drop", "error"):
         raise CredoError(f"missing must be 'drop' or 'error', not {missing!r}.")
@@ -213,7 +217,7 @@ def fit(
         "event": roles["event"],
         "censor_below": censor_below,
         "censor_above": censor_above,
-    }
+    } | {name: roles.get(name) for name in (ENTRY, STRATA, SUBJECT, VISIT)}
     extras: dict[str, Any] = {
         name: str(v) if isinstance(v, Real) else v for name, v in given.items() if v is not None
     }
@@ -230,7 +234,7 @@ def fit(
             extras,
             missing,
             weight_kind,
-            FamilyOptions(link, power),
+            FamilyOptions(link, power, repeated=repeated),
             neighbours,
             covariance,
         )
@@ -250,6 +254,8 @@ def fit(
             by_row=setting.by_row or (weight_kind == "sampling" and not setting.unit),
             unit=learned.extras.get("clusters", ("",))[0],
         )
+        if setting.by_row and learned.likelihood.unit_name:
+            setting = replace(setting, by_row=False, unit=own_unit(learned))
         widening = request(learned, setting, rows, source, forgetting)
         model, moved = fitted_with_weak_default(specification(learned, *settings), source, widening)
         found += model.findings

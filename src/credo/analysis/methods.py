@@ -2,7 +2,7 @@
 
 import credo
 from credo.analysis import widening
-from credo.analysis.description import WEIGHT_WORDS
+from credo.analysis.description import WEIGHT_WORDS, rows_used
 from credo.fitted import Model
 from credo.formula.encoding import Encoding
 from credo.report.text import Description
@@ -24,6 +24,9 @@ _EXTRAS = {
     "exposure": "The logarithm of {} was an offset.",
     "noise_sd": "Each row's standard error, {}, was taken as known.",
     "event": "A time was observed where {}, and else censored.",
+    "entry": "Each row was at risk only after {}.",
+    "strata": "Rows were compared only within the levels of {}.",
+    "subject": "Rows with the same {} were repeated measures of one subject.",
     "censor_below": "Outcomes at {} were censored from below.",
     "censor_above": "Outcomes at {} were censored from above.",
 }
@@ -38,7 +41,8 @@ def methods_paragraph(model: Model, encoding: Encoding, fit: Description, droppe
     )
     kind = "multilevel " * bool(encoding.groups) + name
     sentences = [
-        f"We fitted a Bayesian {kind} regression, {fit.formula}, to {model.moments.rows:,} rows"
+        f"We fitted a Bayesian {kind} regression, {fit.formula}, to "
+        f"{rows_used(model, encoding):,} rows"
         + f", after dropping {dropped:,} with missing values" * bool(dropped)
         + ".",
         fit.in_words,
@@ -48,6 +52,10 @@ def methods_paragraph(model: Model, encoding: Encoding, fit: Description, droppe
             if name in _EXTRAS
         ),
     ]
+    if repeated := encoding.options.repeated:
+        sentences.append(f"Their covariance over visits was {repeated.structure}.")
+    if encoding.options.conditional and not encoding.classes:
+        sentences.append("We used the partial likelihood, with Efron's method for tied times.")
     if "weights" in encoding.extras:
         sentences.append(
             f"Rows were weighted by {encoding.extras['weights'][0]}, as "

@@ -10,7 +10,7 @@ from scipy import sparse
 from credo.analysis import columns
 from credo.arrays import Indices, Mask
 from credo.formula.encoding import Encoding
-from credo.tables.columns import Chunk, as_labels, label_of
+from credo.tables.columns import Chunk, as_labels, label_of, patterns
 
 
 def _meetings(inner: Indices, outer: Indices) -> Any:
@@ -23,7 +23,7 @@ def sorts_levels(chunk: Chunk, factors: list[str], by: list[str]) -> bool:
     The share of rows that lie in their level's commonest cell must be over halfway from what
     chance would give to all.
     """
-    table = _meetings(columns.patterns(chunk, factors)[1], columns.patterns(chunk, by)[1])
+    table = _meetings(patterns(chunk, factors)[1], patterns(chunk, by)[1])
     chance = table.sum(axis=0).max() / chunk.length
     return bool(chance < 1 and table.max(axis=1).sum() / chunk.length > (1 + chance) / 2)
 

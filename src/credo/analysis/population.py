@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from credo import limits
-from credo.analysis.columns import column_of, columns_in, levels_of, model_levels, patterns
+from credo.analysis.columns import column_of, columns_in, levels_of, model_levels
 from credo.arrays import Array, Indices, floats
 from credo.errors import CredoError, DataWarning, listing, warn
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
 from credo.rows.variable import Variable
 from credo.tables.base import Selection
-from credo.tables.columns import Chunk, as_labels
+from credo.tables.columns import Chunk, as_labels, patterns
 
 
 @dataclass(frozen=True, eq=False)

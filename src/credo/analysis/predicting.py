@@ -10,30 +10,79 @@ import pandas as pd
 from credo.analysis.columns import meanings, predictor_columns
 from credo.analysis.fitted_formula import FittedFormula, with_present
 from credo.analysis.predictions import indexed_like, prediction_table
-from credo.analysis.survival import checked_times, survival_table
+from credo.analysis.survival import checked_times, of_subjects, survival_table
 from credo.analysis.unknown import admitted, report_unknown, with_forecasts
 from credo.arrays import Array
-from credo.errors import CredoError
+from credo.errors import CredoError, DataWarning, listing, warn
 from credo.fitted import no_rows
-from credo.formula.expressions import expression
+from credo.formula.encoding import Encoding
+from credo.formula.expressions import STRATA, expression
 from credo.formula.missing import complete_rows, incomplete, report_unpredicted
+from credo.formula.roles import SUBJECT, VISIT
+from credo.formula.units import refuse_repeated_visits
 from credo.posterior.base import Distribution
 from credo.predictive.gapped import Gapped
 from credo.questions import predict
 from credo.questions.derived import warn_of_skewed_levels
 from credo.questions.prior_only import prior_as_posterior, with_proper_intercept
+from credo.rows.sources import Rows
 from credo.tables.base import Selection, Table, Wanted
-from credo.tables.columns import Chunk
+from credo.tables.columns import Chunk, is_missing
 from credo.tables.opening import open_table
 
 
 def needed(fit: FittedFormula, kind: str, groups: str) -> Wanted:
-    return fit.encoding.wanted(False, kind == "outcome", meanings(fit.encoding, groups))
+    encoding = fit.encoding
+    if kind == "link":
+        encoding = replace(
+            encoding, extras={n: e for n, e in encoding.extras.items() if n != STRATA}
+        )
+    return encoding.wanted(False, kind == "outcome", meanings(encoding, groups))
+
+
+def uses_outcomes(fit: FittedFormula, kind: str) -> bool:
+    """Whether a prediction depends on those of the other rows in its subject or its matched set."""
+    if fit.encoding.options.repeated:
+        return kind == "outcome"
+    return kind != "link" and fit.encoding.options.conditional and bool(fit.encoding.classes)
+
+
+def _with_known_outcomes(encoding: Encoding, chunk: Chunk, rows: Rows) -> Rows:
+    """An outcome that is not known is NaN. A matched set with such a row has one case."""
+    columns, y = expression(*encoding.outcome).columns, np.full(chunk.length, np.nan)
+    if set(columns) <= chunk.columns.keys():
+        known = np.flatnonzero(~np.any([is_missing(chunk.columns[n]) for n in columns], axis=0))
+        y[known] = encoding.outcomes(chunk[known]) if len(known) else []
+    units = np.asarray(rows.units)
+    if not encoding.options.repeated:
+        is_open = np.bincount(units, np.isnan(y))[units] > 0
+        y = np.where(is_open, ~pd.Index(units).duplicated(), y)
+        weights = encoding.repeats(chunk)
+        return replace(
+            rows, y=y, weights=None if weights is None else np.where(is_open, 1, weights)
+        )
+    if encoding.has(SUBJECT, chunk):
+        subjects, labels = encoding.role_labels(SUBJECT, chunk), encoding.units(chunk)[1]
+        refuse_repeated_visits(subjects, encoding.role_labels(VISIT, chunk), chunk)
+        lacking = {labels[at] for at in np.flatnonzero(np.bincount(units, ~np.isnan(y)) == 0)}
+        if lacking := lacking & set(encoding.subjects):
+            warn(
+                DataWarning,
+                f"The fit had outcomes for the subjects {listing(sorted(lacking))}, but it keeps "
+                "no rows, and this table has none of those outcomes. They are predicted as new "
+                "subjects. To use their other visits, add those rows with their outcomes.",
+            )
+    return replace(rows, y=y)
 
 
 def wanted_of(fit: FittedFormula, table: Table, kind: str, groups: str) -> Wanted:
     wanted, encoding = needed(fit, kind, groups), fit.encoding
     outcome, trials = expression(*encoding.outcome).columns, encoding.columns_of("trials")
+    if uses_outcomes(fit, kind):
+        others = [*encoding.columns_of(SUBJECT), *encoding.columns_of("weights")]
+        optional = [name for name in outcome if name not in wanted.names]
+        wanted = replace(wanted, categories=encoding.label_columns, may_be_empty=optional)
+        wanted = with_present(table, wanted, [*outcome, *others])
     if set(outcome) & set(trials):  # as in cbind(): rows without outcomes have one trial each
         unknown = set(trials) - set(predictor_columns(encoding))
         wanted = replace(wanted, names=[name for name in wanted.names if name not in unknown])
@@ -51,7 +100,8 @@ def wanted_of(fit: FittedFormula, table: Table, kind: str, groups: str) -> Wante
 
 def to_predict(fit: FittedFormula, data: Any, kind: str, groups: str) -> Selection:
     table = open_table(data, fit.options, needed(fit, kind, groups).names)
-    return table.select(wanted_of(fit, table, kind, groups))
+    selection = table.select(wanted_of(fit, table, kind, groups))
+    return fit.together(selection) if uses_outcomes(fit, kind) else selection
 
 
 def chunk_predictive(
@@ -79,13 +129,15 @@ def chunk_predictive(
         chunk, present[present] = chunk[np.flatnonzero(able)], able
     posterior = with_forecasts(posterior, encoding, chunk)
     rows = encoding.rows(chunk, False, ways, forecasting=True)
+    if uses_outcomes(fit, kind) and times is None:
+        rows = _with_known_outcomes(encoding, chunk, rows)
     if times is not None:
-        inner = predict.survival(model.spec, posterior, rows, times)
+        inner: Distribution = predict.survival(model.spec, posterior, rows, times)
     elif "population" in ways and kind in ("mean", "link"):
         inner = predict.population_mean(model.spec, posterior, rows, kind)
     else:
         inner = predict.predictive(model.spec, [posterior], rows, kind)
-    return inner if present.all() else Gapped(inner, present)
+    return inner if present.all() else Gapped(inner, np.flatnonzero(present), len(present))
 
 
 def report_gaps(fit: FittedFormula, selection: Selection, unknown: str) -> None:
@@ -119,8 +171,12 @@ def predictions(
     return indexed_like(table, data)
 
 
-def survival(fit: FittedFormula, data: Any, times: Any, level: float, groups: str) -> pd.DataFrame:
+def survival(
+    fit: FittedFormula, data: Any, times: Any, level: float, groups: str, subject: str | None
+) -> pd.DataFrame:
     at, way = checked_times(times), fit.unknown(None)
+    if subject is not None:
+        return of_subjects(fit, data, at, level, groups, subject)
     chunk = to_predict(fit, data, "mean", groups).whole()
     report_gaps(fit, Selection.of(chunk), way)
     curves = chunk_predictive(fit, chunk, "mean", groups, way, times=at)

@@ -9,8 +9,9 @@ from credo.analysis.columns import predictor_columns
 from credo.analysis.curves import outcome_label
 from credo.analysis.description import description
 from credo.analysis.methods import methods_paragraph
-from credo.analysis.survival import survival_figure
+from credo.analysis.survival import hazards_figure, hazards_table, survival_figure
 from credo.checks.agreement import failed_checks
+from credo.checks.hazards import trends
 from credo.errors import collecting_warnings
 from credo.formula.missing import complete_rows
 from credo.model.intercepts import INTERCEPT
@@ -45,23 +46,21 @@ def _coefficients(fit: "Fit", described: Description) -> Section:
 
 
 def _sections(fit: "Fit", chunk: Chunk, described: Description) -> Iterator[Section]:
-    encoding, level = fit._encoding, described.level
+    encoding, level, family = fit._encoding, described.level, fit._model.spec.family
     yield _coefficients(fit, described)
     if curves := figures.curves(fit, chunk, level):
-        columns, shares = (
-            len(predictor_columns(encoding)),
-            fit._model.spec.family.support.most_classes,
-        )
+        columns, shares = len(predictor_columns(encoding)), family.support.most_classes
         yield Section(
             "Effects",
-            f"The expected outcome with its {100 * level:g}% band, as one column changes and the "
-            "others stay at their median or commonest level"
-            + ", in a typical group"
-            * bool(encoding.groups)
-            + f". The dots are {'the observed shares' if shares else 'the rows'}, in which the "
+            f"The {outcome_label(encoding) if family.why_no_outcomes else 'expected outcome'} with "
+            f"its {100 * level:g}% band, as one column changes and the others stay at their median "
+            "or commonest level"
+            + ", in a typical group" * bool(encoding.groups)
+            + "."
+            + f" The dots are {'the observed shares' if shares else 'the rows'}, in which the "
             "other columns vary too."
-            + f" These are the first {len(curves)} of {columns} columns."
-            * (columns > len(curves)),
+            * (not family.why_no_outcomes)
+            + f" These are the first {len(curves)} of {columns} columns." * (columns > len(curves)),
             {f"Effect of {c.column}": plots.effects([c], outcome_label(encoding)) for c in curves},
         )
     if maps := figures.surfaces(fit, chunk, level):
@@ -74,6 +73,18 @@ def _sections(fit: "Fit", chunk: Chunk, described: Description) -> Iterator[Sect
                 for s in maps
             },
         )
+    if encoding.options.knots and fit._model.spec.columns:
+        found = trends(fit._model, encoding.rows(chunk, training=True))
+        table = hazards_table(fit._model, found, level)
+        yield Section(
+            "Proportional hazards",
+            f"{table.attrs[WORDS]} The plot estimates each log hazard ratio again in periods with "
+            "equally many events.",
+            {"Hazard ratios by period": hazards_figure(fit._model, encoding, found, level)},
+            [(table, "Changes over time", False)],
+        )
+    if family.why_no_outcomes:
+        return
     if "event" in encoding.extras:
         yield Section(
             "Survival",
@@ -107,8 +118,9 @@ def _sections(fit: "Fit", chunk: Chunk, described: Description) -> Iterator[Sect
     kinds = ["calibration"] if encoding.classes else ["calibration", "residuals"]
     yield Section(
         "Left-out predictions",
-        "Each row is predicted as if it had not been in the fit. A calibrated model follows the "
-        "diagonal"
+        "Each row is predicted as if it had not been in the fit"
+        + ", from the other subjects and its own subject's earlier visits" * family.leaves_out_units
+        + ". A calibrated model follows the diagonal"
         + ", and its residuals form a level band with 95% between the dotted lines"
         * (len(kinds) > 1)
         + ".",
@@ -121,7 +133,7 @@ def report_page(fit: "Fit", data: Any, level: float) -> str:
     whole, warnings = fit._fitted.with_outcomes(data).whole(), tuple(map(str, fit._fitted.warnings))
     chunk = complete_rows(whole)
     model.require_training_rows(rows := encoding.rows(chunk, training=True), "The report")
-    described = description(model, encoding, warnings, fit.summary(level), level)
+    described = description(fit._fitted, warnings, fit.summary(level), level)
     with collecting_warnings() as raised:
         verdict, sections = fit.check(data), list(_sections(fit, chunk, described))
     methods = methods_paragraph(model, encoding, described, whole.length - chunk.length)

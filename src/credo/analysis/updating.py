@@ -11,7 +11,7 @@ from credo.analysis.widening import request
 from credo.engine.sandwich.robust import Earlier, Request
 from credo.errors import CredoError
 from credo.fitted import Model
-from credo.formula import centring, dependence, levels
+from credo.formula import centring, dependence, designs, levels
 from credo.formula.encoding import Encoding
 from credo.formula.learning import measuring, require_room
 from credo.formula.matching import require_same
@@ -30,6 +30,11 @@ _BEYOND_THE_KNOTS = 0.1  # of their range
 
 
 def check_forgetting(forgetting: Any, encoding: Encoding) -> None:
+    if positive_number(forgetting, "forgetting") < 1 and encoding.needs_whole_table:
+        raise CredoError(
+            "forgetting weighs single rows, so it cannot be combined with strata(), repeated() or "
+            "Surv(start, stop, event). Leave it out."
+        )
     if positive_number(forgetting, "forgetting") < 1 and encoding.weight_kind != "frequency":
         raise CredoError(
             "forgetting makes weights that count as repeats, so it cannot be combined with "
@@ -39,12 +44,12 @@ def check_forgetting(forgetting: Any, encoding: Encoding) -> None:
 
 def require_updatable(model: Model, encoding: Encoding) -> None:
     """Refuse a model whose rows or whose sandwich cannot be carried over to more rows."""
-    _require_residuals(model, encoding)
     if why := model.spec.family.why_not_updated:
         raise CredoError(
-            f"A {encoding.family} fit cannot be updated or merged, because {why}. Fit all rows at "
-            "once."
+            f"This {encoding.family} fit cannot be updated or merged, because {why}. Fit all "
+            "rows at once."
         )
+    _require_residuals(model, encoding)
     update.require_memory(model)
 
 
@@ -113,11 +118,14 @@ def _new_levels(encoding: Encoding, unknown: str, chunk: Chunk) -> levels.Found:
     return news.declared + news.unknown + levels.new_groups(encoding, chunk)
 
 
-def _counting(encoding: Encoding, censored: int | None) -> Encoding:
-    earlier = encoding.censored
-    return replace(
-        encoding, censored=None if earlier is None or censored is None else earlier + censored
-    )
+def _counting(encoding: Encoding, censored: int | None, totals: dict[str, float]) -> Encoding:
+    """A sum that an older file did not keep stays unknown."""
+    earlier, own = encoding.censored, encoding.totals
+    censored = None if earlier is None or censored is None else earlier + censored
+    summed = {name: own[name] + totals[name] for name in own.keys() & totals.keys()}
+    joined = own.get(designs.JOINED, 0) + totals.get(designs.JOINED, 0)
+    summed |= {designs.JOINED: joined} if joined else {}
+    return replace(encoding, censored=censored, totals=dict(sorted(summed.items())))
 
 
 def _centred_late(
@@ -141,6 +149,7 @@ def _centred_late(
 def updated(
     model: Model, encoding: Encoding, rows: Selection, count: int, unknown: str
 ) -> tuple[Model, Encoding, Source]:
+    rows, fewer = designs.joined(encoding, rows)
     wider = levels.with_levels(encoding, rows.reduce(partial(_new_levels, encoding, unknown)))
     require_room(wider, count, rows.in_memory)
     measure = measuring(wider, rows)
@@ -150,7 +159,8 @@ def updated(
         added = measure(lambda chunk: np.zeros(chunk.length)).weight()
         share = added / (model.moments.weight + added)
         wider = centring.pooled(wider, centring.measured(wider, measure), share)
-    wider = _counting(wider, censored_rows(wider, rows))
+    totals = designs.precisions(wider, rows) | {designs.JOINED: fewer}
+    wider = _counting(wider, censored_rows(wider, rows), totals)
     source = rows.as_source(partial(wider.rows, training=True))
     carried, earlier = _carried(model, encoding, wider)
     widening = request(wider, model.robustness, rows, source, model.spec.forgetting, [earlier])
@@ -190,7 +200,7 @@ def merged(
     require_same(ours, theirs := _in_order_of(theirs, ours))
     require_room(ours, 0, True)
     share = other.moments.weight / (model.moments.weight + other.moments.weight)
-    both = _counting(centring.pooled(ours, theirs, share), theirs.censored)
+    both = _counting(centring.pooled(ours, theirs, share), theirs.censored, theirs.totals)
     first, of_first = _carried(model, encoding, both)
     second, of_second = _carried(other, their_encoding, both)
     earlier = of_first, of_second

@@ -13,7 +13,7 @@ from credo.engine.sandwich.robustness import Robustness
 from credo.engine.sandwich.widening import CLUSTERS, DISPERSION, SERIAL, Cause
 from credo.fitted import Model
 from credo.formula import dependence
-from credo.formula.dependence import unread_terms
+from credo.formula.dependence import SINGLE_ROWS, unread_terms
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import quoted
 from credo.posterior.base import Distribution
@@ -58,6 +58,9 @@ def widening(model: Model) -> "pd.Series[float]":
 def _reason(model: Model, cause: Cause, causes: Sequence[Cause]) -> str:
     """Return the words that explain all `causes` of this one's kind."""
     names = list(dict.fromkeys(own.name for own in causes if own.kind == cause.kind))
+    if cause.kind == CLUSTERS and model.spec.family.unit_name:
+        units = ("rows" if name == SINGLE_ROWS else f"levels of {name}" for name in names)
+        return f"the {' and the '.join(units)} differ from each other more than the model expects"
     if cause.kind == CLUSTERS:
         return f"rows in the same level of {' or '.join(names)} depend on each other"
     if cause.kind == SERIAL:

@@ -121,7 +121,7 @@ def failed_checks(model: Model, source: Source) -> list[str]:
     spec = model.spec
     is_label = spec.family.support.most_classes and "trials" not in spec.per_row
     # Least squares with a learned sd matches the rows' mean and variance by construction.
-    if is_label or (spec.family.noise_sd is None and spec.intercept):
+    if is_label or spec.family.unit_name or (spec.family.noise_sd is None and spec.intercept):
         return []
     sums = _sums(model, source := aged(source, spec.forgetting))
     found = ["" if spec.options.censoring else _wrong_mean(model, source, sums)]

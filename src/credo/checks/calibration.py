@@ -1,6 +1,6 @@
 """Left-out predictions set against the outcomes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from credo.checks.left_out import LeftOut, in_blocks, left_out
 from credo.fitted import Model
 from credo.rows.moments import measure
 from credo.rows.sources import Rows
+from credo.rows.units import whole_units
 from credo.threads import using_cores
 
 _MOST_ROWS = 5000  # more would not change what a plot shows
@@ -19,19 +20,27 @@ _MOST_ROWS = 5000  # more would not change what a plot shows
 def plotted_rows(model: Model, rows: Rows) -> Rows:
     """Enough of the training rows for a plot."""
     model.require_training_rows(rows, "A left-out plot")
-    chosen = np.random.default_rng(0).permutation(np.flatnonzero(rows.repeats))[:_MOST_ROWS]
+    random = np.random.default_rng(0)
+    if model.spec.family.leaves_out_units:
+        units = np.asarray(rows.units)
+        return rows[np.sort(whole_units(random.permutation(units.max() + 1)[units], _MOST_ROWS)[0])]
+    chosen = random.permutation(np.flatnonzero(rows.repeats))[:_MOST_ROWS]
     return rows[np.sort(chosen)]
 
 
-def _left_out(model: Model, rows: Rows) -> Iterator[tuple[Rows, LeftOut]]:
+def _left_out(model: Model, rows: Rows, work: Callable[[Rows, LeftOut], Array]) -> Array:
+    """Return what `work` makes of each block, with its first axis in the order of the rows."""
     posterior, family = model.posteriors[0], model.spec.family
     posterior = posterior if posterior.draws else posterior.compact
-    return ((own, left_out(posterior, own, family)) for own in in_blocks(posterior, family, rows))
+    numbers, blocks = zip(*in_blocks(posterior, family, rows), strict=True)
+    with using_cores():
+        found = np.concatenate([work(own, left_out(posterior, own, family)) for own in blocks])
+    return floats(found[np.argsort(np.concatenate(numbers))])
 
 
 def chances_and_events(model: Model, rows: Rows) -> tuple[Array, Array, Array]:
     """Return the left-out probabilities of the event or of each class, the outcomes and weights."""
-    chances = np.concatenate([own.average(own.parts.mean()) for _, own in _left_out(model, rows)])
+    chances = _left_out(model, rows, lambda _, left: left.average(left.parts.mean()))
     if chances.ndim == 1:
         return chances, rows.outcome, rows.repeats
     events = floats(rows.outcome[:, None] == np.arange(chances.shape[1]))
@@ -45,18 +54,20 @@ def quantile_residuals(model: Model, rows: Rows) -> tuple[Array, Array]:
     Where the outcome has a mass, as a count or a censored time has, the place is drawn within that
     (Dunn and Smyth, 1996). Under a true model the scores are standard normal.
     """
-    support, found = model.spec.family.support, []
-    with using_cores():
-        for own, left in _left_out(model, rows):
-            # The seed is one that no simulated column will share.
-            uniform = np.random.default_rng([own.first_row, 8_675_311]).random(len(own))
-            mass, mean = np.exp(left.log_density), left.average(left.parts.mean())
-            has_mass = (own.outcome == 0) & support.has_zeros | (not support.continuous)
-            place = left.average(left.parts.cdf()) - has_mass * (1 - uniform) * mass
-            if (side := own.censoring) is not None:
-                place = np.where(side == 0, place, (side > 0) * (1 - mass) + uniform * mass)
-            found.append([mean if mean.ndim == 1 else mass, place])
-    means, places = np.concatenate(found, axis=1)
+    model.spec.family.require_outcomes()
+    support = model.spec.family.support
+
+    def of_block(own: Rows, left: LeftOut) -> Array:
+        # The seed is one that no simulated column will share.
+        uniform = np.random.default_rng([own.first_row, 8_675_311]).random(len(own))
+        mass, mean = np.exp(left.log_density), left.average(left.parts.mean())
+        has_mass = (own.outcome == 0) & support.has_zeros | (not support.continuous)
+        place = left.average(left.parts.cdf()) - has_mass * (1 - uniform) * mass
+        if (side := own.censoring) is not None:
+            place = np.where(side == 0, place, (side > 0) * (1 - mass) + uniform * mass)
+        return np.column_stack([mean if mean.ndim == 1 else mass, place])
+
+    means, places = _left_out(model, rows, of_block).T
     return means, floats(ndtri(np.clip(places, 1e-15, 1 - 1e-15)))
 
 

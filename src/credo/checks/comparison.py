@@ -48,7 +48,8 @@ def _improper_parts(model: Model) -> Hashable:
     prior = model.posteriors[0].prior
     noise = prior.hyperparameters[0].prior if prior.noise_sd is None else None
     improper_noise = noise if isinstance(noise, Conjugate) and not noise.rate else None
-    return _measure(model), bool(prior.flat.any()), improper_noise
+    strata = model.spec.options.strata if model.spec.options.conditional else None
+    return _measure(model), bool(prior.flat.any()), improper_noise, strata
 
 
 def _evidences(models: Mapping[Any, Model], lacking: list[Any]) -> tuple[Array, list[str]]:
@@ -66,7 +67,8 @@ def _evidences(models: Mapping[Any, Model], lacking: list[Any]) -> tuple[Array, 
         notes.append(
             f"The evidence of {listing(odd)} is left out as not comparable: the models must share "
             "their improper priors (a flat intercept; a 1/sigma or flat noise), and all be "
-            "continuous or all discrete. Give them the same intercept and noise priors."
+            "continuous or all discrete. A partial likelihood compares only with one that has the "
+            "same strata. Give them the same intercept and noise priors."
         )
     values = [np.nan if name in flat + odd else m.log_evidence for name, m in models.items()]
     return floats(values), notes

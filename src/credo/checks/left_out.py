@@ -7,7 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from credo.arrays import BLOCK_ELEMENTS, LOG_TWO_PI, Array, Mask, floats, log_sum_exp, slices
+from credo.arrays import (
+    BLOCK_ELEMENTS,
+    LOG_TWO_PI,
+    Array,
+    Indices,
+    Mask,
+    floats,
+    log_sum_exp,
+    slices,
+)
+from credo.checks.units import left_out_subjects, unit_log_likelihoods
 from credo.families.base import ClosedForm, Family
 from credo.families.glm import GLM
 from credo.families.multinomial import Multinomial
@@ -19,12 +29,14 @@ from credo.predictive.classes import predictor_points
 from credo.predictive.of_draws import even_draws
 from credo.predictive.predictor import component_moments, drawn_predictors, rows_at_once
 from credo.rows.sources import Rows
+from credo.rows.units import unit_totals, whole_units
 
 # Above these leverages, the division magnifies the method's own error too much.
 _LEVERAGE = {"exact": 1 - 1e-8, "ep": 0.99, "laplace": 0.9, "corrected_laplace": 0.7}
 _LEVERAGE |= {"variational": _LEVERAGE["laplace"], "quadrature": _LEVERAGE["ep"]}
 # A row is refitted if leaving it out divides the effective number of components, or draws, by more.
 _DIVERGENCE, _DRAWN_DIVERGENCE = 50.0, 30.0
+_UNIT_CELLS, _FEWEST_DRAWS = 2**22, 64  # rows x draws, for a set so large that it has fewer draws
 
 
 class _Parts(NamedTuple):
@@ -46,16 +58,25 @@ class LeftOut(NamedTuple):
     def log_density(self) -> Array:
         return log_sum_exp(self.log_weights + self.parts.density)
 
+    @property
+    def log_density_of_unit(self) -> Array:
+        """For each row: that of all the outcomes in its set, stratum or subject."""
+        return log_sum_exp(self.log_weights + self.parts.evidence)
+
     def average(self, by_component: Array) -> Array:
         return floats(np.einsum("nk,n...k->n...", np.exp(self.log_weights), by_component))
 
 
 def _by_draws(posterior: Posterior, rows: Rows, family: Family, draws: Draws) -> LeftOut:
     """Each draw is a component, which loses the row's likelihood (Gelfand, Dey and Chang, 1992)."""
-    a, outcomes = drawn_predictors(posterior, rows, draws), rows.outcomes[:, None]
-    family = family.at(posterior.parameters[draws.components])
-    density = family.log_density(a, outcomes)
-    evidence = rows.own_weight[:, None] * density
+    family, outcomes = family.at(posterior.parameters[draws.components]), rows.outcomes[:, None]
+    if family.leaves_out_units:
+        draws = draws.thinned(max(_UNIT_CELLS // len(rows), _FEWEST_DRAWS))
+        a = posterior.layout.predictor(rows, draws.values)
+        density = evidence = unit_log_likelihoods(posterior, family, rows, draws)[rows.units]
+    else:
+        density = family.log_density(a := drawn_predictors(posterior, rows, draws), outcomes)
+        evidence = rows.own_weight[:, None] * density
     # A Gaussian's draw may make a row impossible, which no draw of the exact posterior does.
     logs = np.where(np.isfinite(evidence), -evidence, -np.inf)
     log_weights = logs - log_sum_exp(logs)[:, None]
@@ -89,6 +110,15 @@ def _of_linear_model(posterior: Posterior, rows: Rows, family: Family) -> _Parts
         return standard_cdf(gap / np.sqrt(spread), max(df - 1, 0.1))
 
     return _Parts(log_density(gap, spread, left), evidence, leverage, lambda: y - gap, cdf)
+
+
+def _of_subjects(posterior: Posterior, rows: Rows, family: Family) -> _Parts:
+    means, variances, leverage = left_out_subjects(posterior, rows)
+    gaps = rows.outcome[:, None] - means
+    density = log_density(gaps, variances, np.inf)
+    evidence = unit_totals(np.asarray(rows.units), rows.weigh(density))[rows.units]
+    cdf = partial(standard_cdf, gaps / np.sqrt(variances), np.inf)
+    return _Parts(density, evidence, leverage, lambda: means, cdf)
 
 
 def _cavity(family: Family, method: str, rows: Rows, mean: Array, variance: Array) -> list[Array]:
@@ -180,7 +210,8 @@ def left_out(posterior: Posterior, rows: Rows, family: Family) -> LeftOut:
     if draws := _draws(posterior, family):
         return _by_draws(posterior, rows, family, draws)
     assert family.closed_form
-    parts = _CLOSED_FORMS[family.closed_form](posterior, rows, family)
+    closed_form = _of_subjects if family.leaves_out_units else _CLOSED_FORMS[family.closed_form]
+    parts = closed_form(posterior, rows, family)
     sound = parts.leverage < _LEVERAGE[posterior.method]
     doubtful = ~sound @ posterior.weights > 0.01
     lost = np.where(sound | doubtful[:, None], parts.evidence, np.inf)
@@ -190,9 +221,13 @@ def left_out(posterior: Posterior, rows: Rows, family: Family) -> LeftOut:
     return LeftOut(parts, log_weights, doubtful)
 
 
-def in_blocks(posterior: Posterior, family: Family, rows: Rows) -> list[Rows]:
-    """Return the rows in blocks that are small enough to leave out at once."""
+def in_blocks(posterior: Posterior, family: Family, rows: Rows) -> list[tuple[Indices, Rows]]:
+    """Return the rows, with their numbers, in blocks that are small enough to leave out at once."""
     step = rows_at_once(posterior, 16)
     if draws := _draws(posterior, family):
         step = max(BLOCK_ELEMENTS // (len(draws.components) * family.dimensions), 1)
-    return [rows[part] for part in slices(len(rows), step) if len(rows)]
+    if family.leaves_out_units:
+        blocks = whole_units(np.asarray(rows.units), step if draws else 64 * step)
+        return [(at, rows[at].renumbered()) for at in blocks]
+    numbers = np.arange(len(rows))
+    return [(numbers[part], rows[part]) for part in slices(len(rows), step) if len(rows)]

@@ -99,11 +99,46 @@ def _folds(worst_first: list[int], count: int) -> list[list[int]]:
     return [[row] for row in worst_first[:count]] + dealt
 
 
+def _by_evidence(model: Model, rows: Rows, codes: Indices, levels: dict[int, str]) -> Array:
+    """The joint density of a level's rows is the evidence of all rows over that of the others."""
+    spec = replace(model.spec, method=plan.for_evidence(model.spec, model.posteriors[0]))
+
+    def evidence(weights: Array, what: str) -> float:
+        others = replace(rows, weights=weights)
+        if not (found := _without(model, spec, others, others.weight, what)):
+            return np.inf
+        # The prior had the whole fit's typical noise sd, and the likelihood needs these rows'.
+        assumed = others.weight * np.log(model.moments.typical_noise)
+        own = 0.0 if rows.noise_sd is None else weights @ np.log(rows.noise_sd)
+        return float(found[0].log_evidence + (assumed - own) * spec.family.is_exact)
+
+    with using_cores():
+        whole = evidence(rows.repeats, "any row")
+        rest = [evidence(rows.repeats * (codes != at), what) for at, what in levels.items()]
+    return whole - floats(rest)
+
+
+def _without_each_unit(model: Model, rows: Rows) -> tuple[Array, Array]:
+    units, posterior, family = np.asarray(rows.units), model.posteriors[0], model.spec.family
+    pointwise, doubtful = np.zeros((2, units.max() + 1))
+    with using_cores():
+        for at, own in in_blocks(posterior, family, rows):
+            left = left_out(posterior, own, family)
+            pointwise[units[at]], doubtful[units[at]] = left.log_density_of_unit, left.doubtful
+    worst = [int(at) for at in np.argsort(pointwise) if doubtful[at]]
+    if worst := worst[: int(np.clip(_REFIT_ROWS // len(rows), 2, _REFITS))]:
+        names = dict.fromkeys(worst, f"one {family.unit_name}")
+        pointwise[worst] = _by_evidence(model, rows, units, names)
+    return pointwise, floats(np.bincount(units, rows.repeats) > 0)
+
+
 def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
-    """Each row's left-out log density, and its weight."""
+    """Return the left-out log density and the weight of each row, or of each larger unit."""
     model.require_training_rows(source, "loo")
     posteriors = [p if p.method == "exact" else p.compact for p in model.posteriors]
     family = model.spec.family
+    if family.leaves_out_units and isinstance(source, Rows):
+        return _without_each_unit(model, source)
 
     def of_part(rows: Rows) -> Array:
         result = np.array([np.zeros(len(rows)), np.zeros(len(rows)), rows.repeats])
@@ -113,7 +148,7 @@ def pointwise_loo(model: Model, source: Source) -> tuple[Array, Array]:
         return result
 
     def of_block(rows: Rows) -> list[Array]:
-        return list(map(of_part, in_blocks(posteriors[0], family, rows)))
+        return [of_part(own) for _, own in in_blocks(posteriors[0], family, rows)]
 
     def is_doubtful(rows: Rows) -> Mask:
         return np.asarray(np.hstack([np.zeros((3, 0)), *of_block(rows)])[1] > 0)
@@ -152,23 +187,15 @@ def leave_one_out(model: Model, source: Source) -> Loo:
 
 
 def leave_levels_out(model: Model, rows: Rows, codes: Indices, levels: tuple[str, ...]) -> Loo:
-    """The joint density of a level's rows is the evidence of all rows over that of the others."""
     model.require_training_rows(rows, "loo")
-    spec = replace(model.spec, method=plan.for_evidence(model.spec, model.posteriors[0]))
-
-    def evidence(weights: Array, what: str) -> float:
-        others = replace(rows, weights=weights)
-        if not (found := _without(model, spec, others, others.weight, what)):
-            return np.inf
-        # The prior had the whole fit's typical noise sd, and the likelihood needs these rows'.
-        assumed = others.weight * np.log(model.moments.typical_noise)
-        own = 0.0 if rows.noise_sd is None else weights @ np.log(rows.noise_sd)
-        return float(found[0].log_evidence + assumed - own)
-
-    with using_cores():
-        whole = evidence(rows.repeats, "any row")
-        rest = [evidence(rows.repeats * (codes != at), repr(n)) for at, n in enumerate(levels)]
-    pointwise = whole - np.array(rest)
+    if model.spec.family.leaves_out_units:
+        units = np.asarray(rows.units)
+        if np.unique(units * len(levels) + codes).size > np.unique(units).size:
+            name = model.spec.family.unit_name
+            raise CredoError(
+                f"groups must keep each {name} whole. Leave it out to score each {name}."
+            )
+    pointwise = _by_evidence(model, rows, codes, {at: repr(n) for at, n in enumerate(levels)})
     return Loo(
         *total_and_error(pointwise, floats(np.bincount(codes, rows.repeats) > 0)), pointwise, levels
     )

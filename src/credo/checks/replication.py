@@ -1,5 +1,6 @@
 """Statistics of the outcomes, beside those of outcomes that the model draws for the same rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -75,12 +76,15 @@ def replicate(
     model: Model, rows: Rows, classes: list[str], random: np.random.Generator
 ) -> Replication:
     """The posterior predictive check of Gelman, Meng and Stern (1996)."""
+    model.spec.family.require_outcomes()
     rows, sampled = _observations(rows, random)
     observed = rows.outcome
     if model.spec.classes:
         observed = floats(observed[:, None] == np.arange(len(classes)))
     counts = not model.spec.family.support.continuous or bool((observed == 0).sum() > 1)
-    outcomes = predictive(model.spec, model.posteriors, rows, "outcome", keep=False)
+    outcomes = predictive(
+        model.spec, model.posteriors, replace(rows, y=None), "outcome", keep=False
+    )
     if rows.censoring is not None and (at := np.flatnonzero(rows.censoring)).size:
         observed = observed.copy()
         observed[at] = _imputed(model, rows[at], random)

@@ -1,12 +1,15 @@
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from credo.cli import options as o
-from credo.errors import CredoError
+from credo.errors import CredoError, collecting_warnings
+
+if TYPE_CHECKING:
+    from credo.tables.columns import Chunk
 
 
 def predict(
@@ -45,12 +48,19 @@ def predict(
         predicting.report_gaps(
             fit._fitted, table.select(wanted), way := fit._fitted.unknown(unknown)
         )
-        for at, (chunk, original) in enumerate(table.with_originals(wanted)):
-            predictions = predicting.chunk_predictions(
+
+        def predicted(chunk: "Chunk") -> Any:
+            found = predicting.chunk_predictions(
                 fit._fitted, chunk, kind, level, groups, median, way
             )
             if above is not None:
-                predictions["p_above"] = predicting.chunk_predictive(
-                    fit._fitted, chunk, kind, groups, way
-                ).sf(above)
-            write_csv(file, original, predictions, header=not at)
+                with collecting_warnings():  # it has just given the same ones
+                    predictive = predicting.chunk_predictive(fit._fitted, chunk, kind, groups, way)
+                found["p_above"] = predictive.sf(above)
+            return found
+
+        together = predicting.uses_outcomes(fit._fitted, kind)
+        whole, done = predicted(table.select(wanted).whole()) if together else None, 0
+        for at, (chunk, original) in enumerate(table.with_originals(wanted)):
+            own = predicted(chunk) if whole is None else whole[done : (done := done + chunk.length)]
+            write_csv(file, original, own, header=not at)

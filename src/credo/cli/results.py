@@ -25,11 +25,16 @@ def print_json(content: Any, records: Any, key: str) -> None:
 def print_fit(
     fit: "Fit", level: float, as_json: bool, exponentiate: bool = False, median: bool = False
 ) -> None:
+    from credo.analysis.description import rows_used
     from credo.report.text import as_text
 
     table, model = fit.summary(level, exponentiate, median=median), fit._model
     if as_json:
-        facts = {"family": fit.family, "method": fit.method, "rows": model.moments.rows}
+        facts = {
+            "family": fit.family,
+            "method": fit.method,
+            "rows": rows_used(model, fit._encoding),
+        }
         facts |= {"log_evidence": fit.log_evidence, "widening": fit.widening.to_dict()}
         print_json(facts, table, "parameters")
         return

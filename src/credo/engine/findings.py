@@ -18,6 +18,7 @@ from credo.errors import (
     SeparationWarning,
     listing,
 )
+from credo.families.conditional import Conditional
 from credo.linalg.factorisation import SingularError
 from credo.linalg.precision import Dense
 from credo.model.assignment import assign
@@ -97,6 +98,19 @@ def refuse_constant_outcome(spec: Specification, moments: Moments) -> None:
         raise CredoError(
             f"Every outcome is {moments.mean_outcome:g}, so the {spec.family.name} family has "
             "nothing to learn from. Check that the outcome is the column that you meant."
+        )
+
+
+def refuse_uncompared_terms(spec: Specification, moments: Moments) -> None:
+    """A conditional likelihood says nothing about a term that never differs within a comparison."""
+    if not isinstance(spec.family, Conditional) or moments.compared is None:
+        return
+    constant = moments.compared == 0
+    if names := [name for name, own in spec.terms.items() if own and constant[list(own)].all()]:
+        raise CredoError(
+            f"{listing(names)} is constant {spec.family.compared_words}, so the model has already "
+            "allowed for it, and cannot estimate its effect. Leave it out. It may still change the "
+            f"effect of another column x: write x + x:{names[0]}."
         )
 
 

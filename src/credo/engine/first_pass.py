@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from credo.arrays import Array, floats
 from credo.engine import plan
 from credo.engine.approximation import Data, HeadStart
 from credo.engine.factors.warm_start import head_start
@@ -12,15 +13,18 @@ from credo.engine.likelihood.likelihood import LARGE_ROWS, Likelihood
 from credo.engine.likelihood.problem import Problem
 from credo.engine.likelihood.sampling import Thinner
 from credo.errors import CredoError
+from credo.families.conditional import Conditional
 from credo.model.resolve import needs_ties, resolve
 from credo.model.specification import Specification
 from credo.rows.chunked import Chunked
-from credo.rows.moments import measure, moments_of
+from credo.rows.moments import Moments, measure, moments_of
 from credo.rows.shift import choose_shift
 from credo.rows.sources import Rows, Source
 from credo.rows.sufficient import sufficient_statistics
 from credo.rows.ties import ties_of
 from credo.threads import LARGE_MATRIX
+
+_ONLY_ROUNDING = 1e-6  # an sd's share of the column's whole, whose square is lost in long sums
 
 
 def aged(source: Source, forgetting: float) -> Source:
@@ -48,9 +52,22 @@ def aged(source: Source, forgetting: float) -> Source:
     return Chunked(read)
 
 
+def _compared_spreads(spec: Specification, rows: Source, moments: Moments) -> Array:
+    """Return each column's sd among the rows that a conditional likelihood compares, or zero."""
+    assert isinstance(rows, Rows)
+    zeros, layout = np.zeros(len(spec.feature_names)), spec.layout(choose_shift(rows))
+    variances = Likelihood(rows, layout, spec.family, len(rows)).expand(zeros).precision.diagonal()
+    guide = spec.family.evaluate(layout.predictor(rows, zeros), rows.outcomes)[2]
+    sds = np.sqrt(np.maximum(variances, 0) / (rows.repeats @ guide))
+    return floats(np.where(sds > _ONLY_ROUNDING * moments.spread[: len(sds)], sds, 0.0))
+
+
 def measured(spec: Specification, source: Source) -> Data:
     """Return the rows' moments, with their sufficient statistics if the model has those."""
     rows, with_ties = aged(source, spec.forgetting), needs_ties(spec)
+    if isinstance(spec.family, Conditional):
+        moments = measure(source, None, with_ties)
+        return Data(replace(moments, compared=_compared_spreads(spec, source, moments)), rows)
     if not plan.has_statistics(spec):
         return Data(measure(source, None, with_ties), rows)
     statistics = sufficient_statistics(rows)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from credo.arrays import EPSILON, Array, floats
-from credo.engine import findings, least_squares, plan
+from credo.engine import findings, least_squares, plan, repeated_measures
 from credo.engine.approximation import Approximation, Data
 from credo.engine.factors.errors import Errors, errors_of_moments
 from credo.engine.structure import with_best_structure
@@ -31,7 +31,7 @@ def _approximation(
     spec: Specification,
     moments: Moments,
     solved: least_squares.Solved,
-    summary: SufficientStatistics | SummarisedRows,
+    summary: SufficientStatistics | SummarisedRows | None,
     found: list[CredoWarning],
 ) -> Approximation:
     """Under a heavy-tailed prior the Gaussians are EP's, and may need refining."""
@@ -75,9 +75,21 @@ def _totals(rows: Rows) -> Array:
     return floats([rows.weight, rows.weight if rows.precisions is None else rows.precisions.sum()])
 
 
+def _with_visits(spec: Specification, data: Data, prior: Prior) -> Approximation:
+    rows, moments = data.source, data.moments
+    assert isinstance(rows, Rows)
+    layout, unit = spec.layout(choose_shift(rows)), float(moments.spread[-1])
+    solved = least_squares.Solved(repeated_measures.solve(rows, prior, layout, unit))
+    gram = layout.design(rows).gram(rows.repeats).head
+    found = findings.of_redundancy(spec, moments, prior, gram)
+    return _approximation(spec, moments, solved, None, found)
+
+
 def with_levels(spec: Specification, data: Data, prior: Prior) -> list[Approximation]:
     """Its summary is all the rows as one factor, which loses nothing."""
     moments, source, earlier = data.moments, data.source, data.earlier
+    if prior.residuals:
+        return [_with_visits(spec, data, prior)]
     totals = source.reduce(_totals) + ([earlier.weight, earlier.curvature] if earlier else 0.0)
     (weight, precision), noise_sd = totals.tolist(), 1.0
     if "noise_sd" in spec.per_row:

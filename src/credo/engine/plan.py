@@ -38,7 +38,7 @@ _BY_DRAWS = _ONE_GAUSSIAN + ", with sds from draws (± 7%)"
 
 class Route(Enum):
     STATISTICS = auto()  # the linear model, from the rows' sufficient statistics
-    EXACT = auto()  # the linear model with levels, whose factor is exact but sparse
+    EXACT = auto()  # the linear model with levels or repeated measures, whose factor needs the rows
     VARIATIONAL = auto()
     ROW_SPACE = auto()  # more columns than rows
     APPROXIMATE = auto()  # Gaussians at each value of the hyperparameters, and perhaps draws
@@ -58,7 +58,9 @@ def check_method(spec: Specification) -> None:
     family, asked = spec.family, spec.method
     if asked == "ep" and not has_ep(family):
         why = "a log-concave likelihood of one predictor"
-    elif asked in ("variational", "matrix_free") and not family.has_closed_skew:
+    elif asked in ("variational", "matrix_free") and (
+        family.unit_name or not family.has_closed_skew
+    ):
         why = "a classical likelihood with its usual link, and no censoring"
     else:
         return
@@ -70,7 +72,7 @@ def check_method(spec: Specification) -> None:
 
 def has_statistics(spec: Specification) -> bool:
     """Whether sufficient statistics hold all that the rows say, and are small enough to form."""
-    if not spec.family.is_exact or spec.levelled:
+    if not spec.family.is_exact or spec.levelled or spec.family.unit_name:
         return False
     if spec.outcome_columns or "noise_sd" in spec.per_row:
         if spec.method == "matrix_free":
@@ -125,7 +127,7 @@ def for_size(family: Family, prior: Prior, asked: str, source: Source | None) ->
 def route(spec: Specification, prior: Prior, source: Source | None) -> Route:
     """`source` is None if some of the rows are only held as a summary."""
     family, asked = spec.family, spec.method
-    if family.is_exact and spec.levelled and asked != "matrix_free":
+    if family.is_exact and (family.unit_name or (spec.levelled and asked != "matrix_free")):
         return Route.EXACT
     if for_size(family, prior, asked, source):
         return Route.VARIATIONAL
@@ -198,7 +200,10 @@ def _has_many_rows(problem: Problem) -> bool:
 
 def starts_from_sample(problem: Problem) -> bool:
     """Whether a sample should give the first guesses, where gradient passes cannot."""
-    unguided = problem.likelihood.large and not starts_by_gradients(problem)
+    likelihood = problem.likelihood
+    unguided = likelihood.large and not (
+        starts_by_gradients(problem) or likelihood.family.unit_name
+    )
     return _has_many_rows(problem) and (unguided or bool(problem.prior.parameters))
 
 

@@ -20,8 +20,10 @@ from credo.engine.structure import with_best_structure
 from credo.engine.summaries.stream import SummarisedRows, parabolas_of, total_curvature
 from credo.engine.summaries.whole import Gaussians
 from credo.errors import ApproximationWarning, Unconverged
+from credo.families.conditional import Conditional
 from credo.limits import require_memory
 from credo.model.specification import Specification
+from credo.posterior.posterior import Posterior
 from credo.rows.moments import measure
 from credo.rows.shift import choose_shift
 from credo.rows.sources import Rows
@@ -66,6 +68,15 @@ def _separating(problem: Problem, result: Result) -> Indices:
     return separating_columns(problem, theta, start)
 
 
+def _with_baselines(posterior: Posterior, likelihood: Likelihood) -> Posterior:
+    family, rows, layout = likelihood.family, likelihood.source, posterior.layout
+    if not isinstance(family, Conditional):
+        return posterior
+    assert isinstance(rows, Rows)
+    a, columns = layout.predictor(rows, posterior.mean), dense(rows.X) - layout.shift
+    return replace(posterior, baselines=family.baselines(a, rows.outcomes, columns, posterior.mean))
+
+
 def by_gaussians(spec: Specification, data: Data, prior: Prior) -> list[Approximation]:
     earlier, refinable = data.earlier, spec.method in ("auto", "refined")
     _require_room(prior := prior if earlier else with_best_structure(prior, data.source))
@@ -75,7 +86,7 @@ def by_gaussians(spec: Specification, data: Data, prior: Prior) -> list[Approxim
     gaussians = Gaussians(spec, problem, result.posterior, result.factor, earlier)
     found = findings.of_columns(gaussians, _separating(problem, result))
     stale = gaussians.stale_summary()  # which no draws could mend
-    posterior = result.posterior.noting_all([*found, *stale])
+    posterior = _with_baselines(result.posterior.noting_all([*found, *stale]), problem.likelihood)
     target = partial(exact_target, posterior, result.problem.likelihood)
     needs_draws = refinable and gaussians.needs_mixture
     summary = gaussians.summary(max(errors))

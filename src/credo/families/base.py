@@ -131,6 +131,7 @@ class Family(ABC):
     follows_exposure: ClassVar[bool] = False  # whether the variance needs it, beside the offset
     outcome_axes: ClassVar[int] = 1  # 2 if several outcome columns may stand side by side
     gives_survival: ClassVar[bool] = False
+    takes_entry: ClassVar[bool] = False  # if so, it must have `time_at`
     why_not_updated: ClassVar[str] = ""  # if its rows can have no summary
 
     def configured(self, options: FamilyOptions, classes: int, noise_sd: float | None) -> "Family":
@@ -148,6 +149,20 @@ class Family(ABC):
     def check_offset(self, offset: Array, what: str, where: Where) -> None:
         if not self.is_additive:
             refuse_unlogged(offset, what, where)
+
+    # Units of several rows. See `conditional.py`, and `Longitudinal` in `gaussian.py`.
+
+    unit_name: ClassVar[str] = ""  # what such a unit is called; empty if each row is one
+    leaves_out_units: ClassVar[bool] = False  # whether `loo` must leave out whole ones
+    why_no_outcomes: ClassVar[str] = ""  # if some rows' outcomes have no distribution, a message
+
+    def with_strata(self, options: FamilyOptions) -> "Family | None":
+        """Return the likelihood that only compares rows within strata, if it has one."""
+        return None
+
+    def require_outcomes(self) -> None:
+        if self.why_no_outcomes:
+            raise CredoError(self.why_no_outcomes)
 
     # Its predictors.
 
@@ -426,6 +441,10 @@ class Family(ABC):
         for root, weight in zip(*legendre(48), strict=True):
             total = total + 4 * weight * root**3 * self.tail(a, Outcomes(end * root**4), True)
         return floats(end * total)
+
+    def time_at(self, a: Array, log_survival: Array) -> Array:
+        """Return the time beyond which outcomes have this log chance."""
+        raise NotImplementedError  # only late entry needs it
 
     def require_mean(self, logs: Array, weights: Array) -> None:  # noqa: B027
         """Refuse, if the outcome has no mean under these weighted values of its parameters."""

@@ -13,7 +13,9 @@ from credo.families import links as inverse_links
 from credo.families.base import Compiled, Family, Where, Words
 from credo.families.glm import GLM
 from credo.families.links import FOR_PROBABILITIES, Link, Sigmoid
-from credo.families.outcomes import check_counts, refuse_rows
+from credo.families.matched import Matched
+from credo.families.options import FamilyOptions
+from credo.families.outcomes import check_binary, check_counts, refuse_rows
 from credo.families.support import SUCCESSES
 from credo.rows.moments import Moments
 from credo.rows.outcomes import Outcomes
@@ -159,10 +161,10 @@ class Logistic(Binomial):
         return Probit() if isinstance(link, inverse_links.Probit) else None
 
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
-        rule = f"The {self.name} family needs 0 or 1; for counts out of trials, use the binomial."
-        refuse_rows(
-            (outcomes.values != 0) & (outcomes.values != 1), outcomes.values, what, rule, where
-        )
+        check_binary(self.name, outcomes.values, what, where)
+
+    def with_strata(self, options: FamilyOptions) -> Family | None:
+        return Matched() if options.link in (None, Matched.links[0].name) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,6 +173,9 @@ class Probit(Logistic):
 
     name, links = "probit", (inverse_links.Probit(),)
     words = Logistic.words._replace(predictor="The normal score of the chance that {}")
+
+    def with_strata(self, options: FamilyOptions) -> None:
+        """Only under the logit does conditioning remove a set's intercept."""
 
     def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
         tail = laws.Normal().tail(a, 1 - 2 * outcomes.values)

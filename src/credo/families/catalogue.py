@@ -19,7 +19,7 @@ from credo.families import (
 )
 from credo.families.base import Family
 from credo.families.options import FamilyOptions
-from credo.families.wrappers import Censored, Linked, Restricted
+from credo.families.wrappers import Censored, Linked, Restricted, Truncated
 
 FAMILIES: dict[str, Family] = {
     family.name: family
@@ -70,6 +70,26 @@ def _check_options(family: Family, options: FamilyOptions) -> None:
             f"The {name} family takes no {odd[0]}. For censored times use the weibull or lognormal "
             "family, and for other numbers the gaussian."
         )
+    if options.late_entry and not family.takes_entry:
+        takers = listing(own.name for own in FAMILIES.values() if own.takes_entry)
+        raise CredoError(
+            f"The {name} family takes no start time. For Surv(start, stop, event), use {takers}."
+        )
+    if options.repeated and not isinstance(family, gaussian.Linear):
+        raise CredoError(
+            f"repeated() needs the gaussian family, not the {name}. For other outcomes, give each "
+            "subject an effect of its own, with (1 | id)."
+        )
+
+
+def _conditional(family: Family, options: FamilyOptions) -> Family:
+    if found := family.with_strata(options):
+        return found
+    link = f" with link={options.link!r}" * bool(options.link)
+    raise CredoError(
+        "strata() needs the cox family, or the logistic family with its usual link; this is the "
+        f"{family.name} family{link}. Here, give each stratum an intercept with (1 | stratum)."
+    )
 
 
 def family_named(
@@ -82,9 +102,13 @@ def family_named(
         )
     _check_options(FAMILIES[name], options := options or FamilyOptions())
     family = FAMILIES[name].configured(options, classes, noise_sd)
+    if options.conditional:
+        family = _conditional(family, options)
     # The Cox family's own derivatives allow for censoring, which there costs almost nothing.
-    if options.censoring and not isinstance(family, cox.Cox):
+    elif options.censoring and not isinstance(family, cox.Cox):
         family = Censored(inner=family)
+    if options.late_entry and not options.conditional:
+        family = Truncated(inner=family, origin=options.origin)
     for link in (link for link in family.links[1:] if link.name == options.link):
         family = family.with_link(link) or Linked(inner=family, chosen=link)
     return Restricted(inner=family, horizon=options.horizon) if options.horizon else family

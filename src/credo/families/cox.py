@@ -10,16 +10,20 @@ import numpy as np
 from scipy import special
 
 from credo.arrays import Array, Mask, floats
-from credo.families.base import Thresholds, Where, Words, stacked, symmetric
+from credo.families.base import Family, Thresholds, Where, Words, stacked, symmetric
 from credo.families.baseline import with_baseline
 from credo.families.laws import Gumbel
 from credo.families.links import Log
 from credo.families.options import FamilyOptions, Times
 from credo.families.outcomes import check_times
+from credo.families.partial import PartialLikelihood
 from credo.families.stepped import Stepped, between, in_order
 from credo.families.support import POSITIVE
+from credo.families.wrappers import Truncated
 from credo.rows.moments import Moments
 from credo.rows.outcomes import Outcomes
+
+_SOONEST = 1e-300  # stands for a time of zero, which has no logarithm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,11 +32,12 @@ class Cox(Stepped):
 
     s is straight between knots and beyond them, so each piece is a Weibull's. The thresholds are
     its values at the knots. If the times are rounded to visits, an event is only known to lie
-    between its visit and the one before (Prentice and Gloeckler, 1978).
+    between its visit and the one before (Prentice and Gloeckler, 1978). Under late entry, t counts
+    from the earliest entry.
     """
 
     name, support, links, gives_survival = "cox", POSITIVE, (Log(),), True
-    takes_censoring = ("event", "censor_above")
+    takes_censoring, takes_entry = ("event", "censor_above"), True
     offset_effect, ratio_words, mean_cost = -1, "hazards", 100
     why_not_updated = "the knots of its baseline hazard follow all the times"
     words = Words(
@@ -50,6 +55,11 @@ class Cox(Stepped):
     def learned(self, options: FamilyOptions, outcome: Callable[[], Times]) -> FamilyOptions:
         return with_baseline(options, *outcome())
 
+    def with_strata(self, options: FamilyOptions) -> Family:
+        return PartialLikelihood(
+            inner=Truncated(inner=self, origin=options.origin), options=options
+        )
+
     def first_steps(self) -> Array:
         """A shallow curve through the knots, under which no row's hazard is extreme."""
         knots = floats(self.options.knots)
@@ -60,16 +70,16 @@ class Cox(Stepped):
 
     def _place(self, outcomes: Outcomes) -> tuple[Array, Array, Array]:
         """Each time's piece, how far along that it lies, and the piece's length."""
-        knots, x = floats(self.options.knots), np.log(outcomes.values)
+        knots = floats(self.options.knots)
+        x = np.log(np.maximum(outcomes.values - self.options.origin, _SOONEST))
         piece = np.searchsorted(knots[1:-1], x)
         length = np.diff(knots)[piece]
         return floats(piece), (x - knots[piece]) / length, length
 
-    def _visit_before(self, outcomes: Outcomes) -> Array:
+    def _visit_before(self, outcomes: Outcomes, or_at: bool = False) -> Array:
+        visits = np.append(self.options.origin, self.options.visits)
         return floats(
-            np.append(0.0, self.options.visits)[
-                np.searchsorted(self.options.visits, outcomes.values)
-            ]
+            visits[visits[1:].searchsorted(outcomes.values, "right" if or_at else "left")]
         )
 
     def _hazard(self, a: Array, outcomes: Outcomes) -> tuple[Array, list[Any], Mask]:
@@ -85,11 +95,12 @@ class Cox(Stepped):
     def _terms_between_visits(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
         """An event has log(exp(-G) - exp(-H)), for the hazards H at its visit and G before."""
         before, event = self._visit_before(outcomes), outcomes.observed
+        if outcomes.entry is not None:  # a row is at risk from one visit to another
+            outcomes = outcomes.at(self._visit_before(outcomes, or_at=True))
         now, shares, ordered = self._hazard(a, outcomes)
-        then, earlier, _ = self._hazard(
-            a, outcomes.at(np.where(before > 0, before, outcomes.values))
-        )
-        then = then * (before > 0)
+        is_later = before > self.options.origin
+        then, earlier, _ = self._hazard(a, outcomes.at(np.where(is_later, before, outcomes.values)))
+        then = then * is_later
         yield np.where(
             ordered, np.where(event, np.log(-np.expm1(then - now)) - then, -now), -np.inf
         )
@@ -131,7 +142,8 @@ class Cox(Stepped):
 
     def constant(self, outcomes: Outcomes) -> Array:
         """A chance between visits is divided by their gap, so it compares with other densities."""
-        return floats(-np.log(outcomes.values - self._visit_before(outcomes)) * outcomes.observed)
+        gaps = np.maximum(outcomes.values - self._visit_before(outcomes), _SOONEST)
+        return floats(-np.log(gaps) * outcomes.observed)
 
     def _pieces(self, a: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
         """Yield the pieces. In each, log t = start + stretch × log H, while log H runs from `low`
@@ -155,10 +167,12 @@ class Cox(Stepped):
 
     def restricted_mean(self, a: Array, horizon: float) -> Array:
         end = Outcomes(np.full((len(a), *[1] * (a.ndim - 2)), horizon))
-        return self._moment(a, 1, np.log(horizon)) + horizon * self.tail(a, end, True)
+        length = max(horizon - self.options.origin, _SOONEST)
+        lasted = self._moment(a, 1, np.log(length)) + length * self.tail(a, end, True)
+        return horizon - length + lasted
 
     def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
-        yield (mean := self._moment(a, 1))
+        yield (mean := self._moment(a, 1)) + self.options.origin
         yield self._moment(a, 2) - mean**2
 
     def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
@@ -167,11 +181,14 @@ class Cox(Stepped):
         logs = a[:, 0] + low + along * (high - low)
         return np.exp(Gumbel().log_tail(logs, 1.0 if upper else -1.0))
 
-    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
-        logs, found = Gumbel().draw(a[:, 0].shape, random), np.zeros(a[:, 0].shape)
+    def time_at(self, a: Array, log_survival: Array) -> Array:
+        logs, found = np.log(-log_survival), np.zeros(a[:, 0].shape)
         for start, stretch, low, _ in self._pieces(a):
             found = np.where(logs > low, start + stretch * logs, found)
-        return np.exp(found)
+        return np.exp(found) + self.options.origin
+
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
+        return self.time_at(a, -np.exp(Gumbel().draw(a[:, 0].shape, random)))
 
     def latent_variance(self, moments: Moments) -> Array:
         return floats(Gumbel.variance)

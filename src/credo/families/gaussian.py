@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import log
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from credo.arrays import Array, floats
+from credo.arrays import Array
 from credo.errors import CredoError
 from credo.families import laws
 from credo.families.base import ClosedForm, Family, Words
@@ -24,11 +24,7 @@ from credo.priors.hyperpriors import (
     InverseGamma,
 )
 from credo.rows.moments import Moments
-from credo.rows.outcomes import Outcomes
 from credo.terms.base import NOISE
-
-# Fewer studies get a wider prior, so that even two cover their true mean 93% of the time.
-_TELLING_STUDIES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,21 +37,26 @@ class Gaussian(Located):
 
 @dataclass(frozen=True, kw_only=True)
 class Linear(Gaussian):
-    """The linear model, whose posterior is exact given the hyperparameters.
-
-    A row's own `noise_sd` replaces a known sigma, and multiplies an unknown one.
-    """
+    """The linear model, whose posterior is exact given the hyperparameters."""
 
     is_exact = has_closed_skew = has_orthogonal_parameters = True
     closed_form, priors_need_outcomes = ClosedForm.NORMAL_NOISE, False
-    per_row, outcome_axes = ("offset", "noise_sd", "precision"), 2
+    per_row: ClassVar[tuple[str, ...]] = ("offset", "noise_sd", "precision")
+    outcome_axes = 2
     shrinkage_prior = HalfCauchy(1.0)  # so R² is Beta(½, ½)
     parameter_priors = (*FOR_POSITIVES, InverseGamma, Flat)
-    known: bool = False
 
     def configured(self, options: FamilyOptions, classes: int, noise_sd: float | None) -> Family:
         relinked = options.link not in (None, self.link.name)
-        if not (asked := [*["link"] * relinked, *options.censoring, *options.further]):
+        asked = [*["link"] * relinked, *options.censoring, *options.further]
+        if options.repeated and (asked := asked + ["noise_sd"] * (noise_sd is not None)):
+            raise CredoError(
+                f"With repeated(), each visit has normal noise of its own sd, so the model takes "
+                f"no {asked[0]!r}. Leave that out, or use (1 | id) in place of repeated()."
+            )
+        if options.repeated:
+            return Longitudinal()
+        if not asked:
             return self if noise_sd is None else Linear(sigma=noise_sd, known=True)
         if noise_sd is not None:
             raise CredoError(
@@ -63,10 +64,6 @@ class Linear(Gaussian):
                 "out."
             )
         return Gaussian().configured(options, classes, None)
-
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        return () if self.known else (NOISE,)
 
     @property
     def noise_sd(self) -> float | None:
@@ -84,25 +81,32 @@ class Linear(Gaussian):
             prior = UNIFORM if isinstance(prior, Flat) else Conjugate(prior.shape, prior.scale)
         return [Hyperparameter(name, prior, log(unit / 2)) for name in self.parameters]
 
-    def unit(self, moments: Moments, outcome: int) -> float:
-        """Return the sd of y. Studies may agree by chance, so for a few of them it is more."""
-        known = self.known * self.sigma * moments.typical_noise
-        spread = float(moments.spread[outcome])
-        if not known:
-            return spread
-        few = max(_TELLING_STUDIES / moments.observations, 1)
-        return few * (known if moments.constant[outcome] else max(spread, known))
-
     def intercept_prior(self, moments: Moments, outcome: int) -> tuple[float, float]:
         return float(moments.mean[outcome]), np.inf
-
-    def _sigma(self, a: Array, outcomes: Outcomes) -> Array:
-        if outcomes.noise_sd is None:
-            return floats(self.sigma)
-        return floats(outcomes.noise_sd * (1.0 if self.known else self.sigma))
 
     def skew(self, a: Array, *_: Any) -> Array:
         return 0 * a
 
     def averaged(self, a: Array, variance: Array) -> Array:
         return a
+
+
+@dataclass(frozen=True, kw_only=True)
+class Longitudinal(Linear):
+    """The linear model for repeated measures, in which a subject's noise is N(0, Σ) over visits.
+
+    Σ is described in `terms/repeated.py`. This family's own methods apply to rows that have been
+    whitened by it, whose noise is independent with an sd of 1.
+    """
+
+    unit_name, leaves_out_units = "subject", True
+    per_row, outcome_axes, priors_need_outcomes = ("offset",), 1, True
+    why_not_updated = "new rows might belong to subjects that it has already used"
+    words = Words("The mean of {}", "A subject's noise is normal, and correlated between visits.")
+    known: bool = True
+
+    def require_noise(self) -> None:
+        raise CredoError("With repeated(), there is no one noise sd: drop relative_to_noise.")
+
+    def unit(self, moments: Moments, outcome: int) -> float:
+        return float(moments.spread[outcome])

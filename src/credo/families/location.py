@@ -7,7 +7,7 @@ from math import log
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaln, ndtri_exp
 
 from credo.arrays import Array, floats
 from credo.errors import CredoError
@@ -24,23 +24,33 @@ from credo.terms.base import NOISE
 
 # The chance of nu < 1 from which a mean is refused. The prior alone gives 2%.
 _NO_MEAN = 0.25
+# Fewer studies get a wider prior, so that even two cover their true mean 93% of the time.
+_TELLING_STUDIES = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class Located(Family):
-    """If sigma has a predictor of its own, it is the exponential of that."""
+    """If sigma has a predictor of its own, it is the exponential of that.
+
+    A row's own `noise_sd` replaces a known sigma, and multiplies an unknown one.
+    """
 
     support, takes_further = REAL, (NOISE,)
     links: ClassVar[tuple[Link, ...]] = (Identity(), Log())
     sigma: float = 1.0
     sigma_varies: bool = False
+    known: bool = False
 
     @property
     @abstractmethod
     def law(self) -> laws.Law: ...
 
     def configured(self, options: FamilyOptions, classes: int, noise_sd: float | None) -> Family:
-        return replace(self, sigma_varies=bool(options.further))
+        if noise_sd is None:
+            return replace(self, sigma_varies=bool(options.further))
+        if options.further:
+            raise CredoError("With a known noise_sd, sigma takes no predictor. Leave one out.")
+        return replace(self, sigma=noise_sd, known=True)
 
     @property
     def further(self) -> tuple[str, ...]:
@@ -48,7 +58,7 @@ class Located(Family):
 
     @property
     def parameters(self) -> tuple[str, ...]:
-        return (NOISE,) * (not self.sigma_varies)
+        return (NOISE,) * (not (self.sigma_varies or self.known))
 
     @property
     def is_log_concave(self) -> bool:  # type: ignore[override]
@@ -66,7 +76,15 @@ class Located(Family):
     ) -> list[Hyperparameter]:
         spread = self._spread(moments)
         sigma = Hyperparameter(NOISE, given.get(NOISE, HalfCauchy(spread)), log(spread / 2))
-        return [sigma] * (not self.sigma_varies)
+        return [sigma] * (not (self.sigma_varies or self.known))
+
+    def unit(self, moments: Moments, outcome: int) -> float:
+        """Studies may agree by chance, so for a few of them it is more than the sd of y."""
+        spread = super().unit(moments, outcome)
+        if not (self.known and self.is_additive):
+            return spread
+        known, few = self.sigma * moments.typical_noise, _TELLING_STUDIES / moments.observations
+        return max(few, 1) * (known if moments.constant[outcome] else max(spread, known))
 
     def further_intercepts(self, moments: Moments) -> list[Intercept]:
         level = log(self._spread(moments))
@@ -76,7 +94,10 @@ class Located(Family):
         """Every finite number will do."""
 
     def _sigma(self, a: Array, outcomes: Outcomes) -> Array:
-        return floats(np.exp(a[:, 1]) if self.sigma_varies else self.sigma)
+        sigma = floats(np.exp(a[:, 1]) if self.sigma_varies else self.sigma)
+        if outcomes.noise_sd is None:
+            return sigma
+        return floats(outcomes.noise_sd * (1.0 if self.known else sigma))
 
     def _scores(self, a: Array, outcomes: Outcomes, sigma: Array) -> Array:
         return (self.support.link.forward(outcomes.values) - self.first(a)) / sigma
@@ -124,7 +145,7 @@ class Located(Family):
 class StudentT(Located):
     """Heavy-tailed noise, which outliers hardly move (Lange, Little and Taylor, 1989)."""
 
-    name, has_one_mode = "student_t", False
+    name, has_one_mode, per_row = "student_t", False, ("offset", "noise_sd")
     words = Words("The centre of {}", "Outcomes scatter about it with Student-t noise.")
     nu: float = 5.0
 
@@ -157,7 +178,8 @@ class StudentT(Located):
 class _Times(Located):
     """log t = a + sigma × error: accelerated failure time (Kalbfleisch and Prentice, 2002)."""
 
-    support, links, gives_survival = POSITIVE, (Log(),), True
+    support, links = POSITIVE, (Log(),)
+    gives_survival = takes_entry = True
 
     def _spread(self, moments: Moments) -> float:
         return 1.0
@@ -176,6 +198,13 @@ class _Times(Located):
         return -np.log(outcomes.values)
 
     @abstractmethod
+    def _error_at(self, log_survival: Array) -> Array: ...
+
+    def time_at(self, a: Array, log_survival: Array) -> Array:
+        sigma = self._sigma(a, Outcomes(log_survival))
+        return np.exp(self.first(a) + sigma * self._error_at(log_survival))
+
+    @abstractmethod
     def _log_moment(self, order: Array) -> Array:
         """Return log E exp(order × error)."""
 
@@ -190,6 +219,9 @@ class Weibull(_Times):
     name, law = "weibull", laws.Gumbel()
     words = Words("The log of the typical {}", "Times follow a Weibull distribution.")
 
+    def _error_at(self, log_survival: Array) -> Array:
+        return np.log(-log_survival)
+
     def _log_moment(self, order: Array) -> Array:
         return floats(gammaln(1 + order))
 
@@ -198,6 +230,9 @@ class Weibull(_Times):
 class Lognormal(_Times):
     name, law = "lognormal", laws.Normal()
     words = Words("The log of the median {}", "Its log has normal noise.")
+
+    def _error_at(self, log_survival: Array) -> Array:
+        return floats(-ndtri_exp(log_survival))
 
     def _log_moment(self, order: Array) -> Array:
         return order**2 / 2

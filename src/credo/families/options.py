@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from credo.rows.variable import Variable
+from credo.terms.repeated import Repeated
 
 LIMITS = ("censor_below", "censor_above")
 CENSORING = ("event", *LIMITS)
@@ -19,6 +20,12 @@ class FamilyOptions:
     visits: tuple[float, ...] = ()  # if times are rounded: an event lies after the visit before it
     last_time: float | None = None  # of follow-up
     by_exposure: bool = False  # whether the variance follows the exposure, as that of a sum does
+    late_entry: bool = False  # whether a row's follow-up may start after time zero
+    origin: float = 0.0  # the earliest entry, from which a baseline hazard runs
+    conditional: bool = False  # whether rows are only compared within sets, or within risk sets
+    strata: tuple[str, ...] = ()  # those with enough events for a baseline hazard of their own
+    has_thin_strata: bool = False  # whether there are others
+    repeated: Repeated | None = None  # the covariance among a subject's visits
     horizon: float | None = None  # at which a mean time is cut off; a question sets it
 
 

@@ -46,3 +46,8 @@ def refuse_unlogged(offset: Array, what: str, where: Callable[[int], str]) -> No
         "the linear predictor: give log(exposure)."
     )
     refuse_rows(offset > _LARGEST_OFFSET, offset, what, rule, where)
+
+
+def check_binary(family: str, y: Array, what: str, where: Callable[[int], str]) -> None:
+    rule = f"The {family} family needs 0 or 1; for counts out of trials, use the binomial."
+    refuse_rows((y != 0) & (y != 1), y, what, rule, where)

@@ -1,4 +1,4 @@
-"""Families that wrap another: for a different link, for censoring, and for a restricted mean.
+"""Families that wrap another: for a link, for censoring, for late entry and for a restricted mean.
 
 A wrapper has none of the optional abilities of the family inside, unless it says so itself.
 """
@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from credo.arrays import Array, floats
+from credo.arrays import Array, Indices, floats
 from credo.families.base import Family, Where, Words
 from credo.families.links import Identity, Link, Log
 from credo.rows.outcomes import Outcomes
@@ -31,6 +31,7 @@ _UNCHANGED = (
     *("typical", "start", "unit", "intercept_prior", "further_intercepts", "information"),
     *("evidence_count", "has_one_mode", "has_constant", "width", "mean_cost", "offset_effect"),
     *("require_mean", "latent_variance", "can_separate", "class_columns", "restricted_mean"),
+    *("learned", "time_at"),
 )
 
 
@@ -90,6 +91,46 @@ class Censored(Wrapper):
 
     def constant(self, outcomes: Outcomes) -> Array:
         return self.inner.constant(outcomes) * outcomes.observed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Truncated(Wrapper):
+    """A row that enters late is known to have lasted so long, so its chances are given that."""
+
+    origin: float  # an entry at this time tells nothing
+
+    def _at_entry(self, a: Array, outcomes: Outcomes) -> tuple[Indices, Iterator[Array]]:
+        """Return the rows that enter late, and the `derivatives` of lasting until then."""
+        assert outcomes.entry is not None
+        own = outcomes[late := np.flatnonzero(outcomes.entry > self.origin)]
+        own = replace(own.at(floats(own.entry)), censoring=np.ones(own.values.shape))
+        return late, self.inner.derivatives(a[late], own)
+
+    def _log_survival(self, a: Array, outcomes: Outcomes) -> Array:
+        found = np.zeros(self.first(a).shape)
+        if outcomes.entry is not None:
+            late, derivatives = self._at_entry(self.nearest_possible(a), outcomes)
+            found[late] = next(derivatives)
+        return found
+
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        if outcomes.entry is None or not (outcomes.entry > self.origin).any():
+            yield from self.inner.derivatives(a, outcomes)
+            return
+        late, before = self._at_entry(a, outcomes)
+        for values in self.inner.derivatives(a, outcomes):
+            values[late] -= next(before)
+            yield values
+
+    def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
+        if outcomes.entry is None:
+            return self.inner.tail(a, outcomes, upper)
+        logs = np.log(self.inner.tail(a, outcomes, True)) - self._log_survival(a, outcomes)
+        return np.exp(np.minimum(logs, 0)) if upper else -np.expm1(np.minimum(logs, 0))
+
+    def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
+        before = self._log_survival(a, outcomes)
+        return self.inner.time_at(a, before - random.exponential(size=before.shape))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,6 +215,9 @@ class Restricted(Wrapper):
     """Its mean is that of min(y, horizon): the restricted mean survival time."""
 
     horizon: float
+
+    def first(self, a: Array) -> Array:
+        return self.inner.first(a)
 
     def mean(self, a: Array, outcomes: Outcomes) -> Array:
         with np.errstate(all="ignore"):

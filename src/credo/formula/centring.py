@@ -62,6 +62,11 @@ def _fixed_columns(encoding: Encoding) -> list[Column]:
     return _columns(encoding, encoding.intercept, encoding.blocks)
 
 
+def _with_constant(encoding: Encoding) -> Encoding:
+    """A conditional likelihood has no intercept, but it absorbs any constant as if it had one."""
+    return replace(encoding, intercept=True) if encoding.options.conditional else encoding
+
+
 def _means(encoding: Encoding, variables: Collection[str], measure: Measure) -> dict[str, float]:
     def mean(variable: str) -> float:
         alone = Monomial(1.0, ((variable, 0.0),))
@@ -127,7 +132,7 @@ def centred(encoding: Encoding, spec: Specification, measure: Measure) -> Encodi
     assignment, centres, groups = assign(spec), {}, []
     stated = (own for _, own, prior in assignment.slopes if isinstance(prior, IN_OWN_UNITS))
     fixed = {int(at) for own in stated for at in own}
-    for owner, (prefix, part) in enumerate(encoding.parts.items()):
+    for owner, (prefix, part) in enumerate(_with_constant(encoding).parts.items()):
         mine = np.flatnonzero(spec.owners[: len(spec.columns)] == owner).tolist()
         held = {at + part.intercept for at, column in enumerate(mine) if column in fixed}
         centres[prefix[:-1]] = _centres(part, held, measure) if needs_centres(part) else {}
@@ -152,12 +157,12 @@ def moved_centres(encoding: Encoding, centres: dict[str, float], gaps: Array) ->
 
 def as_written(encoding: Encoding) -> Matrix | None:
     """The matrix that turns the fitted coefficients into the formula's, if they differ."""
-    parts = list(encoding.parts.values())
+    parts = list(_with_constant(encoding).parts.values())
     if not any(part.centres for part in parts):
         return None
     blocks = [polynomials.conversion(_fixed_columns(part), part.centres, {}) for part in parts]
     if len(parts) == 1:
-        return blocks[0]
+        return sparse.csr_array(blocks[0])[1:, 1:] if encoding.options.conditional else blocks[0]
     # The further intercepts come last.
     last = [
         at > 0 and part.intercept and not own
@@ -177,7 +182,7 @@ def effects_as_written(encoding: Encoding, group: dict[str, Any]) -> Array | Non
 
 def implied_intercept(encoding: Encoding) -> Array | None:
     """Without an intercept, the weights with which the columns sum to 1, if they do."""
-    parts = encoding.parts.values()
+    parts = _with_constant(encoding).parts.values()
     found = [
         None if part.intercept else polynomials.constant_weights(_fixed_columns(part))
         for part in parts

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from credo.arrays import Indices
 from credo.engine.sandwich.scatter import Dependence
@@ -14,7 +15,8 @@ from credo.errors import CredoError
 from credo.formula import categories, steps, times
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
-from credo.formula.expressions import Expression
+from credo.formula.expressions import STRATA, Expression
+from credo.formula.roles import SUBJECT, VISIT
 from credo.formula.times import Time
 from credo.rows.sources import Rows, Source
 from credo.tables.base import Selection
@@ -26,10 +28,12 @@ _MANY_LEVELS = (
 )
 _MOST_SERIES = 100  # with more, the sandwich by unit allows for any correlation within them
 
+SINGLE_ROWS = "row"  # the name of the clusters, where each is one row
+
 Coder = Callable[[Chunk], Indices]
 
 
-class _Factor(NamedTuple):
+class Factor(NamedTuple):
     levels: list[str]
     labels: Callable[[Chunk], Labels]
 
@@ -38,10 +42,10 @@ class _Factor(NamedTuple):
         return categories.codes(self.labels(chunk), known, chunk, "")
 
 
-def _factors(encoding: Encoding) -> dict[str, _Factor]:
+def factors(encoding: Encoding) -> dict[str, Factor]:
     """The group terms' factors, the categories, and what tells curves or series apart."""
     found = {
-        ":".join(group["factors"]): _Factor(
+        ":".join(group["factors"]): Factor(
             group["levels"], partial(encoding.group_labels, group["factors"])
         )
         for group in encoding.groups
@@ -51,10 +55,10 @@ def _factors(encoding: Encoding) -> dict[str, _Factor]:
     for name in encoding.predictor_factors:
         state, by = encoding.states.get(name, {}), encoding.factor(name).by
         if "levels" in state:
-            found.setdefault(name, _Factor(state["levels"], partial(encoding.labels, name)))
+            found.setdefault(name, Factor(state["levels"], partial(encoding.labels, name)))
         elif by and (levels := list(state.get("labels") or by_levels.get(name, ()))):
             labels = partial(encoding.factor(name).by_labels, scalings=encoding.scalings)
-            found.setdefault(by.name, _Factor(levels, labels))
+            found.setdefault(by.name, Factor(levels, labels))
     return found
 
 
@@ -63,8 +67,9 @@ def units(encoding: Encoding) -> dict[str, list[str]]:
     groups = {":".join(group["factors"]) for group in encoding.groups}
     return {
         name: factor.levels
-        for name, factor in _factors(encoding).items()
-        if name in groups or len(factor.levels) >= _MANY_LEVELS
+        for name, factor in factors(encoding).items()
+        if name in groups
+        or (len(factor.levels) >= _MANY_LEVELS and not encoding.likelihood.unit_name)
     }
 
 
@@ -73,6 +78,7 @@ def unread_terms(encoding: Encoding) -> list[str]:
     many = {
         n for n, state in encoding.states.items() if len(state.get("levels", ())) >= _MANY_LEVELS
     }
+    many -= {name for name in many if encoding.column_of(name) in encoding.columns_of(VISIT)}
     many |= {
         name
         for name in encoding.states
@@ -97,7 +103,7 @@ def _differs(name: str, value: float, chunk: Chunk) -> Indices:
 def _series_candidates(encoding: Encoding, first: Chunk) -> dict[str, tuple[int, Coder]]:
     """The factors, and the columns of two values, with their numbers of levels."""
     found: dict[str, tuple[int, Coder]]
-    found = {name: (len(own.levels), own.codes) for name, own in _factors(encoding).items()}
+    found = {name: (len(own.levels), own.codes) for name, own in factors(encoding).items()}
     for name in (
         name for own in encoding.predictor_factors for name in encoding.factor(own).columns
     ):
@@ -140,15 +146,16 @@ def _ways_along(
         yield ways[int(np.argmax(filled))]
 
 
-def _named_clusters(encoding: Encoding, rows: Selection) -> dict[str, _Factor]:
+def _named_clusters(encoding: Encoding, rows: Selection) -> dict[str, Factor]:
     name = encoding.extras["clusters"][0]
-    levels = rows.reduce(lambda chunk: Tally.of(encoding.cluster_labels(chunk))).levels
+    labels = partial(encoding.role_labels, "clusters")
+    levels = rows.reduce(lambda chunk: Tally.of(labels(chunk))).levels
     if len(levels) < 2:
         raise CredoError(
             f"robust needs at least two clusters, and {name!r} has only one. Name another column, "
             "or give robust=True for independent rows."
         )
-    return {name: _Factor(levels, encoding.cluster_labels)}
+    return {name: Factor(levels, labels)}
 
 
 def _coded(encoding: Encoding, coders: list[Coder], rows: Rows | None, chunk: Chunk) -> Rows:
@@ -161,15 +168,42 @@ def _series_of(encoding: Encoding) -> Iterable[tuple[Expression, Series]]:
     return ((by, term) for by, term in pairs if by and isinstance(term, Series))
 
 
+def own_unit(encoding: Encoding) -> str:
+    """Return the name of what is independent, where a unit of the likelihood has several rows."""
+    if encoding.options.strata:
+        return SINGLE_ROWS
+    return encoding.extras[STRATA if STRATA in encoding.extras else SUBJECT][0]
+
+
+def _with_own_units(
+    encoding: Encoding, chunk: Chunk, rows: Rows, chosen: dict[str, Factor]
+) -> tuple[Dependence, Source]:
+    """In a stratum with many events, each row's score is as good as independent of the others'."""
+    codes, are_named = (
+        {name: own.codes(chunk) for name, own in chosen.items()},
+        "clusters" in encoding.extras,
+    )
+    if not are_named:
+        own = np.asarray(rows.units)
+        own = np.where(own < len(encoding.options.strata), -1 - np.arange(len(rows)), own)
+        codes = {own_unit(encoding): pd.factorize(own)[0]} | codes
+    counts = {name: int(own.max()) + 1 for name, own in codes.items()}
+    coded = replace(rows, clusters=np.column_stack(list(codes.values())))
+    coded.cache.update(rows.cache)  # so that the risk sets are not sorted again
+    return Dependence(counts, are_named=are_named), coded
+
+
 def find(
     encoding: Encoding, rows: Selection, source: Source, checked: bool
 ) -> tuple[Dependence, Source]:
     """Return it, and the rows with their codes. Unless `checked`, only named clusters count."""
-    factors, ways = _factors(encoding), list[tuple[Times, Coder]]()
+    known, ways = factors(encoding), list[tuple[Times, Coder]]()
     named = _named_clusters(encoding, rows) if "clusters" in encoding.extras else {}
     groups = [":".join(g["factors"]) for g in encoding.groups if named and not g["related"]]
     names = units(encoding) if checked else groups
-    chosen = named | {name: factors[name] for name in names}
+    chosen = named | {name: known[name] for name in names}
+    if encoding.likelihood.unit_name and isinstance(source, Rows):
+        return _with_own_units(encoding, rows.whole(), source, chosen)
     if checked:
         first = next(chunk for chunk in rows.chunks() if chunk.length)
         found = times.find(encoding, rows, first)

@@ -12,24 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from credo.arrays import Array, Matrix, floats
+from credo.arrays import Array, Indices, Mask, Matrix, floats
 from credo.families.base import Family
 from credo.families.catalogue import family_named
 from credo.families.options import CENSORING, LIMITS, FamilyOptions
 from credo.families.outcomes import check_trials, refuse_rows
-from credo.formula import categories, curves
+from credo.formula import categories, curves, units
 from credo.formula.calls import Read, call_of
 from credo.formula.censoring import event_values, refuse_untransformed, sides_of
 from credo.formula.entries import Entries, assemble
-from credo.formula.expressions import Expression, called_name, expression
+from credo.formula.expressions import STRATA, Expression, called_name, column_name, expression
 from credo.formula.monomials import Monomial, monomial
+from credo.formula.roles import ENTRY, SUBJECT, VISIT
+from credo.formula.spells import spells
 from credo.formula.syntax import mentioned_columns
 from credo.rows.groups import Grouping
 from credo.rows.outcomes import Outcomes
 from credo.rows.sources import Rows
 from credo.tables.base import Wanted
-from credo.tables.columns import Chunk, Column, Labels, as_labels
-from credo.terms.base import Call
+from credo.tables.columns import Chunk, Column, Labels, as_labels, patterns
+from credo.terms.base import Call, numbered
 from credo.terms.group import Group
 from credo.terms.related import RelatedGroup
 from credo.terms.smooth import Smooth
@@ -38,6 +40,7 @@ Block = list[tuple[str, bool]]  # factors, each with whether it drops a level
 
 # The columns, and the share of them that a row fills, at which sparse products become the faster.
 _SPARSE_FROM, _SPARSE_FILL = 100, 0.1
+SPELL_START = "\0start"  # the column in which joined rows keep it; no table has such a name
 _LOG_UNITS = {"log": 1.0, "log1p": 1.0, "log2": log(2), "log10": log(10)}
 
 
@@ -49,7 +52,7 @@ class Encoding:
     family: str
     outcome: tuple[str, bool]
     classes: list[str]  # empty for a numeric outcome; of two, the last is the event
-    extras: dict[str, tuple[str, bool]]  # weights, offset, exposure, trials, noise_sd, clusters
+    extras: dict[str, tuple[str, bool]]  # by role, such as weights, offset, clusters and strata
     factors: dict[str, tuple[str, bool]]
     text_columns: list[str]
     scalings: dict[str, tuple[float, float]]
@@ -69,6 +72,8 @@ class Encoding:
     fields: list[dict[str, Any]] = field(default_factory=list)
     censored: int | None = None  # how many rows are, if that is known
     dates_in_utc: bool = False  # as in files of versions 1 and 2; else on their own clock
+    subjects: list[str] = field(default_factory=list)  # of repeated measures
+    totals: dict[str, float] = field(default_factory=dict)  # over the rows; see `designs.py`
 
     def __post_init__(self) -> None:
         # Refuse other Python now, also when this comes from a model file.
@@ -106,9 +111,8 @@ class Encoding:
 
     def wanted(self, training: bool, noise: bool = True, groups: Sequence[str] = ()) -> Wanted:
         """The columns that fitting or predicting needs. `groups` is as for `rows`."""
-        unused = (
-            () if training else ("weights", "clusters", *CENSORING, *["noise_sd"] * (not noise))
-        )
+        of_noise = () if noise else ("noise_sd", VISIT)
+        unused = () if training else ("weights", "clusters", ENTRY, SUBJECT, *CENSORING, *of_noise)
         factors = list(self.factors)
         if groups:
             named = (
@@ -119,7 +123,7 @@ class Encoding:
         sources += [source for name, source in self.extras.items() if name not in unused]
         used = [expression(*source) for source in sources]
         names = list(dict.fromkeys(name for each in used for name in each.columns))
-        clusters = self.columns_of("clusters") if training else []
+        clusters = [name for name in self.label_columns if name in names]
         # A row that has no limit is not censored.
         limits = [self.extras[name] for name in LIMITS if name in self.extras]
         required = {
@@ -132,12 +136,23 @@ class Encoding:
         return list(expression(*self.extras[extra]).columns) if extra in self.extras else []
 
     @property
+    def label_columns(self) -> list[str]:
+        """Those that name clusters, strata and subjects, in which 1.1 and 1.10 are two labels."""
+        roles = (expression(*self.extras[n]) for n in (STRATA, SUBJECT) if n in self.extras)
+        bare = (name for own in roles if (name := column_name(own.tree)))
+        return [*self.columns_of("clusters"), *bare]
+
+    @property
+    def needs_whole_table(self) -> bool:
+        """Whether rows belong together, wherever they stand in the table."""
+        return not self.extras.keys().isdisjoint((STRATA, SUBJECT, ENTRY))
+
+    @property
     def per_row(self) -> tuple[str, ...]:
         """What the rows carry for the likelihood."""
         weights = "precision" if self.weight_kind == "precision" else None
-        carried = {"exposure": "offset", "weights": weights, "clusters": None} | dict.fromkeys(
-            CENSORING
-        )
+        others = dict.fromkeys(("clusters", STRATA, SUBJECT, VISIT, ENTRY, *CENSORING))
+        carried = {"exposure": "offset", "weights": weights} | others
         return tuple(dict.fromkeys(filter(None, (carried.get(n, n) for n in self.extras))))
 
     @property
@@ -421,9 +436,58 @@ class Encoding:
         refuse_untransformed(y, given, outcome := expression(*self.outcome), chunk)
         return sides_of(y, given, outcome.name, chunk.where)
 
-    def cluster_labels(self, chunk: Chunk) -> Labels:
-        source = self.extras["clusters"]
+    def role_labels(self, role: str, chunk: Chunk) -> Labels:
+        source = self.extras[role]
         return as_labels(self._values(source, chunk), source[0])
+
+    def has(self, role: str, chunk: Chunk) -> bool:
+        return role in self.extras and set(self.columns_of(role)) <= chunk.columns.keys()
+
+    def units(self, chunk: Chunk) -> tuple[Indices, list[str]]:
+        """Return each row's set, stratum or subject, and their labels."""
+        if STRATA in self.extras:
+            return units.numbered_units(self.role_labels(STRATA, chunk), self.options.strata, chunk)
+        if self.has(SUBJECT, chunk):
+            return units.numbered_units(self.role_labels(SUBJECT, chunk), (), chunk)
+        return np.arange(chunk.length) * (SUBJECT in self.extras), [""]
+
+    def entries(self, chunk: Chunk) -> Array:
+        """Return the start of each row's follow-up."""
+        if SPELL_START in chunk.columns:
+            return floats(chunk.columns[SPELL_START])
+        entry, stop = self.numbers(self.extras[ENTRY], chunk), self.numbers(self.outcome, chunk)
+        what, rule = f"The start ({self.extras[ENTRY][0]})", "Count time from an earlier origin."
+        refuse_rows(entry < 0, entry, what, f"A time cannot be negative. {rule}", chunk.where)
+        rule = "A stop must come after its start. Correct the row, or drop it if it has no length."
+        refuse_rows(stop <= entry, stop, f"The stop ({self.outcome[0]})", rule, chunk.where)
+        return entry
+
+    def spells(self, chunk: Chunk) -> tuple[Mask, Array]:
+        """Return which rows another continues with no change, and when each row's spell began."""
+        others = (own for role, own in self.extras.items() if role not in (ENTRY, "event"))
+        used = (expression(*own).columns for own in (*self.factors.values(), *others))
+        alike = dict.fromkeys(name for own in used for name in own if name in chunk.columns)
+        entry, stop = self.entries(chunk), self.numbers(self.outcome, chunk)
+        is_censored = self.censoring_values("event", chunk) == 0
+        return spells(patterns(chunk, alike)[1], entry, stop, is_censored)
+
+    def _of_design(self, chunk: Chunk, training: bool) -> dict[str, Any]:
+        """Return the fields of `Rows` for late entry, strata and repeated measures."""
+        found: dict[str, Any] = {}
+        if training and ENTRY in self.extras:
+            if ((entry := self.entries(chunk)) != self.options.origin).any():
+                found["entry"] = entry
+            if SPELL_START not in chunk.columns and (continued := self.spells(chunk)[0]).any():
+                found["continued"] = continued
+        if self.options.conditional and (self.has(STRATA, chunk) or STRATA not in self.extras):
+            found["units"], labels = self.units(chunk)
+            if self.options.knots and not training:
+                units.refuse_thin_strata(found["units"], labels, len(self.options.strata), chunk)
+        if (repeated := self.options.repeated) and self.has(VISIT, chunk):
+            visits, name = self.role_labels(VISIT, chunk), self.extras[VISIT][0]
+            found["visits"] = categories.codes(visits, numbered(repeated.visits), chunk, name)
+            found["units"] = self.units(chunk)[0]
+        return found
 
     def _grouping(self, at: int, chunk: Chunk, how: str, allow_new: bool) -> Grouping:
         group, term, every = self.groups[at], self.group_terms[at], np.arange(chunk.length)
@@ -459,4 +523,5 @@ class Encoding:
             indivisible=self.weight_kind == "sampling",
             censoring=None if y is None else self.censoring(y, chunk),
             exposure=self.extra("exposure", chunk) if self.options.by_exposure else None,
+            **self._of_design(chunk, training),
         )

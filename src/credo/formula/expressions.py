@@ -33,22 +33,24 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], int]] = {
     **{name: (partial(calendar_part, name), 1) for name in CALENDAR},
 }
 SCALINGS = ("center", "scale", "standardize")
-OFFSET, SUCCESSES, SURVIVAL = "offset", "cbind", "Surv"  # they give a column its role
+# These give a column its role. The first two stand left of the ~, and the others as terms.
+SUCCESSES, SURVIVAL, OFFSET, STRATA, REPEATED = "cbind", "Surv", "offset", "strata", "repeated"
+ROLE_TERMS = (OFFSET, STRATA, REPEATED)
+_ROLE_ARGUMENTS = {OFFSET: (1,), SUCCESSES: (2,), SURVIVAL: (1, 2, 3), STRATA: range(1, 9)}
 _AS_CATEGORIES = ("factor", "as_factor", "as_character")  # Python cannot read R's as.factor
-_EXPANSIONS = ("C", "poly", "bs", "cr", "s", *FIELDS, *_AS_CATEGORIES, OFFSET, SUCCESSES, SURVIVAL)
-_ROLE_ARGUMENTS = {OFFSET: (1,), SUCCESSES: (2,), SURVIVAL: (1, 2)}
+_EXPANSIONS = ("C", "poly", "bs", "cr", "s", *FIELDS, *_AS_CATEGORIES, *_ROLE_ARGUMENTS, REPEATED)
 _CONTRASTS = {"Treatment": "T", "contr.treatment": "T", "Sum": "S", "contr.sum": "S"}
 _FROM_R = {
     **dict.fromkeys(("as_numeric", "as_integer"), "Numbers need no conversion: write I(x)."),
     **dict.fromkeys(("te", "ti", "t2"), "For a surface, write s(x, z)."),
-    **dict.fromkeys(
-        ("us", "cs", "toep"),
-        "For correlated visits, write (1 | id), or (visit | id) for a line in each subject.",
-    ),
+    "us": "Write repeated(visit | id).",
+    **dict.fromkeys(("cs", "csh"), "Write repeated(visit | id, 'exchangeable')."),
+    **dict.fromkeys(("toep", "toeph"), "Write repeated(visit | id, 'toeplitz')."),
+    "ar1h": "Write repeated(visit | id, 'ar1').",
+    "cluster": "For intervals that allow for clusters, pass their column as robust='id'.",
     "relevel": "For another reference level, write C(x, Treatment('level')).",
     "interaction": "Cross columns with a colon: a:b.",
     "ns": "For a natural spline, write cr(x, df=4).",
-    "strata": "credo has no strata. Give each its own level with (1 | stratum).",
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -162,6 +164,8 @@ def _setting(node: ast.expr, text: str) -> Any:
     if (letter := _CONTRASTS.get(called_name(call.func))) is not None:
         given = [*call.args, *(keyword.value for keyword in call.keywords)]
         return letter, label_of(_setting(given[0], text)) if given else None
+    if isinstance(node, ast.Name) and node.id in ("TRUE", "FALSE"):
+        return node.id == "TRUE"
     try:
         return ast.literal_eval(ast.List(call.args) if called_name(call.func) == "c" else node)
     except (ValueError, TypeError):
@@ -183,7 +187,8 @@ class Expression:
     beside: "Expression | None" = None  # a surface's second variable
     by: "Expression | None" = None  # which has a curve or a series for each of its levels
     source: str = ""  # its text, where its name would read a column for pi
-    parts: tuple[str, ...] = ()  # the texts of what `offset`, `cbind` or `Surv` is given
+    parts: tuple[str, ...] = ()  # the texts of the columns to which it gives a role
+    others: tuple[ast.expr, ...] = ()  # the trees of those, after the first
 
     @property
     def variable(self) -> "Expression":
@@ -192,7 +197,7 @@ class Expression:
 
     @property
     def _variables(self) -> list[ast.expr]:
-        return [self.tree, *(other.tree for other in (self.beside, self.by) if other)]
+        return [self.tree, *self.others, *(own.tree for own in (self.beside, self.by) if own)]
 
     def _walk(self, node: ast.expr, depth: int = 0) -> Iterator[ast.expr]:
         if depth > _DEEPEST:
@@ -341,19 +346,46 @@ def text_of(tree: ast.expr) -> str:
     )
 
 
+def _uncoded(node: ast.expr) -> ast.expr:
+    """Return what C() or factor() is given, or else the node itself."""
+    is_coded = isinstance(node, ast.Call) and called_name(node.func) in ("C", *_AS_CATEGORIES)
+    return node.args[0] if isinstance(node, ast.Call) and is_coded and node.args else node
+
+
 def _role(name: str, kind: str, arguments: list[ast.expr]) -> Expression:
-    if kind == SURVIVAL and len(arguments) == 3:
-        raise CredoError(
-            f"{name!r} has a start time, and credo cannot fit late entry. If every row starts at "
-            "0, write Surv(stop, event)."
-        )
     if len(arguments) not in _ROLE_ARGUMENTS[kind]:
         raise CredoError(
-            f"Cannot read {name!r}. Write offset(log(years)), cbind(successes, failures) or "
-            "Surv(time, event)."
+            f"Cannot read {name!r}. Write offset(log(years)), cbind(successes, failures), "
+            "strata(set), Surv(time, event) or Surv(start, stop, event)."
         )
-    second = Expression(name, arguments[1]) if arguments[1:] else None
-    return Expression(name, arguments[0], kind, beside=second, parts=tuple(map(text_of, arguments)))
+    if kind == STRATA:
+        arguments = list(map(_uncoded, arguments))
+    elif len(arguments) == 3:  # the outcome is the stop
+        arguments = [*arguments[1:], arguments[0]]
+    texts = tuple(map(text_of, arguments))
+    return Expression(name, arguments[0], kind, parts=texts, others=tuple(arguments[1:]))
+
+
+def _repeated(
+    name: str, bar: ast.expr, given: list[ast.expr], named: dict[str, ast.expr]
+) -> Expression:
+    is_bar = isinstance(bar, ast.BinOp) and isinstance(bar.op, ast.BitOr)
+    if not (is_bar and isinstance(bar, ast.BinOp)) or isinstance(
+        getattr(bar.right, "op", 0), ast.Div
+    ):
+        raise CredoError(
+            f"Cannot read {name!r}. Write repeated(visit | id), or repeated(visit | site:id) if "
+            "each site numbers its own subjects."
+        )
+    return Expression(
+        name,
+        _uncoded(bar.left),
+        REPEATED,
+        tuple(_setting(each, name) for each in given),
+        tuple((key, _setting(value, name)) for key, value in named.items()),
+        parts=(text_of(bar.left), text_of(subject := _uncoded(bar.right))),
+        others=(subject,),
+    )
 
 
 def _expansion(name: str, call: ast.Call) -> Expression:
@@ -362,11 +394,15 @@ def _expansion(name: str, call: ast.Call) -> Expression:
         call.args,
         {str(k.arg): k.value for k in call.keywords},
     )
-    if kind in _ROLE_ARGUMENTS:
-        return _role(name, kind, [first, *given, *named.values()])
+    if kind in _ROLE_ARGUMENTS:  # R's Surv() may name its arguments, in any order
+        in_order = sorted(named, key=lambda key: key in ("event", "status"))
+        return _role(name, kind, [first, *given, *map(named.__getitem__, in_order)])
+    if kind == REPEATED:
+        return _repeated(name, first, given, named)
     if kind in FIELDS and isinstance(first, ast.BinOp) and isinstance(first.op, ast.BitOr):
         raise CredoError(
-            f"{name!r} is R's spelling. For a series in each group, write {kind}(t, by=g)."
+            f"{name!r} is R's spelling. For a series in each group, write {kind}(t, by=g). For "
+            "noise that is correlated between a subject's visits, write repeated(t | id, 'ar1')."
         )
     kind = "C" if kind in _AS_CATEGORIES else kind
     beside = (

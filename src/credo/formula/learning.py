@@ -13,11 +13,19 @@ from credo.errors import CredoError, DataWarning, listing, warn
 from credo.families.catalogue import FAMILIES, automatic, for_labels
 from credo.families.options import CENSORING, FamilyOptions
 from credo.fitted import require_weight
-from credo.formula import categories, curves, training
+from credo.formula import categories, curves, designs, training
 from credo.formula.categories import Tally
 from credo.formula.covariance import read_covariances
 from credo.formula.encoding import Block, Encoding
-from credo.formula.expressions import SURVIVAL, Expression, column_name, expression, quoted, with_pi
+from credo.formula.expressions import (
+    STRATA,
+    SURVIVAL,
+    Expression,
+    column_name,
+    expression,
+    quoted,
+    with_pi,
+)
 from credo.formula.neighbours import read_neighbours
 from credo.formula.outcome import ordered_levels, with_events, with_events_as_in_r
 from credo.formula.suspects import Suspicion, holds_dates, missing_mark, suspect
@@ -271,8 +279,9 @@ def learn(
             name, Parsed(own.outcome, fixed, [], {n: own.factors[n] for t in fixed for n in t})
         )
     shapes = {name: _smooth_terms(part) for name, part in parts.items()}
-    if family != "auto" and FAMILIES[family].thresholds and () not in shapes[""][0]:
-        shapes[""][0].insert(0, ())  # the thresholds stand in for it, and so decide the coding
+    is_absorbed = STRATA in extras or (family != "auto" and FAMILIES[family].thresholds)
+    if is_absorbed and () not in shapes[""][0]:
+        shapes[""][0].insert(0, ())  # strata or thresholds stand in for it, and decide the coding
     terms = [term for own, _ in shapes.values() for term in own]
     bent = [name for _, own in shapes.values() for name in own]
     encoding = Encoding(
@@ -291,14 +300,16 @@ def learn(
         groups=[],
         centres={},
         weight_kind=weight_kind or "frequency",
+        options=options,
     )
     coded = [f for f in (parsed.outcome, *parsed.factors.values()) if f.expansion == "C"]
     coded += [parsed.factors[name] for group in parsed.groups for name in group.factors]
     labelled = [column for factor in coded if (column := column_name(factor.tree))]
     coded = [f if f.expansion == "icar" else f.by for f in parsed.factors.values()]  # type: ignore[misc]
     labelled += [column for factor in coded if factor and (column := column_name(factor.tree))]
-    labelled += encoding.columns_of("clusters")
+    labelled += encoding.label_columns
     all_rows = table.select(replace(encoding.wanted(training=True), categories=labelled))
+    all_rows = Selection.of(all_rows.whole()) if encoding.needs_whole_table else all_rows
     training.refuse_outcome_as_predictor(encoding)
     # The groups are not learned yet, but their labels must not be taken for quantities.
     named = replace(encoding, groups=[{"factors": group.factors} for group in parsed.groups])
@@ -311,6 +322,12 @@ def learn(
     learner = _Learner(encoding, rows, all_rows)
     for each in given.values():
         learner.scalings(each)
+    if any(own.expansion == SURVIVAL for own in expressions_in(clauses(formula)[""])):
+        learner.encoding = with_events_as_in_r(encoding, learner.variable, text)
+    rows, fewer = designs.joined(learner.encoding, rows)
+    if options.repeated:
+        learner.encoding = designs.with_visits(learner.encoding, rows.whole())
+    learner = _Learner(learner.encoding, rows, all_rows)
     learner.weigh(weight_kind)
     for each in (parsed.outcome, *parsed.factors.values()):
         learner.scalings(each)
@@ -349,8 +366,11 @@ def learn(
     }
     levels = tuple(classes) if FAMILIES[family].support.ordered else ()
     censoring = tuple(name for name in extras if name in CENSORING)
+    has_levels = bool(groups) or any(own.expansion in FIELDS for own in factors.values())
+    options = designs.with_entries(learner.encoding, rows, has_levels)
     encoding = replace(
         learner.encoding,
+        intercept=encoding.intercept and not options.conditional,
         family=family,
         classes=classes,
         text_columns=sorted(text),
@@ -382,6 +402,6 @@ def learn(
         term = FIELDS[factor.expansion].learn(call, rows, learner.measure)
         encoding.fields.append({"factor": name, "predictor": predictor, "term": term})
     require_room(encoding, count, rows.in_memory)
-    if any(own.expansion == SURVIVAL for own in expressions_in(clauses(formula)[""])):
-        encoding = with_events_as_in_r(encoding, learner.variable)
-    return with_events(encoding, learner.measure(partial(encoding.numbers, encoding.outcome))), rows
+    encoding = with_events(encoding, learner.measure(partial(encoding.numbers, encoding.outcome)))
+    designs.refuse_matched_sets(encoding, rows, count, all_rows)
+    return designs.completed(encoding, rows, fewer), rows

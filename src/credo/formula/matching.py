@@ -29,7 +29,7 @@ def require_same(one: Encoding, other: Encoding) -> None:
             continue
         if name == "further" and _uncentred(ours) == _uncentred(theirs[name]):
             continue
-        if name in ("centres", "unknown", "censored") or _same(ours, theirs[name]):
+        if name in ("centres", "unknown", "censored", "totals") or _same(ours, theirs[name]):
             continue
         what, pair = name, (ours, theirs[name])
         if name in ("states", "scalings"):

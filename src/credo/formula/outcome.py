@@ -72,12 +72,10 @@ def _seen(encoding: Encoding, weights: object, chunk: Chunk) -> Array:
 
 
 def with_events_as_in_r(
-    encoding: Encoding, variable: Callable[[tuple[str, bool]], Variable]
+    encoding: Encoding, variable: Callable[[tuple[str, bool]], Variable], text_columns: set[str]
 ) -> Encoding:
     """`Surv()` also takes 1 for a censored row and 2 for an event."""
-    if "event" not in encoding.extras or set(encoding.columns_of("event")) & set(
-        encoding.text_columns
-    ):
+    if "event" not in encoding.extras or set(encoding.columns_of("event")) & text_columns:
         return encoding
     text, is_column = source = encoding.extras["event"]
     if variable(source).distinct().tolist() not in ([1, 2], [2]):

@@ -16,7 +16,7 @@ from formulaic.parser.algos import tokenize
 from credo import limits
 from credo.errors import CredoError
 from credo.formula.expressions import (
-    OFFSET,
+    ROLE_TERMS,
     SUCCESSES,
     SURVIVAL,
     Expression,
@@ -234,7 +234,7 @@ def parse(formula: str, columns: Sequence[str]) -> Parsed:
         inner = _split(run[1:-1], ("|", "||")) if run[:1] == ["("] and run[-1] == ")" else []
         if len(inner) == 2 and sign != "-" and inner[0][1] and inner[1][1]:
             bars.append(inner)
-        elif len(run) != 1 or sign == "-" or getattr(run[0], "expansion", "") != OFFSET:
+        elif len(run) != 1 or sign == "-" or getattr(run[0], "expansion", "") not in ROLE_TERMS:
             fixed += [sign, *run] if sign else run
     fixed = fixed[fixed[:1] == ["+"] :]
     if misplaced := [
@@ -244,7 +244,7 @@ def parse(formula: str, columns: Sequence[str]) -> Parsed:
     ]:
         raise CredoError(
             f"{misplaced[0].name!r} cannot stand there. cbind() and Surv() go left of the ~, and "  # type: ignore[union-attr]
-            "offset() is a term of its own."
+            "offset(), strata() and repeated() are terms of their own."
         )
     taken = [
         left[0],

@@ -48,3 +48,17 @@ def well_conditioned_root(gram: Array) -> Array | None:
         return None
     root *= size
     return floats(root)
+
+
+def invert_lower(lower: Array) -> Array:
+    """Invert a lower triangular matrix, or a stack of them. LAPACK is slow for many small ones."""
+    size = lower.shape[-1]
+    if lower.size < 20 * size**3:
+        return floats(np.linalg.inv(lower))
+    entries = np.ascontiguousarray(np.moveaxis(lower, (-2, -1), (0, 1)))
+    found = np.zeros(entries.shape)
+    for row in range(size):
+        found[row, row] = 1 / entries[row, row]
+        earlier = np.einsum("a...,ab...->b...", entries[row, :row], found[:row, :row])
+        found[row, :row] = -earlier * found[row, row]
+    return np.ascontiguousarray(np.moveaxis(found, (0, 1), (-2, -1)))

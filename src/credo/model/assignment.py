@@ -35,7 +35,9 @@ def _require_type(prior: Any, allowed: tuple[type, ...], what: str) -> None:
 def _named_parameters(spec: Specification) -> dict[str, tuple[type, ...]]:
     family, allowed = spec.family, {r.key: r.accepts for r in spec.intercepts.runs if r.accepts}
     allowed |= {name: family.parameter_priors for name in family.parameters if name != POWER}
-    return allowed | {name: FOR_POSITIVES for term in spec.latent for name in term.sd_names}
+    sds = spec.options.repeated.sd_names if spec.options.repeated else []
+    sds = sds + [name for term in spec.latent for name in term.sd_names]
+    return allowed | dict.fromkeys(sds, FOR_POSITIVES)
 
 
 def _assign_slopes(spec: Specification, given: dict[Any, Any]) -> list[tuple[str, Indices, Any]]:
@@ -71,6 +73,8 @@ def assign(spec: Specification) -> Assignment:
     if every_sd and "sd" in given:
         sds = [name for group in spec.groups for name in group.sd_names]
         given = dict.fromkeys(sds, given.pop("sd")) | given
+    if (repeated := spec.options.repeated) and NOISE in given:
+        given = dict.fromkeys(repeated.sd_names, given.pop(NOISE)) | given
     for key in given.keys() - {"*"}:
         valid = list(dict.fromkeys([*allowed, *every_sd, "*", *spec.terms, *spec.columns]))
         if key not in valid:

@@ -48,6 +48,13 @@ def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
         words[others if key == "*" else key] = text
     hidden = (SHRINKAGE, RELEVANCE)
     words |= {s.name: _hyperprior(s.prior) for s in prior.hyperparameters if s.name not in hidden}
+    if residuals := prior.residuals:  # one line for many that are alike
+        distinct = {words[name] for name in residuals.repeated.sd_names}
+        if len(distinct) == 1 < len(residuals.repeated.sd_names):
+            words = {n: own for n, own in words.items() if n not in residuals.repeated.sd_names}
+            words["each visit's sigma"] = distinct.pop()
+        words = {n: own for n, own in words.items() if n not in residuals.correlation_names}
+        words["the visits' correlations"] = f"uniform over {residuals.prior_words}"
     for term in spec.groups:
         if term.as_written is not None:
             moved = np.count_nonzero(term.as_written, axis=1) > 1

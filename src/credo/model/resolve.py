@@ -212,9 +212,15 @@ def resolve(
         widened(s, spec.widening)
         for s in family.hyperparameters(given, moments, unit / typical, scale_free)
     ]
+    residuals = None
+    if repeated := spec.options.repeated:
+        residuals, of_visits = repeated.prior(given, unit)
+        hyperparameters += [widened(own, spec.widening) for own in of_visits]
     if SHRINKAGE in multipliers:
         shrinkage = Hyperparameter(SHRINKAGE, family.shrinkage_prior, log(unit), per_noise=True)
-        hyperparameters.append(widened(shrinkage, typical))
+        # Without one noise sd to measure it by, its prior must follow the outcome's units.
+        has_noise = family.is_exact and not residuals
+        hyperparameters.append(widened(shrinkage, typical if has_noise else unit))
     if RELEVANCE in multipliers:
         hyperparameters.append(
             Hyperparameter(RELEVANCE, HalfCauchy(1 / sharing(ARD)), -log(sharing(ARD)))
@@ -250,7 +256,13 @@ def resolve(
     if any(term.needs_sparse_tail for term in spec.levelled):
         layout = replace(layout, is_sparse=True)
     return Prior(
-        layout, mean, tuple(terms), tuple(hyperparameters), len(family.parameters), noise_sd
+        layout,
+        mean,
+        tuple(terms),
+        tuple(hyperparameters),
+        len(family.parameters),
+        noise_sd,
+        residuals,
     )
 
 

@@ -182,7 +182,8 @@ class Specification:
         columns = len(self.feature_names)
         family = self.family
         if family.dimensions == family.predictors:
-            return Layout(self.intercept, shift[:columns] * self.intercept, family.predictors)
+            is_absorbed = self.intercept or self.options.conditional
+            return Layout(self.intercept, shift[:columns] * is_absorbed, family.predictors)
         further, (own, groups) = (
             np.array(list(self.intercepts.later), np.intp),
             np.split(self.owners, [columns]),

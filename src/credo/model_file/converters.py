@@ -14,6 +14,7 @@ from credo.engine.sandwich.serial import SerialScatter
 from credo.engine.sandwich.widening import Cause
 from credo.engine.summaries.stream import Stream, SummarisedRows
 from credo.families.options import FamilyOptions
+from credo.families.strata import Baselines
 from credo.fitted import Model
 from credo.linalg.factorisation import Cholesky, Schur
 from credo.linalg.pattern import Pattern
@@ -45,7 +46,7 @@ _CLASSES: dict[str, type] = {
     "rows": Rows, "row_levels": Grouping, "retired": SummarisedRows, "coupling": Coupling,
     "layout": Layout, "roles": Roles, "factor": Quadratic, "dense": Dense, "bordered": Bordered,
     "posterior": Posterior, "nodes": Nodes, "draws": Draws, "skewness": Skewness,
-    "prior": Prior, "refactorised": Refactorised, "recipe": Recipe,
+    "baselines": Baselines, "prior": Prior, "refactorised": Refactorised, "recipe": Recipe,
     "sparse_bordered": SparseBordered,
     "shared_basis": covariances.SharedBasis, "sketch": covariances.Sketch,
     "factorised": covariances.Factorised, "row_space": covariances.InRowSpace,

@@ -14,6 +14,7 @@ from credo.terms.base import RECORDS as OF_TERMS
 from credo.terms.base import TermPrior
 from credo.terms.field import Field
 from credo.terms.group import Group
+from credo.terms.repeated import Covariance
 
 ARRAYS = {"vector": ("f", 1), "matrix": ("f", 2), "stack": ("f", 3), "places": ("i", 1)}
 SCALARS = {"text": (str,), "boolean": (bool,), "integer": (int,), "number": (int, float)}
@@ -51,11 +52,13 @@ RECORDS: dict[str, dict[str, Any]] = {
                  "groups": ["grouping"], "centres": {"*": "number"}, "weight_kind": "text",
                  "weight_unit": "number", "unknown": "text", "options": "family_options",
                  "further": {"*": "further"}, "fields": ["field"], "censored": "integer?",
-                 "dates_in_utc": "boolean"},
+                 "dates_in_utc": "boolean", "subjects": ["text"], "totals": {"*": "number"}},
     "field": {"factor": "text", "predictor": "text", "term": _FIELDS},
     "family_options": {"link": "text?", "power": "number?", "further": _NAMES, "censoring": _NAMES,
                        "levels": _NAMES, "knots": ("number", ...), "visits": ("number", ...),
-                       "last_time": "number?", "by_exposure": "boolean"},
+                       "last_time": "number?", "by_exposure": "boolean", "late_entry": "boolean",
+                       "origin": "number", "conditional": "boolean", "strata": _NAMES,
+                       "has_thin_strata": "boolean", "repeated": "repeated?"},
     "further": {"intercept": "boolean", "terms": {"*": _PRODUCTS}, "smooths": ["text"],
                 "centres": {"*": "number"}},
     "levels": {"levels": ["text"], "contrast": "text", "base": "text", "unused": ["text"]},
@@ -98,13 +101,13 @@ RECORDS: dict[str, dict[str, Any]] = {
                       "further_columns": ("integer", ...), "without_intercept": _NAMES,
                       "fields": (_FIELDS, ...)},
     "moments": {"rows": "integer", "weight": "number", "mean": "vector", "squares": "vector",
-                "products": "vector", "extras": "vector", "ties": "ties?"},
+                "products": "vector", "extras": "vector", "ties": "ties?", "compared": "vector?"},
     "ties": {"values": "matrix", "weights": "matrix"},
     "statistics": {"shift": "vector", "root": "matrix"},
     "stream": {"retired": "retired?", "buffer": "rows?"},
     "rows": {"features": _FEATURES, "outcome": "vector", "weights": "vector?", "offset": "vector?",
              "trials": "vector?", "groups": ("row_levels", ...), "censoring": "vector?",
-             "exposure": "vector?"},
+             "exposure": "vector?", "noise_sd": "vector?", "entry": "vector?"},
     "row_levels": {"codes": "places", "values": "matrix", "levels": "integer"},
     "retired": {"layout": "layout", "factor": "factor", "weight": "number", "curvature": "number",
                 "parabolas": "matrix", "drift": "factor?", "skew_error": "number",
@@ -122,7 +125,9 @@ RECORDS: dict[str, dict[str, Any]] = {
     "posterior": {"prior": "prior", "layout": "layout", "nodes": "nodes", "means": "matrix",
                   "covariances": _COVARIANCES, "log_evidence": "number", "method": "text",
                   "degrees_of_freedom": "number", "reason": "text", "draws": "draws?",
-                  "level_error": "number", "modes": "places?", "skewness": "skewness?"},
+                  "level_error": "number", "modes": "places?", "skewness": "skewness?",
+                  "baselines": "baselines?"},
+    "baselines": {"rises": "matrix", "shapes": "matrix", "centres": "stack", "slopes": "vector"},
     "skewness": {"measured": "places", "nearest": "places", "shapes": "stack"},
     "draws": {"values": "matrix", "components": "places", "start": "text"},
     "nodes": {"points": "matrix", "weights": "vector", "log_cells": "vector", "widths": "matrix?",
@@ -143,7 +148,8 @@ RECORDS: dict[str, dict[str, Any]] = {
     "schur": {"complement": "cholesky", "block_roots": "stack", "coupling": _FEATURES},
     "prior": {"layout": "layout", "mean": "vector",
               "terms": (_BLOCKS, ...),
-              "scales": ("scale", ...), "parameters": "integer", "noise_sd": "number?"},
+              "scales": ("scale", ...), "parameters": "integer", "noise_sd": "number?",
+              "residuals": f"{_kinds(Covariance)}?"},
     "scale": {"name": "text", "prior": _SCALE_PRIOR, "start": "number", "per_noise": "boolean",
               "per_power": "number"},
     "normal": {"mean": "value", "sd": "value", "cov": "value", "relative_to_noise": "boolean"},

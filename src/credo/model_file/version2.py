@@ -5,13 +5,17 @@ from typing import Any
 Record = dict[str, Any]
 # The values under which each record means what it did.
 _ADDED: dict[str, Record] = {
-    "encoding": {"censored": None, "dates_in_utc": True},
+    "encoding": {"censored": None, "dates_in_utc": True, "subjects": [], "totals": {}},
     "series": {"clock": "", "digits": "", "zone": 0.0},
-    "family_options": {"visits": [], "last_time": None, "by_exposure": False},
+    "family_options": {"visits": [], "last_time": None, "by_exposure": False}
+    | {"late_entry": False, "origin": 0.0, "conditional": False, "strata": []}
+    | {"has_thin_strata": False, "repeated": None},
+    "moments": {"compared": None},
+    "prior": {"residuals": None},
     "retired": {"mixture": [], "strict": False, "coupling": None},
-    "posterior": {"modes": None, "skewness": None},
+    "posterior": {"modes": None, "skewness": None, "baselines": None},
     "grouping": {"related": None},
-    "rows": {"exposure": None},
+    "rows": {"exposure": None, "noise_sd": None, "entry": None},
     "compound": {"by_size": 1.0},
     "structured": {"fixed": 0},
 }

@@ -8,6 +8,7 @@ import numpy as np
 
 from credo.arrays import Array, Indices, Mask, floats
 from credo.errors import CredoWarning, Unconverged
+from credo.families.strata import Baselines
 from credo.linalg.roots import triangular
 from credo.posterior.covariances import Covariances, SharedBasis, Sketch
 from credo.posterior.draws import FOR_ROWS, Binned, Draws
@@ -42,6 +43,7 @@ class Posterior:
     level_error: float = 0.0  # of the interval limits of single levels, where that was let stand
     modes: Indices | None = None  # if there are several, the one that each component lies at
     skewness: Skewness | None = None  # if the components are bent out of their Gaussian shape
+    baselines: Baselines | None = None  # of the hazard, if the coefficients do not hold them
     findings: tuple[CredoWarning, ...] = ()  # what the engine noticed on its way; never stored
 
     def noting(self, kind: type[CredoWarning], message: str) -> "Posterior":

@@ -8,10 +8,11 @@ from credo.arrays import Array, floats
 from credo.families.base import ClosedForm, Family
 from credo.posterior.base import Distribution
 from credo.posterior.posterior import Posterior
-from credo.predictive import classes, closed_form, drawn
+from credo.predictive import classes, closed_form, drawn, sets
 from credo.predictive.flattened import Flattened
 from credo.predictive.of_draws import OfDraws
 from credo.predictive.predictor import Predictor
+from credo.predictive.visits import VisitOutcomes
 from credo.rows.sources import Rows
 
 
@@ -20,8 +21,25 @@ def is_linear(family: Family) -> bool:
     return family.closed_form is ClosedForm.NORMAL_NOISE
 
 
+def _of_units(family: Family, posterior: Posterior, rows: Rows, kind: str) -> Distribution | None:
+    """Return it where a row's prediction depends on the other rows of its unit."""
+    if posterior.prior.residuals:
+        return VisitOutcomes(posterior, rows) if kind == "outcome" and len(rows) else None
+    if kind == "link":  # against a row of zeros, since there is no intercept
+        return Predictor(
+            replace(posterior, baselines=None), replace(rows, ones=np.zeros(len(rows)))
+        )
+    if not family.support.most_classes:
+        return None
+    if kind == "outcome":
+        family.require_outcomes()
+    return sets.chances(posterior, rows, family)
+
+
 def predictive(family: Family, posterior: Posterior, rows: Rows, kind: str) -> Distribution:
     """Return the distribution of each row's "outcome", "mean" or "link"."""
+    if family.unit_name and (found := _of_units(family, posterior, rows, kind)):
+        return found
     match family.closed_form, kind:
         case ClosedForm.CLASSES, "link":
             return classes.Logits(posterior, rows, family)

@@ -78,7 +78,7 @@ def _matched_jointly(a: Array, count: int) -> Array:
 
 
 class NewOutcomes(FromDraws):
-    """The table is the predictors' draws, the trials, and each row's moments, tier and exposure."""
+    """The table is the predictors' draws, and each row's number, moments and tier."""
 
     def __init__(self, posterior: Posterior, rows: Rows, family: Family) -> None:
         self._family = family
@@ -104,8 +104,8 @@ class NewOutcomes(FromDraws):
                 self._use(every)
 
     def _table(self, rows: slice | Indices) -> Table:
-        a, given = self._predictors(rows), self._rows.trials
-        trials = np.ones(len(a)) if given is None else given[rows]
+        a = self._predictors(rows)
+        numbers = np.arange(*rows.indices(len(self._rows))) if isinstance(rows, slice) else rows
         with np.errstate(all="ignore"):
             means, noise = moments_by_draw(self._drawn, a, self._rows.outcomes[rows][:, None])
             # A Student-t has a variance if nu is above 2, as it then is in nearly all draws.
@@ -123,8 +123,7 @@ class NewOutcomes(FromDraws):
         others = a[:, 1:].var(axis=2).T if self._family.further else ()
         doubt = np.max([doubt, *others, 0 * mean + self._logs.var(axis=0).sum()], axis=0)
         doubt[np.isinf(noise[:, 0]) | np.isnan(doubt)] = np.inf
-        exposure = trials if self._rows.exposure is None else self._rows.exposure[rows]
-        return a, trials, mean, variance, doubt, exposure
+        return a, floats(numbers), mean, variance, doubt
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
         return table[2], table[3]
@@ -139,14 +138,11 @@ class NewOutcomes(FromDraws):
         """A row whose noise drowns its predictors' doubt needs only a few draws."""
         found, tiers = np.empty(len(x)), np.searchsorted([t[0] for t in _TIERS], table[4])
         for tier in np.unique(tiers):
-            at, count = tiers == tier, max(_TIERS[tier][1], 4 * self._family.dimensions)
+            at, count = tiers == tier, max(_TIERS[tier][1], 4 * table[0][0, ..., 0].size)
             count = min(count, table[0].shape[-1])
             own = tuple(part[at] for part in table)
-            trials, exposure = (
-                None if given is None else own[place]
-                for given, place in ((self._rows.trials, 1), (self._rows.exposure, 5))
-            )
-            outcomes = Outcomes(x[at], trials, exposure=exposure)[:, None]
+            given = self._rows.outcomes[own[1].astype(np.intp)]
+            outcomes = replace(given.at(x[at]), censoring=None)[:, None]
             family = self._family.at(_matched(self._logs.T, count).T)
             found[at] = work(family, _matched_jointly(own[0], count), outcomes, own)
         return found

@@ -1,20 +1,22 @@
-"""A predictive with NaN in the places of the rows that could not be predicted."""
+"""A predictive whose rows have other places in the table. The remaining places hold NaN."""
+
+from typing import Any
 
 import numpy as np
 
-from credo.arrays import Array, Mask
+from credo.arrays import Array, Indices
 from credo.posterior.base import Distribution
 
 
 class Gapped(Distribution):
-    def __init__(self, inner: Distribution, present: Mask) -> None:
-        self._inner, self._shape = inner, (len(present), *inner._shape[1:])
-        self._present = np.broadcast_to(present, self._shape[::-1]).T
+    def __init__(self, inner: Distribution, places: Indices, length: int) -> None:
+        self._inner, self._shape, self._places = inner, (length, *inner._shape[1:]), places
+        self._index: Any = (..., places, *[slice(None)] * (len(self._shape) - 1))
 
     def _spread(self, values: Array) -> Array:
         leading = values.shape[: values.ndim - len(self._shape)]
         result = np.full((*leading, *self._shape), np.nan)
-        result[..., self._present] = values.reshape(*leading, int(self._present.sum()))
+        result[self._index] = values
         return result
 
     def mean(self) -> Array:
@@ -24,17 +26,14 @@ class Gapped(Distribution):
         return self._spread(self._inner.var())
 
     def _evaluate(self, function: str, values: Array) -> Array:
-        given = values[..., self._present]
-        return self._spread(
-            self._inner._evaluate(function, given.reshape(*given.shape[:-1], *self._inner._shape))
-        )
+        return self._spread(self._inner._evaluate(function, values[self._index]))
 
     def _require_covariance(self) -> None:
         self._inner._require_covariance()
 
     def _cov(self) -> Array:
-        present = self._present.ravel()
-        matrix = np.full((present.size,) * 2, np.nan)
+        every = np.arange(np.prod(self._shape)).reshape(self._shape)
+        present, matrix = every[self._places].ravel(), np.full((every.size,) * 2, np.nan)
         matrix[np.ix_(present, present)] = self._inner._cov()
         return matrix
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from numpy.random import default_rng
 
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats
 from credo.posterior.base import Table
@@ -66,14 +67,19 @@ def with_new_levels(
     rows: Rows,
     draws: Draws,
     normals: Callable[[int, int, Indices, tuple[int, int]], Array],
+    random: np.random.Generator | None = None,
 ) -> Array:
     """Rows (x predictors) x draws.
 
     `normals` takes a term, a predictor, the new levels and the shape of the draws of one level's
-    effects. It gives those of each level, or one set for all.
+    effects. It gives those of each level, or one set for all. Unless `random` is given, a stratum's
+    baseline hazard has the same draws at every call.
     """
     layout = posterior.layout
     a = layout.predictor(rows, draws.values)
+    if baselines := posterior.baselines:
+        strata = np.asarray(rows.units)
+        return baselines.predictors(a, strata, draws.values, lambda at: random or default_rng(at))
     each = a if layout.dimensions > 1 else a[:, None]
     for term, (group, roots) in enumerate(
         zip(rows.groups, posterior.new_level_roots(), strict=True)
@@ -104,9 +110,11 @@ def sampled_predictors(
     posterior: Posterior, rows: Rows, draws: Draws, random: np.random.Generator
 ) -> Array:
     """Jointly: the rows of a new level share its effects."""
-    return with_new_levels(
-        posterior, rows, draws, lambda *given: random.standard_normal((len(given[2]), *given[3]))
-    )
+
+    def normals(_: int, __: int, levels: Indices, shape: tuple[int, int]) -> Array:
+        return random.standard_normal((len(levels), *shape))
+
+    return with_new_levels(posterior, rows, draws, normals, random)
 
 
 class Predictor(PosteriorMixture):

@@ -150,8 +150,12 @@ class Functions:
         return np.stack(expected, axis=-1) if spec.outcome_columns else expected[0]
 
 
-def survival(spec: Specification, posterior: Posterior, rows: Rows, times: Array) -> Distribution:
-    """The chance of an outcome above each time: rows x times."""
+def survival(spec: Specification, posterior: Posterior, rows: Rows, times: Array) -> OfDraws:
+    """The chance of an outcome above each time: rows x times.
+
+    A row with an entry starts then. If it has an outcome, its follow-up ends there, and its curve
+    stays level.
+    """
     if not (family := spec.family).gives_survival:
         raise CredoError(
             f"The {spec.family_name} family has no survival curve. Fit times with the weibull, "
@@ -160,8 +164,11 @@ def survival(spec: Specification, posterior: Posterior, rows: Rows, times: Array
 
     def above(a: Array, own: Rows, draws: Draws) -> Array:
         drawn = family.at(posterior.parameters[draws.components])
-        tails = (drawn.probability(a, Outcomes(np.full((len(own), 1), t)), True) for t in times)
-        return np.stack(list(tails), axis=1)
+        ends = np.minimum(
+            times, np.full((len(own), 1), np.inf) if own.y is None else own.y[:, None]
+        )
+        each = (Outcomes(end, entry=own.entry)[:, None] for end in ends.T)
+        return np.stack([drawn.probability(a, outcomes, True) for outcomes in each], axis=1)
 
     with naming_causes(spec, rows):
         return OfDraws(posterior, rows, above, len(times))

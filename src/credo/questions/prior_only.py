@@ -45,6 +45,11 @@ def with_proper_intercept(model: Model) -> Prior:
 
 def prior_as_posterior(spec: Specification, prior: Prior, rows: Rows | None = None) -> Posterior:
     """The posterior after no rows. Group terms need `rows`, for their shape alone."""
+    if spec.family.unit_name and not spec.family.support.most_classes:
+        raise CredoError(
+            "A model with repeated(), or a Cox model with strata or late entry, has no prior "
+            "predictive. To see what the priors imply, fit the formula without that part."
+        )
     noise = prior.hyperparameters[0].prior if prior.noise_sd is None else None
     if prior.flat.any() or (isinstance(noise, Conjugate) and not noise.rate):
         raise CredoError(

@@ -6,6 +6,7 @@ import numpy as np
 
 from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
 from credo.fitted import Model
+from credo.linalg.factorisation import diagonals
 from credo.linalg.quadrature import even_cube
 from credo.posterior.derived import Drawn, JointDraws
 from credo.questions.averages import affordable_draws, expected, predictors
@@ -19,6 +20,9 @@ _THETA_DRAWS = 2**15  # even points, which give a share's interval to under 0.01
 
 def r_squared(model: Model, rows: Rows, weights: Array) -> Drawn:
     """var(μ) / (var(μ) + the mean variance of y given μ), in each draw (Gelman et al., 2019)."""
+    model.spec.family.require_outcomes()
+    prior, points = model.posteriors[0].prior, model.posteriors[0].nodes.points
+    of_visits = diagonals(prior.over_visits(points)).T if prior.residuals else None
     draws = JointDraws.even(model.posteriors[0], affordable_draws(model, 4 * len(rows)))
     family, fitted = model.spec.family.at(draws.parameters), (False,) * len(rows.groups)
     rows, shares = replace(rows, trials=None), weights / weights.sum()
@@ -28,6 +32,8 @@ def r_squared(model: Model, rows: Rows, weights: Array) -> Drawn:
     def sums(part: slice) -> Array:
         values = expected(model, draws, rows[part], fitted)
         noise = family.variance(predictors(model, draws, rows[part]), rows[part].outcomes[:, None])
+        if of_visits is not None:
+            noise = of_visits[np.asarray(rows.visits)[part]][:, draws.components]
         terms = (values - near, (values - near) ** 2, noise)
         return np.array([np.tensordot(shares[part], term, 1) for term in terms])
 
@@ -39,11 +45,8 @@ def r_squared(model: Model, rows: Rows, weights: Array) -> Drawn:
     return Drawn((explained / (explained + noise.sum(axis=0)))[None, :], draws.white, bounded=True)
 
 
-def variance_shares(model: Model, products: list[Array]) -> tuple[list[str], Drawn]:
-    """Each grouping factor's share of the variance that the common coefficients leave.
-
-    `products` is each term's mean of zzᵀ, so that its slopes count too (Johnson, 2014).
-    """
+def _group_variances(model: Model, products: list[Array]) -> tuple[Array, dict[str, Array]]:
+    """Return even draws of θ, and what each grouping factor adds to a row's variance in them."""
     posterior = model.posteriors[0]
     prior, cube = posterior.prior, even_cube(_THETA_DRAWS, 1 + len(posterior.prior.hyperparameters))
     components = np.searchsorted(np.cumsum(posterior.weights)[:-1], cube[:, 0])
@@ -53,8 +56,31 @@ def variance_shares(model: Model, products: list[Array]) -> tuple[list[str], Dra
         root = term.new_level_root(prior.named(theta))
         own = ((product @ root) * root).sum(axis=(1, 2))
         variances[term.group.name] = variances.get(term.group.name, 0.0) + own
+    return theta, variances
+
+
+def i_squared(model: Model, products: list[Array], precisions: float, squares: float) -> Drawn:
+    """Return the share of a typical study's variance that is not its sampling error.
+
+    The last two arguments are the sums of 1 / noise_sd² and of its square, which give the typical
+    sampling variance (Higgins and Thompson, 2002).
+    """
+    typical = (model.moments.weight - 1) * precisions / (precisions**2 - squares)
+    between = floats(sum(_group_variances(model, products)[1].values()))
+    return Drawn((between / (between + typical))[None], None, bounded=True)
+
+
+def variance_shares(model: Model, products: list[Array]) -> tuple[list[str], Drawn]:
+    """Each grouping factor's share of the variance that the common coefficients leave.
+
+    `products` is each term's mean of zzᵀ, so that its slopes count too (Johnson, 2014).
+    """
+    prior, (theta, variances) = model.posteriors[0].prior, _group_variances(model, products)
     parts = np.array(list(variances.values()))
     noise = model.spec.family.at(theta).latent_variance(model.moments)
+    if prior.residuals:  # at the average visit
+        some = np.array_split(theta, prior.residuals.guess.size // 100 + 1)
+        noise = np.concatenate([diagonals(prior.over_visits(own)).mean(axis=1) for own in some])
     return list(variances), Drawn(parts / (parts.sum(axis=0) + noise), None, bounded=True)
 
 

@@ -156,6 +156,22 @@ def survival(times: Array, lines: Sequence[Line], outcome: str) -> "Figure":
     return figure
 
 
+def departures(times: Array, panels: dict[str, tuple[Array, Array]], outcome: str) -> "Figure":
+    """Each panel has a coefficient's departures by period, and their intervals' half widths."""
+    columns = min(len(panels), 3)
+    rows = -(-len(panels) // columns)
+    figure, every = new_figure(3.6 * columns, 2.7 * rows, rows, columns)
+    for axes in every[len(panels) :]:
+        axes.remove()
+    for axes, (name, (means, halves)) in zip(every, panels.items(), strict=False):
+        at = np.isfinite(halves)
+        axes.errorbar(times[at], means[at], halves[at], fmt="o-", color=COLOURS[0], markersize=4)
+        axes.axhline(0, color=GREY, linewidth=0.8, zorder=0)
+        axes.set(xlabel=plain(outcome), ylabel="log hazard ratio, less the fit's")
+        axes.set_title(plain(name, 30), fontsize=10)
+    return figure
+
+
 def _draw_surface(figure: "Figure", pair: Any, surface: Surface, outcome: str) -> None:
     maps = ((surface.mean, "viridis", plain(outcome)), (surface.doubt, "Oranges", "± its interval"))
     for axes, (values, colours, title) in zip(pair, maps, strict=True):

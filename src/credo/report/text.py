@@ -37,7 +37,7 @@ def _heads(table: "pd.DataFrame", is_ratio: bool = False) -> list[str]:
 
 def _number_rows(table: "pd.DataFrame") -> list[list[str]]:
     """Each row with as many digits as its sd supports."""
-    chances, rows = [name in _HEADS for name in table.columns], []
+    chances, rows = [name in (*_HEADS, "p_value") for name in table.columns], []
     spreads = table["sd"] if "sd" in table else (table["upper"] - table["lower"]) / 4
     for row, spread in zip(table.to_numpy().tolist(), spreads, strict=True):
         size = max((abs(value) for value in row if isfinite(value)), default=0)

@@ -45,7 +45,7 @@ class Roles:
 @dataclass(frozen=True, eq=False)
 class Layout:
     intercept: bool
-    shift: Array  # zero without an intercept
+    shift: Array  # zero, unless an intercept or a conditional likelihood absorbs it
     predictors: int = 1  # that each have all the columns
     roles: Roles | None = None
     is_sparse: bool = False  # whether all the effects form a sparse tail, not only the last term's
@@ -88,14 +88,17 @@ class Layout:
         return known[1]
 
     def _build(self, rows: Rows) -> Design:
-        matrix = shifted(rows.X, self.shift)
+        matrix, intercept = shifted(rows.X, self.shift), self.intercept
+        if rows.ones is not None:
+            matrix, intercept = dense(rows.X) - np.outer(rows.ones, self.shift), False
+            matrix = np.column_stack([rows.ones, matrix]) if self.intercept else matrix
         if self.roles or (rows.groups and (self.predictors > 1 or self.is_sparse)):
             return self._split(rows, matrix)
         if not rows.groups:
-            features = Features(matrix, self.intercept)
+            features = Features(matrix, intercept)
             return features if self.predictors == 1 else Repeated(features, self.predictors)
         *smaller, largest = (group.known() for group in rows.groups)
-        return Grouped(Features(_beside(matrix, smaller), self.intercept), largest)
+        return Grouped(Features(_beside(matrix, smaller), intercept), largest)
 
     def _own_features(self, matrix: Matrix, predictor: int) -> tuple[Features, Indices]:
         if self.roles is None:

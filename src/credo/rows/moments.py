@@ -26,6 +26,8 @@ class Moments:
     products: Array  # with the last outcome, about the means
     extras: Array  # see `_extras`
     ties: Ties | None = None  # of the columns of X, if a prior needs them
+    # Under a conditional likelihood: the sd of each column of X among the rows that it compares.
+    compared: Array | None = None
 
     def __add__(self, other: "Moments") -> "Moments":
         weight = self.weight + other.weight
@@ -55,7 +57,10 @@ class Moments:
     def spread(self) -> Array:
         """Each column's sd. A constant takes its absolute value, or 1 if it is zero."""
         stand_in = np.where(self.mean == 0, 1.0, np.abs(self.mean))
-        return np.where(self.constant, stand_in, np.sqrt(self.squares / self.weight))
+        sds = np.where(self.constant, stand_in, np.sqrt(self.squares / self.weight))
+        if self.compared is not None:
+            np.copyto(sds[: len(self.compared)], self.compared, where=self.compared > 0)
+        return sds
 
     @cached_property
     def rarity(self) -> Array:
@@ -91,7 +96,7 @@ class Moments:
     def describes_same_rows(self, other: "Moments") -> bool:
         if self.mean.shape != other.mean.shape or not np.isclose(self.weight, other.weight, 1e-10):
             return False
-        spread = self.spread
+        spread = replace(self, compared=None).spread
         slack = 1e-9 + 64 * EPSILON * np.abs(self.mean) / spread
         gaps = (
             (self.mean - other.mean) / spread / slack,
@@ -106,7 +111,7 @@ class Moments:
 
 
 def _extras(rows: Rows) -> Array:
-    """Weighted sums: of the offset, trials and log noise sd, and a mark of groups and censoring."""
+    """Weighted sums: of the offset, trials and log noise sd, and a mark of all else."""
     extras = np.zeros(4)
     if rows.offset is not None:
         extras[0] = rows.weigh(rows.offset).sum()
@@ -115,6 +120,11 @@ def _extras(rows: Rows) -> Array:
         extras[2] = rows.weigh(np.log(rows.noise_sd)).sum()
     if rows.censoring is not None:
         extras[3] += rows.weigh(rows.censoring * (2 + np.cos(np.arcsinh(rows.outcome)))).sum()
+    if rows.visits is not None:
+        extras[3] += rows.weigh(np.cos(rows.visits + np.arcsinh(rows.outcome))).sum()
+    if rows.units is not None:  # whichever way the units are numbered
+        totals = np.bincount(rows.units, rows.weigh(np.arcsinh(rows.outcome)))
+        extras[3] += rows.weigh(np.log1p(np.abs(totals[rows.units]))).sum()
     for group in rows.groups:
         mark = np.cos(group.codes + np.arcsinh(group.values).sum(axis=1) + np.arcsinh(rows.outcome))
         extras[3] += rows.weigh(mark).sum()
@@ -150,6 +160,7 @@ def measure(source: Source, shift: Array | None = None, with_ties: bool = False)
     in_pass = with_ties and not isinstance(source, Rows)
 
     def visit(rows: Rows) -> tuple[RawMoments, Ties | None]:
+        rows = rows.as_spells()
         with np.errstate(all="ignore"):
             return block_moments(rows, about), ties_of(rows) if in_pass else None
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from credo.arrays import Array
+from credo.arrays import Array, Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,11 +13,18 @@ class Outcomes:
     noise_sd: Array | None = None
     censoring: Array | None = None  # 1 where the outcome lies above its value, -1 below, else 0
     exposure: Array | None = None  # where the family's variance follows it
+    entry: Array | None = None  # the time that a row is known to have lasted when it is first seen
+    # Where a unit holds several rows, their likelihood also needs each one's unit and weight.
+    units: Indices | None = None
+    weights: Array | None = None
+    cache: dict[Any, Any] | None = None  # for what a family works out from exactly these rows
 
     def __getitem__(self, rows: Any) -> "Outcomes":
         """Any NumPy index, so `outcomes[:, None]` makes columns."""
-        parts = {name: part[rows] for name, part in vars(self).items() if part is not None}
-        return Outcomes(**parts)
+        given = vars(self).items()
+        parts = {name: part[rows] for name, part in given if name != "cache" and part is not None}
+        are_columns = isinstance(rows, tuple) and rows == (slice(None), None)
+        return Outcomes(**parts, cache=self.cache if are_columns else None)
 
     @property
     def observed(self) -> Array | float:
@@ -26,4 +33,4 @@ class Outcomes:
 
     def at(self, values: Array) -> "Outcomes":
         """The same rows, with other outcomes."""
-        return replace(self, values=values)
+        return replace(self, values=values, cache=None)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Matrix, dense, slices
+from credo.arrays import BLOCK_ELEMENTS, Array, Indices, Mask, Matrix, dense, slices
 from credo.errors import CredoError
 from credo.rows.groups import Grouping
 from credo.rows.outcomes import Outcomes
@@ -19,7 +19,10 @@ from credo.threads import LARGE_MATRIX, in_order
 Total = TypeVar("Total")
 Visit = Callable[["Rows", Any], tuple[Total, Any]]
 
-_PER_ROW = ("y", "weights", "offset", "trials", "noise_sd", "censoring", "exposure")
+_PER_ROW = (
+    *("y", "weights", "offset", "trials", "noise_sd", "censoring", "exposure", "entry"),
+    *("units", "visits", "continued", "ones"),
+)
 _TASKS = 16  # a pass has at least so many blocks, so that threads share it evenly
 _TAPER = 3  # a block takes at most a third of the rows that are left, so that threads end together
 _KERNEL_BLOCK_ROWS = 2**16  # the most rows of a block that the kernel reads in place
@@ -90,25 +93,24 @@ class Rows(Source):
     indivisible: bool = False  # a row is one observation, whatever its weight
     censoring: Array | None = None
     exposure: Array | None = None  # its log is in the offset too
+    entry: Array | None = None  # the time at which its follow-up starts
+    continued: Mask | None = None  # whether another row takes up its follow-up, with no change
+    units: Indices | None = None  # its matched set, stratum or subject. No block splits one
+    visits: Indices | None = None  # of repeated measures
+    ones: Array | None = None  # what the intercept multiplies, where a row is a sum of others
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return int(self.X.shape[0])
 
     def __getitem__(self, rows: slice | Indices) -> "Rows":
+        own = vars(self)
         return Rows(
             self.X[rows],
-            None if self.y is None else self.y[rows],
-            None if self.weights is None else self.weights[rows],
-            None if self.offset is None else self.offset[rows],
-            None if self.trials is None else self.trials[rows],
-            None if self.noise_sd is None else self.noise_sd[rows],
-            tuple(group[rows] for group in self.groups),
-            self.first_row + (rows.start or 0 if isinstance(rows, slice) else 0),
-            None if self.clusters is None else self.clusters[rows],
-            self.indivisible,
-            None if self.censoring is None else self.censoring[rows],
-            None if self.exposure is None else self.exposure[rows],
+            groups=tuple(group[rows] for group in self.groups),
+            first_row=self.first_row + (rows.start or 0 if isinstance(rows, slice) else 0),
+            indivisible=self.indivisible,
+            **{name: own[name][rows] for name in (*_PER_ROW, "clusters") if own[name] is not None},
         )
 
     @property
@@ -120,7 +122,10 @@ class Rows(Source):
     def outcomes(self) -> Outcomes:
         """New rows, whose outcomes are not known, have zeros for them."""
         y = np.zeros(len(self)) if self.y is None else self.y
-        return Outcomes(y, self.trials, self.noise_sd, self.censoring, self.exposure)
+        of_units = () if self.units is None else (self.units, self.weights, self.cache)
+        return Outcomes(
+            y, self.trials, self.noise_sd, self.censoring, self.exposure, self.entry, *of_units
+        )
 
     @property
     def repeats(self) -> Array:
@@ -160,6 +165,25 @@ class Rows(Source):
     def reweighted(self, factors: Array | float) -> "Rows":
         return replace(self, weights=self.repeats * factors)
 
+    def as_spells(self) -> "Rows":
+        """Return only the last row of each unbroken spell of follow-up."""
+        return self if self.continued is None else self[np.flatnonzero(~self.continued)]
+
+    def renumbered(self) -> "Rows":
+        """Return them with their units numbered from zero, as a block of a larger table needs."""
+        return replace(self, units=np.unique(np.asarray(self.units), return_inverse=True)[1])
+
+    def mixed(self, matrix: Matrix) -> "Rows":
+        """Return the rows that are these sums of them. A sum must stay within one of each level."""
+        return replace(
+            self,
+            X=matrix @ self.X,
+            ones=matrix @ np.ones(len(self)),
+            y=None if self.y is None else matrix @ self.y,
+            offset=None if self.offset is None else matrix @ self.offset,
+            groups=tuple(replace(group, values=matrix @ group.values) for group in self.groups),
+        )
+
     def followed_by(self, other: "Rows") -> "Rows":
         return Rows.joined([self, other])
 
@@ -167,8 +191,11 @@ class Rows(Source):
     def joined(parts: Sequence["Rows"]) -> "Rows":
         """End to end, with their weights written out."""
         parts = [rows.reweighted(1.0) for rows in parts]
-        if any(rows.offset is not None for rows in parts):
-            parts = [replace(r, offset=np.zeros(len(r))) if r.offset is None else r for r in parts]
+        for name, kind in (("offset", float), ("entry", float), ("continued", bool)):
+            lacking = [getattr(rows, name) is None for rows in parts]
+            for at in np.flatnonzero(lacking) if not all(lacking) else ():
+                zeros: dict[str, Any] = {name: np.zeros(len(parts[at]), kind)}
+                parts[at] = replace(parts[at], **zeros)
         joined: dict[str, Any] = {
             name: np.concatenate([getattr(rows, name) for rows in parts])
             for name in _PER_ROW
@@ -182,6 +209,8 @@ class Rows(Source):
 
     def _block_rows(self) -> int:
         columns = self.X.shape[1]
+        if self.units is not None:
+            return len(self)
         if self.groups:  # each block's sums are as long as the list of levels
             return max(2**15, 2 * max(group.levels for group in self.groups))
         if sparse.issparse(self.X):

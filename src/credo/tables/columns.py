@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from math import isclose
 from typing import Any, TypeAlias
@@ -146,3 +146,17 @@ class Chunk:
                         "or leave it empty if the value is missing."
                     ) from None
         return values[column.codes]
+
+
+def patterns(chunk: Chunk, names: Iterable[str]) -> tuple[Indices, Indices]:
+    """A row that has each distinct pattern of these columns, and each row's pattern."""
+    keys = np.zeros(chunk.length, np.intp)
+    for name in names:
+        column = chunk.columns[name]
+        codes = column.codes if isinstance(column, Labels) else pd.factorize(column)[0]
+        keys = pd.factorize(keys * (codes.max(initial=0) + 2) + codes + 1)[0]
+        if keys.max(initial=-1) + 1 == chunk.length:
+            break
+    first = np.empty(keys.max(initial=-1) + 1, np.intp)
+    first[keys] = np.arange(chunk.length)
+    return first, keys

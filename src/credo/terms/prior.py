@@ -24,6 +24,7 @@ from credo.rows.layout import Layout
 from credo.terms.base import NOISE, TermPrior, Theta
 from credo.terms.field import FieldPrior
 from credo.terms.heavy_tailed import HeavyTailed
+from credo.terms.repeated import Covariance
 from credo.terms.slopes import Uniform
 
 Kind = TypeVar("Kind", bound=TermPrior)
@@ -39,6 +40,7 @@ class Prior:
     hyperparameters: tuple[Hyperparameter, ...] = ()
     parameters: int = 0  # how many of the hyperparameters are the family's
     noise_sd: float | None = None  # if it is known; 1 for the families without noise
+    residuals: Covariance | None = None  # of repeated measures, whose hyperparameters come first
 
     @property
     def size(self) -> int:
@@ -54,6 +56,15 @@ class Prior:
 
     def named(self, theta: Array) -> Theta:
         return dict(zip(self.position, theta.T, strict=True))
+
+    def over_visits(self, theta: Array) -> Array:
+        """Return the covariance of a subject's noise."""
+        assert self.residuals
+        return self.residuals.at(theta[..., : self.residuals.size])
+
+    @property
+    def _of_residuals(self) -> int:
+        return self.residuals.size if self.residuals else 0
 
     def terms_of(self, kind: type[Kind]) -> list[Kind]:
         return [term for term in self.terms if isinstance(term, kind)]
@@ -130,6 +141,7 @@ class Prior:
             scale.name: scale.value(named[scale.name])
             for scale in self.hyperparameters[: self.parameters]
         }
+        own |= self.residuals.reported(theta[..., : self._of_residuals]) if self.residuals else {}
         return own | {name: v for term in self.terms for name, v in term.reported(named).items()}
 
     def natural_coordinates(self, theta: Array, typical: Array) -> Array:
@@ -139,7 +151,8 @@ class Prior:
         """
         named, units = self.named(theta), self.named(np.exp(typical))
         found = {}
-        for own in self.hyperparameters:
+        first = self._of_residuals
+        for own in self.hyperparameters[first:]:
             value, unit = named[own.name], units[own.name]
             if isinstance(own.prior, PartialCorrelation):
                 found[own.name] = np.tanh(value)
@@ -148,7 +161,12 @@ class Prior:
                 found[own.name] = np.arcsinh(ratio)
         for term in self.terms:
             found |= term.natural_coordinates(named, units)
-        return np.column_stack(list(found.values()))
+        own_part = (
+            [self.residuals.natural_coordinates(theta[:, :first], typical)]
+            if self.residuals
+            else []
+        )
+        return np.column_stack([*own_part, *found.values()])
 
     def rough_density(self, theta: Array, posterior: Normalised) -> Callable[[Array], Array]:
         """Return a cheap guess at log p(y, θ) for a stack of values, from the posterior at one."""
@@ -161,11 +179,20 @@ class Prior:
             for term in self.terms
             if term.latent
         ]
-        return lambda at: self.log_hyperprior(at) + sum(part(self.named(at)) for part in parts)
+        first = self._of_residuals
+        of_noise = self.residuals.rough_likelihood(theta[:first]) if self.residuals else None
+
+        def rough(at: Array) -> Array:
+            total = self.log_hyperprior(at) + sum(part(self.named(at)) for part in parts)
+            return floats(total + (of_noise(at[:, :first]) if of_noise else 0.0))
+
+        return rough
 
     def log_hyperprior(self, theta: Array) -> Array:
-        total = np.zeros(theta.shape[:-1])
-        for scale, values in zip(self.hyperparameters, theta.T, strict=True):
+        total, first = np.zeros(theta.shape[:-1]), self._of_residuals
+        if self.residuals:
+            total += self.residuals.log_prior(theta[..., :first], self.hyperparameters)
+        for scale, values in zip(self.hyperparameters[first:], theta.T[first:], strict=True):
             # The integral runs over the scale itself, which the data pin down apart from the noise.
             unit = np.log(self.noise_at(theta)) if scale.per_noise else 0.0
             if scale.per_power:

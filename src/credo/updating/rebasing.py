@@ -66,7 +66,10 @@ def widened(moments: Moments, columns: Move) -> Moments:
         wider(moments.ties.values), wider(moments.ties.weights, moments.weight)
     )
     mean, squares, products = map(wider, (moments.mean, moments.squares, moments.products))
-    return replace(moments, mean=mean, squares=squares, products=products, ties=ties)
+    compared = None if moments.compared is None else wider(moments.compared)
+    return replace(
+        moments, mean=mean, squares=squares, products=products, ties=ties, compared=compared
+    )
 
 
 class _Change:

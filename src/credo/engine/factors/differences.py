@@ -20,11 +20,13 @@ from credo.engine.factors.skew import Skew
 from credo.engine.likelihood.likelihood import Likelihood
 from credo.engine.likelihood.problem import Problem
 from credo.families.base import SKEW_STEP, Family
+from credo.families.conditional import Conditional
 from credo.linalg.factorisation import Factorisation
 from credo.linalg.quadratic import Normalised, Quadratic
 from credo.posterior.posterior import Posterior
 from credo.rows.layout import Layout
 from credo.rows.sources import Rows, add
+from credo.rows.units import within_units
 
 _ROWS_A_COEFFICIENT = 100  # of a sample by leverage, whose error in a mean is then under 0.01 sd
 _UNCERTAIN_LOG = 0.2  # the sd of a parameter's log, from which the skew may differ along its range
@@ -51,6 +53,13 @@ def _influential(rows: Rows, leverages: Array) -> tuple[Indices, Rows]:
     chances = np.minimum(_ROWS_A_COEFFICIENT * np.abs(rows.weigh(leverages)), 1.0)
     at = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0))
     return at, rows[at].reweighted(1 / chances[at])
+
+
+def _along_lines(family: Family, rows: Rows, a: Array, moves: Array) -> Array:
+    """Return the log likelihood's third and fourth derivatives along each of the moves."""
+    lines = (a[..., None] + t * moves for t in range(-2, 3))
+    values = [rows.repeats @ family.kernel(line, rows.outcomes[:, None]) for line in lines]
+    return floats(np.array([[-0.5, 1, 0, -1, 0.5], [1, -4, 6, -4, 1]]) @ values)
 
 
 def _of_rows(
@@ -95,13 +104,55 @@ def _of_rows(
     along = np.zeros((3, directions.shape[1]))
     for part in slices(directions.shape[1], BLOCK_ELEMENTS // max(a.size, 1)) if len(rows) else ():
         moves = design.times(directions[:, part])
-        lines = (a[..., None] + t * moves for t in range(-2, 3))
-        values = [rows.repeats @ family.kernel(line, outcomes[:, None]) for line in lines]
-        along[:2, part] = np.array([[-0.5, 1, 0, -1, 0.5], [1, -4, 6, -4, 1]]) @ values
+        along[:2, part] = _along_lines(family, rows, a, moves)
         moves = moves.reshape(len(rows), size, -1)
         along[2, part] = rows.repeats @ ((matrices(change) @ moves) * moves).sum(axis=1)
     drift = np.where(np.isfinite(value), np.abs(traces(there[1] - curvature)), np.inf)
     totals = [np.abs(traces(curvature)), drift, traces(change) / 4] @ rows.repeats
+    return *gradients, *totals, *along
+
+
+def _of_units(
+    family: Conditional,
+    layout: Layout,
+    points: Array,
+    factorisation: Factorisation,
+    directions: Array | None,
+    rows: Rows,
+) -> tuple[Array, ...]:
+    """As `_of_rows`, where the rows of a unit are not independent.
+
+    The differences are then taken along each axis of the posterior, for all rows at once.
+    """
+    assert rows.units is not None
+    design, outcomes, units = layout.design(rows), rows.outcomes, rows.units
+    a, at_mode = layout.predictor(rows, points).T
+    _, gradient, curvature = family.evaluate(a, outcomes)
+    root, step, weights = (
+        factorisation.head.root,
+        BLOCK_ELEMENTS // len(rows),
+        rows.weigh(curvature),
+    )
+    variances, each, change = np.zeros((3, len(rows)))
+    for part in slices(len(root), step):
+        moves = within_units(units, design.times(root[:, part]), weights)
+        variances += np.vecdot(moves, moves)
+        for side in (SKEW_STEP, -SKEW_STEP):
+            _, slopes, bends = family.evaluate(a[:, None] + side * moves, outcomes[:, None])
+            each += (slopes - gradient[:, None]).sum(axis=1) / (2 * SKEW_STEP**2)
+            change += (bends - curvature[:, None]).sum(axis=1) / (2 * SKEW_STEP**2)
+    _, *there = family.evaluate(at_mode, outcomes)
+    expected = family.curvature(a, outcomes)((at_mode - a)[:, None])[:, 0]
+    gradients = [each, there[0] - gradient + expected]
+    gradients = [design.transposed_times(rows.weigh(own)) for own in gradients]
+    if directions is None:
+        return tuple(gradients)
+    along = np.zeros((3, directions.shape[1]))
+    for part in slices(directions.shape[1], step):
+        moves = within_units(units, design.times(directions[:, part]), weights)
+        along[:2, part] = _along_lines(family, rows, a, moves)
+        along[2, part] = rows.weigh(change) @ moves**2 / np.maximum(weights @ moves**2, 1)
+    totals = (variances * [curvature, np.abs(there[1] - curvature), change / 4]) @ rows.repeats
     return *gradients, *totals, *along
 
 
@@ -113,7 +164,11 @@ def _summed(
     `directions` has a column for each.
     """
     layout, points = likelihood.layout, np.column_stack([point, posterior.mean])
-    given = likelihood.family, layout, likelihood.large, points, posterior.factorisation
+    if isinstance(family := likelihood.family, Conditional):
+        of_units = partial(_of_units, family, layout, points, posterior.factorisation, directions)
+        with np.errstate(all="ignore"):
+            return list(map(floats, likelihood.source.reduce(of_units)))
+    given = family, layout, likelihood.large, points, posterior.factorisation
     of_rows = partial(_of_rows, *given, directions)
     step = max(8 * BLOCK_ELEMENTS // (layout.dimensions * (layout.width + layout.dimensions)), 4096)
 

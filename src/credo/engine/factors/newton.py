@@ -66,6 +66,8 @@ def find_mode(
         try:
             value, step, decrement = _step(data, prior)
         except FAILURES:
+            if likelihood.family.unit_name:  # it is concave, and its rows have no own curvature
+                raise
             concave = replace(likelihood, family=AbsoluteCurvature(inner=likelihood.family))
             data, enough = concave.expand(point), _AT_SADDLE
             value, step, decrement = _step(data, prior)

@@ -14,6 +14,7 @@ from credo.linalg.quadratic import Quadratic
 from credo.posterior.posterior import Posterior
 from credo.rows.layout import WithoutGroups
 from credo.rows.sources import Rows
+from credo.rows.units import within_units
 from credo.terms.prior import Prior
 from credo.terms.slopes import Uniform
 
@@ -40,6 +41,8 @@ def _runaway(
     def sums(rows: Rows) -> Array:
         curvature = family.evaluate(layout.predictor(rows, point), rows.outcomes)[2]
         moves = layout.design(rows).times(step).reshape(len(rows), layout.dimensions)
+        if rows.units is not None:  # a move that a whole unit shares changes nothing
+            moves = within_units(rows.units, moves, rows.weigh(curvature))
         curvature = curvature.reshape(len(rows), layout.dimensions, layout.dimensions)
         gains = rows.weigh(np.einsum("na,nab,nb->n", moves, curvature, moves))
         return np.array([gains.sum(), gains @ (moves**2).sum(axis=1)])

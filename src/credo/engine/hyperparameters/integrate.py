@@ -237,7 +237,7 @@ class _Fits:
         """With the recipe for them, where that makes a model file smaller."""
         factorisations = tuple(node.factorisation for node in kept)
         of_data = tuple(node.of_data for node in kept if node.of_data)
-        if not self.warm and len(kept) > 1:
+        if not self.warm and self.data.has_one_precision and len(kept) > 1:
             of_data = (self.data.first.factor.precision,)
         elif self.prior.heavy_tailed or len(of_data) < len(kept):
             return Factorised(factorisations)

@@ -43,10 +43,8 @@ def _parabola(x: Array, jacobians: Array, values: Array, slopes: Array) -> Funct
     """
     count, size = x.shape
     inverses = np.linalg.solve(jacobians.mT @ jacobians + 1e-10 * np.eye(size), jacobians.mT)
-    gradients, nearness = (
-        np.vecdot(inverses, slopes[:, None]),
-        np.exp(-np.vecdot(x, x) / (2 * size)),
-    )
+    gradients, distances = np.vecdot(inverses, slopes[:, None]), np.vecdot(x, x)
+    nearness = np.exp((distances.min() - distances) / (2 * size))
     # Where an sd is nearly zero, its gradient in θ says little about that in x.
     weights = (nearness[:, None] / (np.vecdot(inverses, inverses) + _LEAST_NOISE)).T
     lines = np.column_stack([np.ones(count), -x])

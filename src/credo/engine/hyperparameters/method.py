@@ -25,6 +25,7 @@ class Method:
     first: FactorAt
     weight: float = field(default=0.0, kw_only=True)  # of the rows
     follows_prior = False  # if so, it is sought again for each value; else many are taken at once
+    has_one_precision = True  # up to its `multiple`, unless it follows the prior
     state_bytes = 0
     exact_terms = 0  # the latent terms whose means need no correction
     row_work = 0.0  # roughly the microseconds that it spends on the rows, for each value

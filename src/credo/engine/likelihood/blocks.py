@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from credo.arrays import Array
+from credo.arrays import BLOCK_ELEMENTS, Array, slices
 from credo.families.base import Family
+from credo.families.conditional import Conditional
 from credo.linalg.precision import Dense, Precision
 from credo.rows import products
 from credo.rows.layout import Layout
@@ -42,6 +43,19 @@ class AnyBlock:
 
     def gradient_and_moments(self, shift: Array) -> tuple[float, Array, RawMoments]:
         return *self.gradient(), block_moments(self.rows, shift)
+
+
+class ConditionalBlock(AnyBlock):
+    """For a likelihood whose curvature joins the rows of a unit."""
+
+    def expansion(self, with_skew: bool) -> Expanded:
+        assert isinstance(self.family, Conditional)
+        (value, gradient), design = self.gradient(), self.design
+        curved, axes = self.family.curvature(self.a, self.rows.outcomes), np.eye(len(gradient))
+        parts = slices(len(axes), 8 * BLOCK_ELEMENTS // len(self.rows))
+        moves = (self.rows.weigh(curved(design.times(axes[:, part]))) for part in parts)
+        gram = np.hstack(list(map(design.transposed_times, moves)))
+        return value, gradient, Dense((gram + gram.T) / 2), None
 
 
 class FusedBlock:
@@ -86,5 +100,7 @@ def fuses(family: Family) -> bool:
 
 
 def block_at(family: Family, layout: Layout, rows: Rows, point: Array) -> Block:
+    if isinstance(family, Conditional):
+        return ConditionalBlock(family, layout, rows, point)
     fused = fuses(family) and not rows.groups and products.suits_kernel(rows.X)
     return (FusedBlock if fused else AnyBlock)(family, layout, rows, point)

@@ -90,7 +90,7 @@ class Likelihood:
     def with_samples(self, thinned: Rows | None = None) -> "Likelihood":
         """Return it with samples that stand in for many rows. Files need a `thinned` copy."""
         rows, width = thinned or self.source, self.layout.width
-        if not isinstance(rows, Rows) or not self.large or rows.groups:
+        if not isinstance(rows, Rows) or not self.large or rows.groups or self.family.unit_name:
             return self
         samples = draw_samples(rows, width)
         return replace(self, samples=(samples[0], thinned) if thinned and samples else samples)

@@ -21,11 +21,13 @@ from credo.rows.sources import Rows, add
 # Up to so many rows, all are read for every draw. The rows that are read may take up to 1 GB.
 _FEW_ROWS, _GATHERED_ELEMENTS = 3000, 2**27
 _EXPANSIONS = 32  # draws at which the likelihood is expanded for the Gibbs sampler's proposal
-_CARRIED = ("y", "offset", "trials", "noise_sd", "censoring", "exposure")
+_CARRIED = ("y", "offset", "trials", "noise_sd", "censoring", "exposure", "entry")
 
 
 def _distinct(rows: Rows) -> Rows:
     """Like rows become one, with their summed weight."""
+    if rows.units is not None:  # where a weight would count as tied events
+        return rows
     carried = (getattr(rows, name) for name in _CARRIED)
     grouped = (part for group in rows.groups for part in (group.codes, group.values))
     cells = np.column_stack([*grouped, rows.X, *(part for part in carried if part is not None)])
@@ -56,7 +58,8 @@ def _split(posterior: Posterior, family: Family, every: bool, rows: Rows) -> tup
 def _expected_factor(posterior: Posterior, likelihood: Likelihood) -> Quadratic:
     """The mean of the log likelihood's expansions at draws, with any negative curvature removed."""
     family = likelihood.family.at(posterior.weights @ posterior.parameters)
-    concave = replace(likelihood, family=AbsoluteCurvature(inner=family))
+    family = family if family.unit_name else AbsoluteCurvature(inner=family)
+    concave = replace(likelihood, family=family)
     gaps = posterior.draw(_EXPANSIONS // 2, np.random.default_rng(0))[1].T - posterior.mean
     factors = [concave.expand(posterior.mean + gap) for gap in (*gaps, *-gaps)]
     return reduce(add, factors) * (1 / len(factors))

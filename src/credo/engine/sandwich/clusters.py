@@ -16,10 +16,11 @@ from scipy import linalg
 
 from credo.arrays import Array, Indices, floats
 from credo.engine.sandwich.estimate import TINY, Estimate
-from credo.engine.sandwich.influence import Influence, Scores, paired, summing
+from credo.engine.sandwich.influence import Influence, Scores, paired
 from credo.engine.sandwich.rows import OWN_FIT
 from credo.engine.sandwich.transfer import Transfer
 from credo.rows.sources import Rows
+from credo.rows.units import summing
 from credo.terms.group import Effects
 
 # Leverages are exact for up to so many levels and numbers. With more, they are small.

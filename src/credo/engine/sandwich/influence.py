@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
 from credo.arrays import Array, Indices, Mask, floats, slices
@@ -49,12 +48,6 @@ class Scores(NamedTuple):
 def paired(left: Array, right: Array) -> Array:
     """The product of two arrays of rows x predictors x columns, summed over the predictors."""
     return left[:, 0] * right[:, 0] if left.shape[1] == 1 else floats((left * right).sum(axis=1))
-
-
-def summing(codes: Indices, count: int) -> sparse.csc_array:
-    """The matrix that adds up the rows which share a code."""
-    rows = len(codes)
-    return sparse.csc_array((np.ones(rows), codes, np.arange(rows + 1)), (count, rows))
 
 
 class Influence:

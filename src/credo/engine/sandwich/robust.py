@@ -13,6 +13,7 @@ from credo.engine.sandwich.influence import Influence
 from credo.engine.sandwich.robustness import Robustness, Widening
 from credo.engine.sandwich.scatter import Dependence, Scatter, measure
 from credo.engine.sandwich.transfer import Transfer
+from credo.engine.sandwich.units import stand_ins
 from credo.errors import ApproximationWarning, CredoError, CredoWarning, ModelFitWarning, listing
 from credo.model.specification import Specification
 from credo.posterior.covariances import InRowSpace
@@ -176,7 +177,9 @@ def widen(
     )
     shares, nuisance = _shares(spec, width), _slopes(spec, unread_terms, width)
     findings: list[CredoWarning] = []
-    plan = widening.Plan(setting.checked, setting.by_row, setting.unit, shares, nuisance)
+    plan = widening.Plan(
+        setting.checked, setting.by_row, setting.unit, shares, nuisance, not spec.family.unit_name
+    )
     kept = spec.forgetting ** (moments.rows - np.cumsum([own.rows for own in earlier]))
 
     def unchecked(reason: str) -> Widening:
@@ -198,6 +201,8 @@ def widen(
         scatter = reduce(add, (_carried(*own, spec, moments, at, influence) for own in pairs), None)
         if source is not None:
             rows = _own_rows(spec, source, at)
+            if spec.family.unit_name and isinstance(rows, Rows):
+                rows = stand_ins(influence, rows, not dependence.are_named)
             if scatter:
                 scatter = scatter.followed_by(measure(influence, rows, dependence, False, scatter))
             else:

@@ -34,6 +34,7 @@ class Dependence:
     times: tuple[Times, ...] = ()
     # By a series term and the unit that tells its series apart: each coefficient's level.
     series: dict[tuple[str, str], Indices] = field(default_factory=dict)
+    are_named: bool = False  # whether the user chose the first unit
 
 
 def _joined(ours: dict[str, Part], theirs: dict[str, Part]) -> dict[str, Part]:

@@ -18,9 +18,10 @@ from scipy.special import chdtrc, digamma, ndtr, ndtri, softmax
 
 from credo.arrays import Array, Indices, floats
 from credo.engine.sandwich.estimate import TINY, Estimate, chance_of_more
-from credo.engine.sandwich.influence import Influence, Scores, summing
+from credo.engine.sandwich.influence import Influence, Scores
 from credo.engine.sandwich.transfer import Transfer
 from credo.rows.sources import Rows
+from credo.rows.units import summing
 
 PROBES = 48  # draws of the latent effects, which measure how much of each frequency they absorb
 # Steps and trends rest on the slowest waves, and real series are not AR(1). So past this many

@@ -48,6 +48,9 @@ class Plan(NamedTuple):
     unit: str  # a unit whose sandwich applies in any case, or empty
     shares: Array  # of the chance of a false alarm; they add up to 1
     nuisance: Mask  # the dummies of categories with many levels
+    has_single_rows: (
+        bool  # whether the model takes rows as independent, so that they can be checked
+    )
 
 
 @dataclass(frozen=True)
@@ -136,7 +139,7 @@ class _Widener:
         self.influence, self.plan, count = influence, plan, influence.count
         self.sums, self.causes = Sums(*rows.sums), dict[Cause, float]()
         self.own = Sums(*rows.sums[:, :count])
-        misfit = misfit_of_rows(influence, self.sums, plan.shares)
+        misfit = misfit_of_rows(influence, self.sums, plan.shares) & plan.has_single_rows
         overdispersed, of_coefficient = misfit[count:], count + influence.predictor_of
         self.dispersion = np.where(misfit, self.sums.ratios, 1.0)[of_coefficient]
         self.independent: Estimate | None = None
