@@ -86,7 +86,7 @@ class Model:
             refuse_uncompared_terms(spec, data.moments)
             model = Model(spec, data.moments, None)
             summary, rows, posterior = model.solve(data, widening), data.rows, model.posteriors[0]
-            if posterior.is_sketch or posterior.layout.is_sparse or spec.family.why_not_updated:
+            if posterior.is_sketch or posterior.layout.is_sparse or spec.family.unit_name:
                 return model
             if plan.holds_rows(spec) and isinstance(rows, Rows) and len(rows) <= capacity(rows):
                 model.memory = Stream(None, rows.copy())

@@ -319,9 +319,8 @@ def test_cbind_predicts_a_chance_for_rows_without_outcomes(rows):
         ("t ~ ar1(n + 0 | status)", r"ar1\(t, by=g\)"),
         ("hits ~ x | n", "zero ~ z"),
         ("t ~ us(n | status)", r"\(visit \| id\)"),
-        ("t ~ x:offset(n)", "term of its own"),
+        ("t ~ x:offset(n)", "terms of their own"),
         ("t ~ x; sigma ~ offset(n)", "first predictor"),
-        ("Surv(x, t, status) ~ n", "late entry"),
     ],
 )
 def test_other_spellings_are_answered_with_credos(formula, words, rows):

@@ -1,6 +1,7 @@
 """The early look at whether a sparse factor would fill in, and Ctrl-C during a long call."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -45,8 +46,10 @@ def test_a_long_call_gives_way_to_ctrl_c():
 
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("Only the main thread hears of Ctrl-C.")
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with pytest.raises(KeyboardInterrupt):
         interruptibly(long_call, np.inf)
+    signal.signal(signal.SIGINT, before)
     released.set()
     assert interruptibly(lambda: 7, np.inf) == 7
     with pytest.raises(ZeroDivisionError):

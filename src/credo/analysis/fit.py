@@ -785,7 +785,7 @@ class Fit:
         Examples
         --------
         >>> import credo
-        >>> data = {"t": [2, 3, 5, 8, 9, 14, 17, 20], "x": [1, 0, 1, 1, 0, 0, 1, 0]}
+        >>> data = {"t": range(1, 21), "x": [1, 1, 0, 1, 0] * 4}
         >>> fit = credo.fit("Surv(t) ~ x", data)
         >>> print(fit.proportional_hazards(data).loc["x", "p_value"] > 0.05)
         True

@@ -110,7 +110,7 @@ def _by_evidence(model: Model, rows: Rows, codes: Indices, levels: dict[int, str
         # The prior had the whole fit's typical noise sd, and the likelihood needs these rows'.
         assumed = others.weight * np.log(model.moments.typical_noise)
         own = 0.0 if rows.noise_sd is None else weights @ np.log(rows.noise_sd)
-        return float(found[0].log_evidence + (assumed - own) * spec.family.is_exact)
+        return float(found[0].log_evidence + (assumed - own) * spec.family.scales_by_noise)
 
     with using_cores():
         whole = evidence(rows.repeats, "any row")

@@ -174,16 +174,18 @@ class _Whitened(Method):
 def _near_posterior(data: _Whitened, layout: Layout, unit: float) -> Prior:
     """Return the prior with a first guess at Σ, by EM with no structure.
 
-    One imagined subject with independent noise keeps that guess positive definite.
+    Where a visit has hardly more subjects than there are visits, one imagined subject with
+    independent noise keeps that guess positive definite.
     """
     prior, subjects = data.prior, data.subjects
     assert prior.residuals
     covariance, density = prior.over_visits(prior.start), prior.at(prior.start, layout.shift)
     count, seen = subjects.counts.sum(), subjects.counts @ subjects.attended
+    imagined = (len(seen) / np.maximum(seen, len(seen))) ** 4
     for _ in range(_EM_STEPS):
         scatter = data.scatter(covariance, (data._factor(covariance) + density).normalised)
         whitening = np.linalg.inv(np.linalg.cholesky(covariance))
-        covariance = scatter + np.diag(1 / (whitening**2).sum(axis=0)) / count
+        covariance = scatter + np.diag(scatter.diagonal() * imagined / count)
         change = whitening @ covariance @ whitening.T - np.eye(len(seen))
         if (whitening.diagonal() > 1 / (_LEAST_NOISE * unit)).any():
             visit = prior.residuals.repeated.visits[whitening.diagonal().argmax()]

@@ -220,6 +220,9 @@ class Family(ABC):
 
     # Its default priors and first guesses.
 
+    scales_by_noise: ClassVar[bool] = (
+        False  # whether one sd, such as a typical row's, is their unit
+    )
     shrinkage_prior: ClassVar[Hyperprior] = HalfT(4, 2.5)
     parameter_priors: ClassVar[tuple[type, ...]] = FOR_POSITIVES
     priors_need_outcomes: ClassVar[bool] = True  # whether the defaults follow the outcomes' size

@@ -42,7 +42,7 @@ class Linear(Gaussian):
     is_exact = has_closed_skew = has_orthogonal_parameters = True
     closed_form, priors_need_outcomes = ClosedForm.NORMAL_NOISE, False
     per_row: ClassVar[tuple[str, ...]] = ("offset", "noise_sd", "precision")
-    outcome_axes = 2
+    outcome_axes, scales_by_noise = 2, True
     shrinkage_prior = HalfCauchy(1.0)  # so R² is Beta(½, ½)
     parameter_priors = (*FOR_POSITIVES, InverseGamma, Flat)
 
@@ -99,7 +99,7 @@ class Longitudinal(Linear):
     whitened by it, whose noise is independent with an sd of 1.
     """
 
-    unit_name, leaves_out_units = "subject", True
+    unit_name, leaves_out_units, scales_by_noise = "subject", True, False
     per_row, outcome_axes, priors_need_outcomes = ("offset",), 1, True
     why_not_updated = "new rows might belong to subjects that it has already used"
     words = Words("The mean of {}", "A subject's noise is normal, and correlated between visits.")

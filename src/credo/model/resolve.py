@@ -218,9 +218,7 @@ def resolve(
         hyperparameters += [widened(own, spec.widening) for own in of_visits]
     if SHRINKAGE in multipliers:
         shrinkage = Hyperparameter(SHRINKAGE, family.shrinkage_prior, log(unit), per_noise=True)
-        # Without one noise sd to measure it by, its prior must follow the outcome's units.
-        has_noise = family.is_exact and not residuals
-        hyperparameters.append(widened(shrinkage, typical if has_noise else unit))
+        hyperparameters.append(widened(shrinkage, typical if family.scales_by_noise else unit))
     if RELEVANCE in multipliers:
         hyperparameters.append(
             Hyperparameter(RELEVANCE, HalfCauchy(1 / sharing(ARD)), -log(sharing(ARD)))

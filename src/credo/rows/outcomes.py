@@ -23,7 +23,9 @@ class Outcomes:
         """Any NumPy index, so `outcomes[:, None]` makes columns."""
         given = vars(self).items()
         parts = {name: part[rows] for name, part in given if name != "cache" and part is not None}
-        are_columns = isinstance(rows, tuple) and rows == (slice(None), None)
+        are_columns = (
+            isinstance(rows, tuple) and isinstance(rows[0], slice) and rows[0] == slice(None)
+        )
         return Outcomes(**parts, cache=self.cache if are_columns else None)
 
     @property

@@ -4,17 +4,18 @@ It has hyperparameters, as a term does, but no coefficients: the noise is integr
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, islice
 from math import log
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.linalg import toeplitz
 from scipy.special import betaln
 
-from credo.arrays import Array, floats
+from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
 from credo.linalg.factorisation import diagonals
 from credo.linalg.roots import invert_lower
 from credo.priors.hyperpriors import Hyperparameter, PartialCorrelation, log_density
@@ -61,7 +62,7 @@ class Covariance(ABC):
     counts: Array  # roughly the degrees of freedom of each visit's variance
 
     is_ordered: ClassVar[bool] = True  # whether the order of the visits matters to it
-    prior_words: ClassVar[str] = "its possible values"  # over which the correlations are uniform
+    prior_words: ClassVar[str] = "their possible values"  # over which the correlations are uniform
 
     @property
     @abstractmethod
@@ -98,9 +99,9 @@ class Covariance(ABC):
         pairs = zip(hyperparameters, theta.T, strict=False)
         return floats(sum(log_density(own.prior, values) for own, values in pairs))
 
+    @abstractmethod
     def inverse_root(self, theta: Array) -> Array:
         """Return the lower triangular T with TᵀT = Σ⁻¹."""
-        return invert_lower(floats(np.linalg.cholesky(self.at(theta))))
 
     def rough_likelihood(self, centre: Array) -> Callable[[Array], Array]:
         """Return the log likelihood of subjects who only drop out, if it peaks at this θ.
@@ -109,12 +110,13 @@ class Covariance(ABC):
         """
         root = floats(np.linalg.cholesky(self.at(centre)))
 
-        def log_likelihood(theta: Array) -> Array:
+        def of_part(theta: Array) -> Array:
             relative = self.inverse_root(theta) @ root
             squares = np.einsum("...ab,...ab->...a", relative, relative)
             return floats((np.log(diagonals(relative)) - squares / 2) @ self.counts)
 
-        return log_likelihood
+        step = 4 * BLOCK_ELEMENTS // root.size
+        return lambda theta: np.concatenate([of_part(theta[at]) for at in slices(len(theta), step)])
 
     def natural_coordinates(self, theta: Array, typical: Array) -> Array:
         """The log likelihood is a parabola in the reciprocals of the sds, apart from their logs."""
@@ -191,23 +193,45 @@ class _Stationary(Covariance):
     """The correlation of two visits depends only on how many visits apart they are."""
 
     @abstractmethod
-    def _by_lag(self, own: Array) -> Array:
-        """Return the correlations at the lags 0, 1, and so on, from their part of θ."""
+    def _partials(self, own: Array) -> Array:
+        """Return the partial autocorrelations at the lags 1, 2, and so on, from their part of θ."""
 
     @abstractmethod
     def _from_lags(self, lags: Array) -> Array:
         """Return their part of θ, from rough correlations at the lags 1, 2, and so on."""
 
+    def _regressions(self, theta: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield each visit's slopes on the earlier ones, the latest first, and the variance that is
+        left. This is the recursion of Durbin and Levinson, for sds of 1.
+        """
+        partials = np.moveaxis(self._partials(theta[..., len(self.repeated.sd_names) :]), -1, 0)
+        slopes, variance = partials[:0], np.ones(partials.shape[1:])
+        yield slopes, variance
+        for partial in partials:
+            slopes = np.concatenate([slopes - partial * slopes[::-1], [partial]])
+            yield slopes, (variance := variance * (1 - partial**2))
+
+    def _by_lag(self, theta: Array) -> Array:
+        found = np.ones((len(self.guess), *theta.shape[:-1]))
+        for lag, (slopes, _) in islice(enumerate(self._regressions(theta)), 1, None):
+            found[lag] = (slopes * found[lag - 1 :: -1]).sum(axis=0)
+        return np.moveaxis(found, 0, -1)
+
     def at(self, theta: Array) -> Array:
         sds, steps = self.sds(theta), np.arange(len(self.guess))
-        by_lag = self._by_lag(theta[..., sds.shape[-1] :])
-        return floats(
-            by_lag[..., np.abs(steps[:, None] - steps)] * sds[..., None] * sds[..., None, :]
-        )
+        correlations = self._by_lag(theta)[..., np.abs(steps[:, None] - steps)]
+        return floats(correlations * sds[..., None] * sds[..., None, :])
+
+    def inverse_root(self, theta: Array) -> Array:
+        found = np.zeros((*theta.shape[:-1], *self.guess.shape))
+        for at, (slopes, variance) in enumerate(self._regressions(theta)):
+            found[..., at, at] = own = variance**-0.5
+            found[..., at, :at] = np.moveaxis(slopes[::-1] * -own, 0, -1)
+        found /= self.sds(theta)[..., None, :]
+        return found
 
     def _correlations(self, theta: Array) -> Array:
-        count = len(self.repeated.sd_names)
-        return self._by_lag(theta[..., count:])[..., 1 : 1 + self.size - count]
+        return self._by_lag(theta)[..., 1 : 1 + len(self.correlation_names)]
 
     def _start(self) -> Array:
         sds = np.linalg.norm(self.guess, axis=1)
@@ -224,8 +248,8 @@ class Autoregressive(_Stationary):
 
     correlation_names: ClassVar[list[str]] = ["cor(lag 1)"]
 
-    def _by_lag(self, own: Array) -> Array:
-        return floats(np.tanh(own) ** np.arange(len(self.guess)))
+    def _partials(self, own: Array) -> Array:
+        return floats(np.tanh(own) * np.eye(len(self.guess) - 1)[0])
 
     def _from_lags(self, lags: Array) -> Array:
         return np.arctanh(lags[:1])
@@ -239,10 +263,10 @@ class Exchangeable(_Stationary):
     correlation_names: ClassVar[list[str]] = ["cor(any two visits)"]
     is_ordered = False
 
-    def _by_lag(self, own: Array) -> Array:
+    def _partials(self, own: Array) -> Array:
         size = len(self.guess)
         correlation = (size * (1 + np.tanh(own)) / 2 - 1) / (size - 1)
-        return np.where(np.arange(size) > 0, correlation, 1.0)
+        return floats(correlation / (1 + np.arange(size - 1) * correlation))
 
     def _from_lags(self, lags: Array) -> Array:
         size = len(self.guess)
@@ -260,20 +284,15 @@ class Toeplitz(_Stationary):
     def correlation_names(self) -> list[str]:
         return [f"cor(lag {lag})" for lag in range(1, len(self.guess))]
 
-    def _by_lag(self, own: Array) -> Array:
-        """The Durbin-Levinson recursion, run backward."""
-        partials = np.tanh(own)
-        found, slopes = np.ones((*own.shape[:-1], len(self.guess))), np.zeros(own.shape)
-        variance = np.ones(own.shape[:-1])
-        for at in range(own.shape[-1]):
-            partial, earlier = partials[..., at], slopes[..., :at]
-            found[..., at + 1] = np.vecdot(earlier, found[..., at:0:-1]) + partial * variance
-            slopes[..., :at] = earlier - partial[..., None] * earlier[..., ::-1]
-            slopes[..., at], variance = partial, variance * (1 - partial**2)
-        return found
+    def _partials(self, own: Array) -> Array:
+        return np.tanh(own)
 
     def _from_lags(self, lags: Array) -> Array:
-        return np.append(np.arctanh(lags[0]), np.zeros(len(lags) - 1))
+        """Those of the correlations, once they are drawn toward zero until they are possible."""
+        while np.linalg.eigvalsh(matrix := toeplitz(np.append(1, lags)))[0] < 1e-3:
+            lags = lags * 0.99
+        inverse = invert_lower(floats(np.linalg.cholesky(matrix)))
+        return np.arctanh(-inverse[1:, 0] / inverse.diagonal()[1:])
 
 
 STRUCTURES: dict[str, type[Covariance]] = {

@@ -286,6 +286,8 @@ def _by_design(
 ) -> Integral[Any] | None:
     """Return the integral from a sparse design, if another rule would be slow."""
     prior, size = fits.prior, len(start)
+    if prior.residuals and size > MOST_ON_LATTICE:
+        return designed(fits, start, Effort.GUIDED, partial(_nodes_needed, prior, budget))
     has_few_rows, costly = fits.data.weight <= _FEW_ROWS, work > _COSTLY
     patience = _PATIENCE * (1 if not has_few_rows else 15 if _has_few_levels(prior) else 5)
     usual = _USUAL_FITS[min(size, MOST_ON_LATTICE + 1)]

@@ -36,10 +36,10 @@ def _jacobians(function: Function, points: Array) -> Array:
     return floats((above - below) / (2 * _STEP)).reshape(*points.shape, -1)
 
 
-def _parabola(x: Array, jacobians: Array, values: Array, slopes: Array) -> Function:
+def _parabola(x: Array, jacobians: Array, values: Array, slopes: Array, trust: float) -> Function:
     """Return the parabola that best fits the gradients, and then the values.
 
-    Beyond the known points it can only curve downward.
+    Beyond `trust` times as far as the known points, it can only curve downward.
     """
     count, size = x.shape
     inverses = np.linalg.solve(jacobians.mT @ jacobians + 1e-10 * np.eye(size), jacobians.mT)
@@ -52,7 +52,7 @@ def _parabola(x: Array, jacobians: Array, values: Array, slopes: Array) -> Funct
     normal = weighted @ lines + 1e-6 * np.eye(size + 1)
     found = np.linalg.solve(normal, weighted @ gradients.T[..., None])[..., 0]
     sizes, vectors = np.linalg.eigh((found[:, 1:] + found[:, 1:].T) / 2)
-    reach = np.abs(x @ vectors).max(axis=0)
+    reach = trust * np.abs(x @ vectors).max(axis=0)
 
     def shape(x: Array) -> Array:
         along = np.abs(x @ vectors)
@@ -100,7 +100,11 @@ def _process(x: Array, jacobians: Array, values: Array, slopes: Array) -> Functi
 
 
 def kriged(
-    prior: Prior, rough: Function, known: tuple[Array, Array, Array], cloud: Array
+    prior: Prior,
+    rough: Function,
+    known: tuple[Array, Array, Array],
+    cloud: Array,
+    trust: float = 1.0,
 ) -> Function:
     """Return the log density through the `known` points, values and gradients.
 
@@ -120,7 +124,7 @@ def kriged(
         return values - function(points), slopes * sds
 
     places = coordinates(points), _jacobians(coordinates, points) * sds[:, None]
-    parabola = _parabola(*places, *less(rough))
+    parabola = _parabola(*places, *less(rough), trust)
 
     def smooth(theta: Array) -> Array:
         return floats(rough(theta) + parabola(coordinates(theta)))

@@ -57,13 +57,13 @@ def by_differences(values: Callable[[Array], Array], point: Array, steps: Array)
     return Local(float(found[0]), gradient, lambda: floats(curvature / np.outer(steps, steps)))
 
 
-def find_peak(measure: Measure, start: Array) -> tuple[Array, Array]:
+def find_peak(measure: Measure, start: Array, most_steps: int = 60) -> tuple[Array, Array]:
     """Newton's method. The curvature is measured over about half an sd."""
     if not len(start):
         return start, np.zeros((0, 0))
     point, steps = start, np.full(len(start), 0.1)
     here = measure(point, steps)
-    for _ in range(60):
+    for _ in range(most_steps):
         curvature = here.curvature()
         sds = np.maximum(curvature.diagonal(), 0.25) ** -0.5
         # Away from the mode the density may be flat, or curve upward.

@@ -19,6 +19,8 @@ from credo.engine.hyperparameters.mode import by_differences, find_peak
 from credo.engine.hyperparameters.rules import CLOUD, MOST_ON_LATTICE, Evaluate, Integral, Payload
 from credo.engine.hyperparameters.stand_in import find_stand_in, near_mode, star
 from credo.engine.hyperparameters.weighted_points import (
+    HEAVY_TAILS,
+    LIGHT_TAILS,
     moved,
     resampled,
     spread_like,
@@ -43,12 +45,16 @@ _MOST_POINTS, _FEWEST_EFFECTIVE = (
     100,
 )  # that it then tries, and that give the evidence to 0.1
 _STRETCH = 1.2  # of the cloud, for new points to reach a tail that the kriging makes too light
+# A larger cloud, for the far limits of sds that rest on few subjects: its points, and its numbers.
+_LARGE_CLOUD, _CLOUD_NUMBERS, _FEW_SUBJECTS = 4 * CLOUD, 2**19, 80
+_GUIDED_TRUST = 3.0  # as in `kriged`: what a close guess misses is a parabola far into the tails
 
 
 class Effort(Enum):
     LEAST = auto()  # fits are costly, so those along the axes may serve as the nodes
     USUAL = auto()  # the stand-in is corrected only if the nodes show that it errs
     FULL = auto()  # few rows or many correlations leave θ skewed, so kriging comes first
+    GUIDED = auto()  # the rough density is close, as it is for a covariance over visits
 
 
 def _sound(size: int) -> float:
@@ -84,25 +90,32 @@ class Design(NamedTuple):
 
     @staticmethod
     def of(
-        log_density: Function, centre: Array, covariance: Array, wanted: int = CLOUD
+        log_density: Function,
+        centre: Array,
+        covariance: Array,
+        wanted: int = CLOUD,
+        df: float = HEAVY_TAILS,
     ) -> "Design | None":
-        most = _MOST_POINTS if len(centre) >= MANY else 8 * wanted
-        found = weighted_points(log_density, centre, covariance, wanted, most)
+        most = max(_MOST_POINTS, 2 * wanted) if len(centre) >= MANY else 8 * wanted
+        found = weighted_points(log_density, centre, covariance, wanted, most, df)
         if not found.effective > (_FEWEST_EFFECTIVE if len(centre) >= MANY else wanted / 8):
             return None
-        cloud = resampled(found.points, found.weights, CLOUD)
-        if wanted == CLOUD and found.effective < 0.7 * wanted:
+        cloud = resampled(found.points, found.weights, max(wanted, CLOUD))
+        if wanted >= CLOUD and found.effective < (0.7 if df == HEAVY_TAILS else 0.4) * CLOUD:
             cloud = moved(log_density, cloud)
         return Design(log_density, cloud, found.log_integral)
 
     def weighed(self, true: Function) -> "Design | None":
         """Return the design of the true density, which costs a fit at each point of the cloud."""
-        errors = np.fmax(true(self.cloud) - self.log_density(self.cloud), -1e3)
+        errors, count = (
+            np.fmax(true(self.cloud) - self.log_density(self.cloud), -1e3),
+            len(self.cloud),
+        )
         weights = np.exp(errors - (total := float(log_sum_exp(errors))))
-        if not weights @ weights < 4 / CLOUD:
+        if not weights @ weights < 4 / count:
             return None
-        cloud = resampled(self.cloud, weights, CLOUD)
-        return Design(true, cloud, self.log_integral + total - np.log(CLOUD), True)
+        cloud = resampled(self.cloud, weights, count)
+        return Design(true, cloud, self.log_integral + total - np.log(count), True)
 
     def errors(self, points: Array, true: Array) -> tuple[Array, float]:
         """Return its errors at these points, less their mean; and that mean.
@@ -111,7 +124,7 @@ class Design(NamedTuple):
         """
         foretold, low = (
             self.log_density(points),
-            np.quantile(self.log_density(self.cloud[::8]), 0.1),
+            np.quantile(self.log_density(self.cloud[:: 8 * len(self.cloud) // CLOUD]), 0.1),
         )
         shares = np.exp(np.minimum(np.maximum(true, foretold) - low, 0) / 2) + 1e-300
         errors = np.maximum(true - foretold, -_WORST_ERROR)
@@ -140,7 +153,7 @@ class _Known:
 
     def __init__(self, density: Density) -> None:
         self.density, self.found = density, list[tuple[Array, float, Array]]()
-        self._has_cloud = False
+        self._has_cloud, self.df, self.cloud_size, self.trust = False, HEAVY_TAILS, CLOUD, 1.0
 
     def slopes(self, point: Array) -> tuple[float, Array, Array]:
         found = self.density.slopes(point)
@@ -154,13 +167,14 @@ class _Known:
             return None
         kept = values > values.max() - _TELLING_FALL - points.shape[1]
         known, rough = (points[kept], values[kept], gradients[kept]), self.density.rough(cloud)
-        log_density = kriged(self.density.prior, rough, known, cloud)
-        spread, wanted = np.atleast_2d(np.cov(cloud.T)), CLOUD if is_final else CLOUD // 6
+        log_density = kriged(self.density.prior, rough, known, cloud, self.trust)
+        spread, wanted = np.atleast_2d(np.cov(cloud.T)), self.cloud_size if is_final else CLOUD // 6
         if len(centre := cloud.mean(axis=0)) >= MANY and not self._has_cloud:
             # The sampling could not find its own way from a poor guess.
             centre, curvature = find_peak(partial(by_differences, log_density), centre)
             spread = floats(np.linalg.inv(curvature))
-        design, self._has_cloud = Design.of(log_density, centre, floats(spread), wanted), True
+        design = Design.of(log_density, centre, floats(spread), wanted, self.df)
+        self._has_cloud = True
         return design and design._replace(is_kriged=True)
 
 
@@ -168,8 +182,8 @@ def _foretold_error(known: _Known, design: Design) -> float:
     """Add true values, out into the design's tails, and return the sd of its errors at them."""
     cloud, random = design.cloud, np.random.default_rng(len(known.found))
     centre, wanted = np.median(cloud, axis=0), max(4, len(known.found) // 4 - 2 * cloud.shape[1])
-    outermost = cloud[cloud.argsort(axis=0)[[CLOUD // 50, -CLOUD // 200]].ravel()]
-    others = cloud[random.choice(CLOUD, wanted, False)]
+    outermost = cloud[cloud.argsort(axis=0)[[len(cloud) // 50, -len(cloud) // 200]].ravel()]
+    others = cloud[random.choice(len(cloud), wanted, False)]
     points = np.vstack([outermost, centre + _STRETCH * (others - centre)])
     true = floats([known.slopes(at)[0] for at in points])
     if not (fitted := np.isfinite(true)).any():
@@ -214,11 +228,32 @@ def _with_nodes(
     return None
 
 
-def _kriged_near(known: _Known, cloud: Array, count: int, counted: Counted) -> Integral[Any] | None:
+def _add_points(known: _Known, cloud: Array) -> None:
     centre = cloud.mean(axis=0)
     for point in spread_like(cloud, 2 * len(centre) + 3):
         known.slopes(centre + _STRETCH * (point - centre))
+
+
+def _kriged_near(known: _Known, cloud: Array, count: int, counted: Counted) -> Integral[Any] | None:
+    _add_points(known, cloud)
     return _with_nodes(known, _learned(known, cloud), count, counted)
+
+
+def _guided(known: _Known, centre: Array, count: int, counted: Counted) -> Integral[Any] | None:
+    """The rough density gives the spread, so one set of true values usually serves."""
+    prior, size = known.density.prior, len(centre)
+    assert prior.residuals
+    if prior.residuals.counts.min() < _FEW_SUBJECTS and size * _LARGE_CLOUD <= _CLOUD_NUMBERS:
+        known.cloud_size = _LARGE_CLOUD
+    rough = partial(by_differences, known.density.rough(centre[None]))
+    root = np.linalg.cholesky(np.linalg.inv(find_peak(rough, centre, most_steps=1)[1]))
+    cloud = centre + np.random.default_rng(0).standard_normal((CLOUD // 4, size)) @ root.T
+    if size > prior.residuals.size:  # the sd of another term may have a long tail
+        return _kriged_near(known, cloud, count, counted)
+    known.trust = _GUIDED_TRUST
+    known.df = LIGHT_TAILS if prior.residuals.counts.min() > size / 4 + 10 else HEAVY_TAILS
+    _add_points(known, cloud)
+    return _with_nodes(known, known.design(cloud, True) or _learned(known, cloud), count, counted)
 
 
 def designed_near(density: Density, cloud: Array, count: int) -> Integral[Any] | None:
@@ -231,6 +266,8 @@ def designed(
 ) -> Integral[Any] | None:
     """Return None if no stand-in serves."""
     known, count = _Known(density), 2 * len(start) + 3
+    if effort is Effort.GUIDED:
+        return _guided(known, near_mode(known.slopes, start)[0], max(count, counted(None)), counted)
     if effort is Effort.FULL:
         centre, _, sds = near_mode(known.slopes, start)
         cloud = centre + even_normal(CLOUD, len(start)) * sds

@@ -13,7 +13,10 @@ from scipy.special import gammainccinv, gammaln, ndtr, ndtri
 from credo.arrays import Array, floats, log_sum_exp
 from credo.linalg.quadrature import even_cube
 
-_DEGREES_OF_FREEDOM = 9.0  # so that the tails outlast a log sd's, which fall only exponentially
+# Degrees of freedom: so that the tails outlast a log sd's, which fall only exponentially; and for a
+# density that is known to be nearly Gaussian.
+HEAVY_TAILS, LIGHT_TAILS = 9.0, 50.0
+_EFFICIENT = 0.7  # a share of effective points, from which another fit would mostly add noise
 _MOST_PARTS, _POINTS_A_NUMBER = 12, 1.5  # of a mixture; effective points for each number it has
 _SWEEPS, _AXES_A_STEP = 5, 7  # after which nine in ten of the values on an axis are new
 _OFFERED, _EXCHANGES = (
@@ -42,17 +45,18 @@ class _Mixture(NamedTuple):
     shares: Array
     centres: Array
     roots: Array
+    df: float
 
     def log_parts(self, points: Array) -> Array:
         """Return the log of each part's share times its density, with a row for each part."""
-        size, df = points.shape[1], _DEGREES_OF_FREEDOM
+        size, df = points.shape[1], self.df
         white = (points - self.centres[:, None]) @ np.linalg.inv(self.roots).mT
         constant = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * np.pi)
         constant += np.log(self.shares) - np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1)
         return floats(constant[:, None] - (df + size) / 2 * np.log1p(np.vecdot(white, white) / df))
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
-        size, df = self.centres.shape[1], _DEGREES_OF_FREEDOM
+        size, df = self.centres.shape[1], self.df
         if size <= _EVEN_AXES:
             cube = (even_cube(count, size + 2) + random.random(size + 2)) % 1
         else:
@@ -70,10 +74,10 @@ class _Mixture(NamedTuple):
         """Return it with its largest part cut in two, along that part's longest axis."""
         at = int(self.shares.argmax())
         axes, lengths, _ = np.linalg.svd(self.roots[at])
-        shares, centres, roots = (np.concatenate([own, own[[at]]]) for own in self)
+        shares, centres, roots = (np.concatenate([own, own[[at]]]) for own in self[:3])
         shares[[at, -1]] /= 2
         centres[[at, -1]] += np.outer([-0.6, 0.6], axes[:, 0] * lengths[0])
-        return _Mixture(shares, centres, roots)
+        return _Mixture(shares, centres, roots, self.df)
 
     def fitted(self, points: Array, weights: Array) -> "_Mixture":
         """One step of EM. A part with few points keeps some of its old shape."""
@@ -83,12 +87,12 @@ class _Mixture(NamedTuple):
         for part, row in enumerate(own / shares[:, None]):
             count, mean = _effective(row), row @ points
             gaps, trust = points - mean, count / (count + 2 * size + size**2 / 4)
-            scatter = (gaps.T * row) @ gaps * (1 - 1 / _DEGREES_OF_FREEDOM)
+            scatter = (gaps.T * row) @ gaps * (1 - 1 / self.df)
             centres[part] += (mean - centres[part]) * count / (count + 3)
             roots[part] = np.linalg.cholesky(
                 trust * scatter + (1 - trust) * roots[part] @ roots[part].T
             )
-        return _Mixture((shares + 0.01) / (shares + 0.01).sum(), centres, roots)
+        return _Mixture((shares + 0.01) / (shares + 0.01).sum(), centres, roots, self.df)
 
 
 def _normalised(logs: Array) -> Array:
@@ -96,14 +100,19 @@ def _normalised(logs: Array) -> Array:
 
 
 def weighted_points(
-    log_density: Callable[[Array], Array], centre: Array, covariance: Array, wanted: int, most: int
+    log_density: Callable[[Array], Array],
+    centre: Array,
+    covariance: Array,
+    wanted: int,
+    most: int,
+    df: float = HEAVY_TAILS,
 ) -> Weighted:
     """Return points that are worth `wanted` independent ones, or else stop at about `most`.
 
     Each point is weighed as a draw from all the rounds' mixtures together (Cornuet et al., 2012).
     """
     size, random = len(centre), np.random.default_rng(0)
-    mixture = _Mixture(np.ones(1), centre[None], floats(np.linalg.cholesky(covariance))[None])
+    mixture = _Mixture(np.ones(1), centre[None], floats(np.linalg.cholesky(covariance))[None], df)
     rounds, count = list[tuple[_Mixture, int]](), max(wanted // 4, 40 * size)
     points, values, offered = np.zeros((0, size)), np.zeros(0), np.zeros(0)
     while True:
@@ -127,11 +136,14 @@ def weighted_points(
         heavy = np.flatnonzero(weights > 0.02 / len(weights))
         parts = min(_effective(weights) / (_POINTS_A_NUMBER * size * (size + 3) / 2), _MOST_PARTS)
         is_near = power > 0.5  # until then, many small rounds of one part get there soonest
-        for _ in range(3):
+        is_good = df == LIGHT_TAILS and found.effective > _EFFICIENT * len(points)
+        for _ in range(0 if is_good else 3):
             mixture = mixture.split() if is_near and len(mixture.shares) + 1 <= parts else mixture
             mixture = mixture.fitted(points[heavy], weights[heavy])
-        needed = (wanted / found.effective - 1) * len(points)
-        count = int(np.clip(needed, count / 2, 1.6 * count)) if is_near else count
+        needed = ((1 + is_good / 20) * wanted / found.effective - 1) * len(points)
+        count = (
+            int(np.clip(needed, count / 2, (8 if is_good else 1.6) * count)) if is_near else count
+        )
 
 
 def resampled(points: Array, weights: Array, count: int) -> Array:
@@ -153,7 +165,7 @@ def moved(log_density: Callable[[Array], Array], cloud: Array) -> Array:
     of them would not.
     """
     (count, size), random = cloud.shape, np.random.default_rng(0)
-    values, df = log_density(cloud), _DEGREES_OF_FREEDOM
+    values, df = log_density(cloud), HEAVY_TAILS
     for _ in range(_SWEEPS):
         centre, sds = cloud.mean(axis=0), cloud.std(axis=0)
         sizes, vectors = np.linalg.eigh(np.corrcoef(cloud.T))
