@@ -1,6 +1,7 @@
 """`credo.fit`."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -23,12 +24,14 @@ from credo.families.options import FamilyOptions
 from credo.formula import centring
 from credo.formula.categories import check_unknown
 from credo.formula.dependence import own_unit
+from credo.formula.designs import MatchedStudyError
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import STRATA
 from credo.formula.learning import learn, measuring
 from credo.formula.roles import ENTRY, SUBJECT, VISIT, with_roles
 from credo.formula.specifying import specification
 from credo.formula.syntax import mentioned_columns, refuse_bare_names
+from credo.tables.base import Selection
 from credo.tables.opening import open_table
 from credo.tables.readers import Options
 from credo.threads import using_cores
@@ -92,6 +95,22 @@ def _expected(formula: str, data: Any) -> list[str]:
             with suppress(CredoError):
                 names = open_table(data, Options(), re.findall(r"\w+", formula)).names
             refuse_bare_names(formula, names, failed=True)
+        raise
+
+
+def _learned(
+    learning: Callable[..., tuple[Encoding, Selection]], formula: str, extras: dict[str, Any]
+) -> tuple[Encoding, Selection]:
+    """A matched study gets its conditional likelihood, if the rest of the formula allows that."""
+    try:
+        return learning(formula, extras=extras)
+    except MatchedStudyError as matched:
+        with suppress(CredoError):
+            sets = with_roles(matched.formula, "auto", {}).columns.get(STRATA)
+            if sets:
+                found = learning(matched.formula, extras=extras | {STRATA: sets})
+                warn(ModelFitWarning, matched.finding, lasting=True)
+                return found
         raise
 
 
@@ -227,17 +246,17 @@ def fit(
         )
     with collecting_warnings() as found, using_cores():
         table = open_table(data, Options(encoding, sheet, decimal), expected)
-        learned, rows = learn(
-            formula,
-            table,
-            family,
-            extras,
-            missing,
-            weight_kind,
-            FamilyOptions(link, power, repeated=repeated),
-            neighbours,
-            covariance,
+        learning = partial(
+            learn,
+            table=table,
+            family=family,
+            missing=missing,
+            weight_kind=weight_kind,
+            options=FamilyOptions(link, power, repeated=repeated),
+            neighbours=neighbours,
+            covariance=covariance,
         )
+        learned, rows = _learned(learning, formula, extras)
         _check_family(learned)
         measure = measuring(learned, rows)
         check_forgetting(forgetting, learned)

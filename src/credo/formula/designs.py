@@ -1,5 +1,6 @@
 """What a fit learns about a study's design before it starts, and the designs that it refuses."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -31,6 +32,12 @@ JOINED, UNITS, UNINFORMATIVE, PRECISION, SQUARED_PRECISION = (
 # equally many cases by chance. With a coefficient for each, a larger set biases an odds ratio by
 # under 2%.
 _FEWEST_SETS, _BY_CHANCE, _LARGEST_SET = 5, 1e-3, 50
+
+
+class MatchedStudyError(CredoError):
+    """The formula has an intercept for each matched set. `formula` has strata() in its place."""
+
+    formula = finding = ""
 
 
 def joined(encoding: Encoding, rows: Selection) -> tuple[Selection, int]:
@@ -179,6 +186,28 @@ def _cases_and_rows(encoding: Encoding, factor: dependence.Factor, chunk: Chunk)
     return floats([np.bincount(codes, own, len(factor.levels)) for own in each])
 
 
+def _matched_study(encoding: Encoding, name: str, cases: float) -> MatchedStudyError:
+    column = text_of(encoding.factor(name).tree) if name in encoding.factors else name
+    finding = (
+        f"Each level of {name!r} holds the same number of cases, {cases:g}, so this looks like a "
+        "matched study. An intercept for each set, with or without pooling, would bias the odds "
+        "ratios."
+    )
+    otherwise = "If the numbers are equal for another reason, family='binomial' with trials='1'"
+    error = MatchedStudyError(
+        f"{finding} Write strata({column}) in its place, and leave out other group terms and any "
+        f"column that is constant within the sets. {otherwise} fits it as written."
+    )
+    own = "`?" + r"\s*".join(map(re.escape, name.replace(" ", ""))) + "`?"
+    term = rf"(?<=[~+])\s*(?:{own}|\(\s*1\s*\|\s*{own}\s*\))(?=\s*(?:\+|$))"
+    error.formula = re.sub(term, lambda _: f" strata({column})", encoding.formula)
+    error.finding = (
+        f"{finding} The fit therefore has strata({column}) in place of that term. Write it so to "
+        f"avoid this warning. {otherwise} fits the formula as written."
+    )
+    return error
+
+
 def refuse_matched_sets(encoding: Encoding, rows: Selection, count: int, every: Selection) -> None:
     """The usual likelihood is biased where the design has fixed the number of cases in each set.
 
@@ -200,10 +229,4 @@ def refuse_matched_sets(encoding: Encoding, rows: Selection, count: int, every: 
             log_chance < np.log(_BY_CHANCE) and 5 * short <= cases.sum() and full.min() > most
         )
         if is_suspect and (not short or short <= every.reduce(lambda own: own.length) - count):
-            column = text_of(encoding.factor(name).tree) if name in encoding.factors else name
-            raise CredoError(
-                f"Each level of {name!r} holds the same number of cases, {most:g}, so this looks "
-                "like a matched study. An intercept for each set, with or without pooling, would "
-                f"bias the odds ratios. Write strata({column}) in its place. If the numbers are "
-                "equal for another reason, family='binomial' with trials='1' fits it as written."
-            )
+            raise _matched_study(encoding, name, most)

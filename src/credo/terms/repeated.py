@@ -23,6 +23,7 @@ from credo.terms.base import NOISE, TEXTS, stored
 
 UNSTRUCTURED = "unstructured"
 _STRONGEST = 0.995  # of a first guess at a correlation
+_BELOW_ONE = 1 - 1e-15  # far in a tail, tanh rounds to 1, which would leave no variance
 
 
 @stored("repeated", visits=TEXTS, structure="text", equal_sd="boolean")
@@ -205,6 +206,7 @@ class _Stationary(Covariance):
         left. This is the recursion of Durbin and Levinson, for sds of 1.
         """
         partials = np.moveaxis(self._partials(theta[..., len(self.repeated.sd_names) :]), -1, 0)
+        partials = partials * _BELOW_ONE
         slopes, variance = partials[:0], np.ones(partials.shape[1:])
         yield slopes, variance
         for partial in partials:

@@ -35,7 +35,8 @@ Counted = Callable[[Integral[Any] | None], int]
 
 _SOUND = 0.2  # the error in a log density that moves interval limits by up to 0.1 sd
 _WEIGHABLE = 0.8  # and that at which importance weights keep half of the points' worth
-_WORST_ERROR = 3.0  # a true density further below the foretold one is as good as zero
+_WORST_ERROR = 3.0  # a point whose error is further below the typical one has next to no weight
+_IMPOSSIBLE = 1e3  # stands for an infinite error
 _MOST_KNOWN = 1000  # fits
 _TELLING_FALL = 10.0  # in the log density, past which a point says little about the bulk
 _ATTEMPTS = 5  # at nodes that agree with the kriging; two are usually enough
@@ -108,7 +109,7 @@ class Design(NamedTuple):
     def weighed(self, true: Function) -> "Design | None":
         """Return the design of the true density, which costs a fit at each point of the cloud."""
         errors, count = (
-            np.fmax(true(self.cloud) - self.log_density(self.cloud), -1e3),
+            np.fmax(true(self.cloud) - self.log_density(self.cloud), -_IMPOSSIBLE),
             len(self.cloud),
         )
         weights = np.exp(errors - (total := float(log_sum_exp(errors))))
@@ -127,7 +128,8 @@ class Design(NamedTuple):
             np.quantile(self.log_density(self.cloud[:: 8 * len(self.cloud) // CLOUD]), 0.1),
         )
         shares = np.exp(np.minimum(np.maximum(true, foretold) - low, 0) / 2) + 1e-300
-        errors = np.maximum(true - foretold, -_WORST_ERROR)
+        errors = np.fmax(true - foretold, -_IMPOSSIBLE)
+        errors = np.maximum(errors, np.median(errors) - _WORST_ERROR)
         mean = float(np.average(errors, weights=shares))
         return floats(shares * (errors - mean)), mean
 
@@ -240,18 +242,25 @@ def _kriged_near(known: _Known, cloud: Array, count: int, counted: Counted) -> I
 
 
 def _guided(known: _Known, centre: Array, count: int, counted: Counted) -> Integral[Any] | None:
-    """The rough density gives the spread, so one set of true values usually serves."""
-    prior, size = known.density.prior, len(centre)
-    assert prior.residuals
-    if prior.residuals.counts.min() < _FEW_SUBJECTS and size * _LARGE_CLOUD <= _CLOUD_NUMBERS:
-        known.cloud_size = _LARGE_CLOUD
-    rough = partial(by_differences, known.density.rough(centre[None]))
-    root = np.linalg.cholesky(np.linalg.inv(find_peak(rough, centre, most_steps=1)[1]))
-    cloud = centre + np.random.default_rng(0).standard_normal((CLOUD // 4, size)) @ root.T
-    if size > prior.residuals.size:  # the sd of another term may have a long tail
+    """The rough density gives the spread, so one set of true values usually serves.
+
+    With few subjects the tails are long, and the true density is used wherever it is cheap.
+    """
+    density, size, residuals = known.density, len(centre), known.density.prior.residuals
+    assert residuals
+    rough = partial(by_differences, density.rough(centre[None]))
+    covariance = floats(np.linalg.inv(find_peak(rough, centre, most_steps=1)[1]))
+    if residuals.counts.min() < _FEW_SUBJECTS:
+        known.cloud_size = _LARGE_CLOUD if size * _LARGE_CLOUD <= _CLOUD_NUMBERS else CLOUD
+        if density.is_cheap and size < MANY:
+            design = Design.of(density.values, centre, covariance, known.cloud_size)
+            return _with_nodes(known, design, count, counted)
+    white = np.random.default_rng(0).standard_normal((CLOUD // 4, size))
+    cloud = centre + white @ np.linalg.cholesky(covariance).T
+    if size > residuals.size:  # the sd of another term may have a long tail
         return _kriged_near(known, cloud, count, counted)
     known.trust = _GUIDED_TRUST
-    known.df = LIGHT_TAILS if prior.residuals.counts.min() > size / 4 + 10 else HEAVY_TAILS
+    known.df = LIGHT_TAILS if residuals.counts.min() > size / 4 + 10 else HEAVY_TAILS
     _add_points(known, cloud)
     return _with_nodes(known, known.design(cloud, True) or _learned(known, cloud), count, counted)
 
