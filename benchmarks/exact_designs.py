@@ -77,7 +77,7 @@ def truncated_likelihood(family, data, coefficients, sigma):
 
 
 def matched_sets(random, sets=12, largest=6):
-    """Sets of uneven sizes, with one or more cases, whose x differ much more between than within."""
+    """Sets of uneven sizes, with one or more cases. x differs more between than within them."""
     labels = np.arange(sets).repeat(random.integers(2, largest + 1, sets))
     data = pd.DataFrame({"set": labels, "z": 1.0 * (random.random(len(labels)) < 0.3)})
     data["x"] = random.normal(50, 5, sets)[labels] + random.normal(size=len(labels))

@@ -51,7 +51,12 @@ def repeated_errors(structure, sites=0, steps=6000):
     fit = credo.fit(formula + " + (1 | site)" * bool(sites), data, prior=prior, robust=False)
     X, summary = model_matrix("0 + visit + visit:arm", data), fit.summary()
     draws = exact.repeated_measures(data, X.to_numpy(), structure, PRIOR_SD, 3, bool(sites), steps)
-    others = [name for start in ("sigma", "cor", "sd(") for name in summary.index if name.startswith(start)]
+    others = [
+        name
+        for start in ("sigma", "cor", "sd(")
+        for name in summary.index
+        if name.startswith(start)
+    ]
     return exact.errors(summary, pd.DataFrame(draws, columns=[*X.columns, *others]))
 
 
@@ -80,7 +85,9 @@ def cox_errors():
 def late_entry_errors(family):
     data = exact.follow_up(np.random.default_rng(1), 30)
     prior = PRIOR | {"Intercept": PRIOR["*"], "sigma": credo.LogNormal(0, 1)}
-    fit = credo.fit("Surv(start, stop, event) ~ x + z", data, family=family, prior=prior, robust=False)
+    fit = credo.fit(
+        "Surv(start, stop, event) ~ x + z", data, family=family, prior=prior, robust=False
+    )
 
     def log_density(at):
         squares = (at[:, :3] ** 2).sum(axis=1) / PRIOR_SD**2 + at[:, 3] ** 2

@@ -88,7 +88,7 @@ FITS = [
     ("y ~ x + strata(g)", {}, "(1 | stratum)", "y ~ x + (1 | g)"),
     ("y ~ x + us(visit | id)", {}, "repeated(visit | id)", "y ~ x + repeated(visit | id)"),
     ("y ~ cs(visit | id)", {}, "'exchangeable')", "y ~ repeated(visit | id, 'exchangeable')"),
-    ("y ~ repeated(visit | g/id)", {}, "site:id", "y ~ repeated(visit | g:id)"),
+    ("y ~ repeated(visit | one/id)", {}, "site:id", "y ~ repeated(visit | one:id)"),
     ("won ~ x * h + strata(g)", {}, "x + x:h", "won ~ x + x:h + strata(g)"),
     ("cbind(k) ~ x", {}, "cbind(successes, failures)", "cbind(k, n - k) ~ x"),
     ("y ~ ar1(visit + 0 | id)", {}, "ar1(t, by=g)", "y ~ ar1(visit, by=id)"),

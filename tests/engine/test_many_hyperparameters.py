@@ -75,9 +75,9 @@ def test_correlated_slopes_agree_with_dense_algebra(random):
     posterior = fit._model.posteriors[0]
     cloud, own = posterior.nodes.cloud, posterior.prior
     offered = stats.multivariate_t(cloud.mean(axis=0), np.cov(cloud.T), df=12, seed=0)
-    points = offered.rvs(60_000)
+    points = offered.rvs(200_000)
     roots = own.terms[-1].root(own.named(points))
-    parts = (np.split(each, 100) for each in (own.noise_at(points), roots))
+    parts = (np.split(each, 400) for each in (own.noise_at(points), roots))
     logs = np.concatenate(list(map(partial(dense_log_likelihoods, data), *parts)))
     logs += own.log_hyperprior(points) - offered.logpdf(points)
     weights, reported = softmax(logs), own.reported(points)

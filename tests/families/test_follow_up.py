@@ -57,7 +57,10 @@ def test_the_partial_likelihood_agrees_with_its_definition(is_listed, random, mo
 
     outcomes = Outcomes(stop, censoring=1.0 * ~event, entry=start, units=site)
     hazards = risk_sets.RiskSets(outcomes).hazards(X @ slopes)
-    hessian = [listed(s + steps) - listed(s - steps) - listed(steps - s) + listed(-s - steps) for s in steps]
+    hessian = [
+        listed(s + steps) - listed(s - steps) - listed(steps - s) + listed(-s - steps)
+        for s in steps
+    ]
     assert hazards.log_likelihoods.sum() == pytest.approx(listed(0 * steps)[0], abs=1e-9)
     gradient = X.T @ (event - hazards.expected[:, 0])
     assert_allclose(gradient, (listed(steps) - listed(-steps)) / 2e-3, atol=1e-4)
@@ -113,7 +116,9 @@ def test_loo_is_of_each_time_given_its_entry(name):
     draws = fit.draws(4000, random_state=0)
     given = draws[["Intercept", "x", "z"]].to_numpy(), draws[["sigma"]].to_numpy()
     each = [exact.truncated_likelihood(name, DATA[at : at + 1], *given) for at in range(len(DATA))]
-    assert fit.loo(DATA).elpd == pytest.approx(-np.log(np.exp(np.negative(each)).mean(1)).sum(), abs=0.3)
+    assert fit.loo(DATA).elpd == pytest.approx(
+        -np.log(np.exp(np.negative(each)).mean(1)).sum(), abs=0.3
+    )
 
 
 def test_a_weibull_with_late_entry_is_updated():
@@ -133,12 +138,16 @@ def test_a_subjects_curve_follows_its_changing_predictors(name):
 def test_weights_count_as_repeated_rows():
     data = DATA.assign(n=1 + DATA.index % 3)
     repeated = fitted("strata", data.loc[data.index.repeat(data["n"])], robust=False)
-    assert_allclose(fitted("strata", data, weights="n", robust=False).summary(), repeated.summary(), atol=0.003)
+    assert_allclose(
+        fitted("strata", data, weights="n", robust=False).summary(), repeated.summary(), atol=0.003
+    )
 
 
 def test_times_in_whole_years_keep_their_hazard_ratio(random):
     data = exact.follow_up(random, 3000, 6).eval("start = start // 1").query("stop > 0")
-    data = data[data["stop"] > data["start"] + (data["start"] > 0)].assign(start=lambda d: d["start"] + (d["start"] > 0))
+    data = data[data["stop"] > data["start"] + (data["start"] > 0)].assign(
+        start=lambda d: d["start"] + (d["start"] > 0)
+    )
     data = data.assign(stop=np.where(data["event"], np.ceil(data["stop"]), np.floor(data["stop"])))
     data = data.query("stop > start").assign(ward=lambda d: np.arange(len(d)) % 6)
     for name in ("cox", "frailty"):

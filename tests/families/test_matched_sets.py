@@ -46,7 +46,10 @@ def test_the_likelihood_and_its_derivatives_agree_with_listing_all_ways(strength
         return exact.conditional_likelihood(X, y, sets, slopes + at)
 
     values, gradient, _ = Matched().evaluate(X @ slopes, outcomes := Outcomes(y, units=sets))
-    hessian = [listed(s + steps) - listed(s - steps) - listed(steps - s) + listed(-s - steps) for s in steps]
+    hessian = [
+        listed(s + steps) - listed(s - steps) - listed(steps - s) + listed(-s - steps)
+        for s in steps
+    ]
     assert values.sum() == pytest.approx(listed(0 * steps)[0], abs=1e-8)
     assert_allclose(X.T @ gradient, (listed(steps) - listed(-steps)) / 2e-3, atol=1e-4)
     curvature = X.T @ Matched().curvature(X @ slopes, outcomes)(X)

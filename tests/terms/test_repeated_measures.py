@@ -118,14 +118,18 @@ def test_sites_and_curves_combine_with_it_and_loo_ranks_the_models(trial):
     data, fit = trial
     data = data.assign(age=data["id"] % 37)
     sites = credo.fit(TRIAL + " + s(age) + (1 | site)", data)
-    plain = credo.fit("y ~ arm * visit + (1 | site) + repeated(visit | id, 'exchangeable', equal_sd=True)", data)
+    plain = credo.fit(
+        "y ~ arm * visit + (1 | site) + repeated(visit | id, 'exchangeable', equal_sd=True)", data
+    )
     assert sites.summary().loc["sd(1|site)", "lower"] > 0.3
     assert credo.compare({"none": fit, "sites": sites, "plain": plain}, data).index[0] == "sites"
 
 
 def test_fifty_visits_in_the_order_of_their_numbers(random):
     noise = stats.multivariate_normal(cov=0.8 ** np.abs(np.arange(50) - np.c_[:50])).rvs(40, random)
-    data = pd.DataFrame({"id": np.arange(2000) // 50, "week": [f"week {n}" for n in range(50)] * 40})
+    data = pd.DataFrame(
+        {"id": np.arange(2000) // 50, "week": [f"week {n}" for n in range(50)] * 40}
+    )
     data = data.assign(y=(noise + random.normal(size=(40, 1))).ravel()).sample(1500, random_state=0)
     summary = credo.fit("y ~ (1 | id) + repeated(week | id, 'ar1', equal_sd=True)", data).summary()
     for name, truth in {"cor(lag 1)": 0.8, "sigma": 1, "sd(1|id)": 1}.items():

@@ -17,7 +17,6 @@ from credo.posterior.posterior import Posterior
 
 # With more coefficients, a few normals no longer hold the skew in every direction.
 _MOST_COEFFICIENTS, _NORMALS, _EM_STEPS = 16, 8, 40
-_FIRST_DRAWS, _STEPS_WITH_ALL = 6000, 6  # a part of the draws serves for all but the last steps
 
 
 def _mixture(white: Array, weights: Array) -> list[Quadratic]:
@@ -27,21 +26,17 @@ def _mixture(white: Array, weights: Array) -> list[Quadratic]:
     along = (white @ (weights * (white**2).sum(axis=0))) @ white
     ranks = np.argsort(np.argsort(along + along.std() * random.normal(0, 0.5, len(along))))
     shares = floats(ranks * _NORMALS // len(ranks) == np.arange(_NORMALS)[:, None])
-    step = max(len(weights) // _FIRST_DRAWS, 1)
-    shares, draws, masses = shares[:, ::step], white[:, ::step].copy(), step * weights[::step]
-    for left in reversed(range(_EM_STEPS)):
+    for _ in range(_EM_STEPS):
         normals = []
-        for own in shares * masses:
-            gaps = draws - (mean := draws @ own / own.sum())[:, None]
+        for own in shares * weights:
+            gaps = white - (mean := white @ own / own.sum())[:, None]
             spare = size / len(own)  # a few draws' worth of the whole covariance keeps it regular
             covariance = ((gaps * own) @ gaps.T + spare * np.eye(size)) / (own.sum() + spare)
             peak = np.log(own.sum()) - (np.linalg.slogdet(covariance)[1] + size * LOG_TWO_PI) / 2
             normals.append(
                 Quadratic(mean, peak, 0 * mean, Dense(floats(np.linalg.inv(covariance))))
             )
-        if left == _STEPS_WITH_ALL:
-            draws, masses = white, weights
-        logs = np.array([normal.values(draws) for normal in normals])
+        logs = np.array([normal.values(white) for normal in normals])
         shares = np.exp(logs - log_sum_exp(logs, 0))
     return normals
 
