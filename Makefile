@@ -55,6 +55,7 @@ ifeq ($(CASES),)
 	.venv-bench/bin/python -m benchmarks.small_groups
 	.venv-bench/bin/python -m benchmarks.mixed_corners
 	.venv-bench/bin/python -m benchmarks.large_peers
+	.venv-bench/bin/python -m benchmarks.study_designs speed
 	.venv-bench/bin/python -m benchmarks.latent r
 	.venv-bench/bin/python -m benchmarks.latent scale
 endif
@@ -66,6 +67,7 @@ accuracy: test-slow .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.real_coverage
 	.venv-bench/bin/python -m benchmarks.families coverage
 	.venv-bench/bin/python -m benchmarks.latent coverage
+	.venv-bench/bin/python -m benchmarks.study_designs reference sampler coverage
 
 .venv/ready: $(BUILD)
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
@@ -73,7 +75,7 @@ accuracy: test-slow .venv-bench/ready
 	touch $@
 
 .venv-r/ready:
-	micromamba create -y -q -p $(CURDIR)/.venv-r -c conda-forge r-base r-glmmtmb r-lme4 r-mgcv
+	micromamba create -y -q -p $(CURDIR)/.venv-r -c conda-forge r-base r-glmmtmb r-lme4 r-mgcv r-mmrm r-survival
 	touch $@
 
 .venv-lowest/ready: $(BUILD)

@@ -170,6 +170,10 @@ def repeated_measures(data, X, structure, prior_sd, scale, by_site=False, steps=
         total = -(log_det + sums[:, -1, -1] - np.vecdot(mean, sums[:, :-1, -1])) / 2
         logs = np.delete(points, visits + np.arange(count), axis=1)
         total += (logs + stats.halfnorm.logpdf(np.exp(logs), scale=scale)).sum(axis=1)
+        if structure == "unstructured":  # the prior under which each correlation is uniform
+            minors = (np.delete(np.delete(matrices, at, 1), at, 2) for at in range(visits))
+            total += (visits * (visits - 1) / 2 - 1) * np.linalg.slogdet(matrices)[1]
+            total -= (visits + 1) / 2 * sum(np.linalg.slogdet(own)[1] for own in minors)
         return np.where(is_allowed, total, -np.inf), mean, precision
 
     points = sample(lambda at: given(at)[0], np.zeros(visits + count + by_site), steps)

@@ -157,6 +157,7 @@ def _near_collinearity(model: Model) -> bool:
     if (
         not 1 < len(spec.columns) <= _MOST_COLUMNS
         or spec.outcomes
+        or model.posteriors[0].prior.residuals  # alike visits tie their coefficients together
         or not model.posteriors[0].has_variance
         or model.posteriors[0].is_sketch
     ):

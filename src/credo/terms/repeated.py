@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations, islice
-from math import log
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import toeplitz
-from scipy.special import betaln
+from scipy.special import gammaln, multigammaln
 
 from credo.arrays import BLOCK_ELEMENTS, Array, floats, slices
 from credo.linalg.factorisation import diagonals
@@ -131,13 +130,17 @@ _STORED = {"repeated": "repeated", "guess": "matrix", "counts": "vector"}
 @stored("unstructured", **_STORED)
 @dataclass(frozen=True, eq=False)
 class Unstructured(Covariance):
-    """Any Σ. Under the prior, all correlation matrices are equally likely.
+    """Any Σ. Under the prior, each single correlation is uniform from -1 to 1.
+
+    That is how an inverse Wishart with k + 1 degrees of freedom correlates k visits (Barnard,
+    McCulloch and Meng, 2000). A prior that is uniform over whole matrices would not do: with many
+    visits it all but rules out high correlations, and then makes the sds too small.
 
     θ holds a lower triangular A, with its diagonal as logs, such that T = A × `guess`⁻¹. As in
     Bartlett's decomposition, the posterior makes those entries nearly independent.
     """
 
-    is_ordered, prior_words = False, "all correlation matrices"
+    is_ordered, prior_words = False, "-1 to 1, each by itself"
 
     @cached_property
     def correlation_names(self) -> list[str]:
@@ -179,14 +182,19 @@ class Unstructured(Covariance):
         """
         size, logs = len(self.guess), np.log(self.sds(theta))
         places, of_guess = np.arange(1, size + 1), np.log(self.guess.diagonal())
-        jacobian = (theta[..., :size] + of_guess) @ (2 * size + 2 - places) - theta[..., :size].sum(
-            -1
+        own, half = (
+            theta[..., :size] + of_guess,
+            (size + 1) / 2,
+        )  # the logs of Σ's Cholesky diagonal
+        jacobian = own @ (2 * size + 1 - places) - of_guess @ (size - places)
+        jacobian -= (size + 1) * logs.sum(axis=-1)
+        # With |R| and the diagonal of R⁻¹, the density is |R|^-(k + 1) Π (R⁻¹)ⱼⱼ^-(k + 1)/2.
+        inverse = np.log((self.inverse_root(theta) ** 2).sum(axis=-2)) + 2 * logs
+        of_correlations = -half * (4 * (own - logs) + inverse).sum(axis=-1)
+        constant = size * gammaln(half) - multigammaln(half, size)
+        return floats(
+            super().log_prior(logs, hyperparameters) + jacobian + of_correlations + constant
         )
-        jacobian -= of_guess @ (size + 1 - places) + (size + 1) * logs.sum(axis=-1)
-        # The volume of all correlation matrices (Joe, 2006).
-        halves = places[1:] / 2
-        volume = places[:-1] @ (places[:-1] * log(2) + betaln(halves, halves))
-        return floats(super().log_prior(logs, hyperparameters) + jacobian - volume)
 
 
 @dataclass(frozen=True, eq=False)
