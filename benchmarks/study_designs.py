@@ -118,7 +118,9 @@ def _covers(seed):
 
 
 def coverage(trials=1000):
-    header(("repeated(visit | id)", "(1 | id)", "missing at the last visit"))
+    header(
+        ("repeated() covers", "an intercept for each subject covers", "missing at the last visit")
+    )
     found = Parallel(-1)(delayed(_covers)(seed) for seed in range(trials))
     row(*(f"{share:.1%}" for share in np.mean(found, axis=0)))
 

@@ -1,5 +1,6 @@
 from .analysis.fit import Fit as Fit
 from .analysis.fitting import fit as fit
+from .analysis.pooling import pool as pool
 from .checks.averaging import average as average
 from .checks.comparison import compare as compare
 from .errors import ApproximationWarning as ApproximationWarning
@@ -15,6 +16,7 @@ from .estimators.regressors import BayesianGLM as BayesianGLM
 from .estimators.regressors import BayesianLinearRegression as BayesianLinearRegression
 from .estimators.scorers import coverage_scorer as coverage_scorer
 from .estimators.scorers import log_density_scorer as log_density_scorer
+from .imputation.settings import Impute as Impute
 from .loading import load as load
 from .priors.coefficients import ARD as ARD
 from .priors.coefficients import Cauchy as Cauchy

@@ -56,6 +56,16 @@ def check_specification(spec: Specification) -> None:
     plan.check_method(spec)
 
 
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """What a model knows of the completed tables whose posteriors it mixes."""
+
+    copies: int
+    error: float  # the largest simulation error of a coefficient's mean, in its posterior sds
+    between: dict[str, float]  # by row of the summary: the variance that the missing values add
+    widened: Posterior | None  # the mixture of the copies' robust posteriors, if any differs
+
+
 @dataclass(eq=False)
 class Model:
     """A specification, what is kept of the rows, and the posteriors.
@@ -72,6 +82,7 @@ class Model:
     column_statistics: SufficientStatistics | None = None
     told: tuple[str, ...] = ()  # the classes of its findings, and of those of earlier states
     robustness: Robustness = field(default_factory=Robustness)
+    pooling: Pooling | None = None
     findings: tuple[CredoWarning, ...] = ()
     news: list[CredoWarning] = field(default_factory=list)  # findings that no one has warned of yet
     # While it is unsolved: a rough Gaussian posterior, which spares an update a solution.
@@ -138,10 +149,13 @@ class Model:
     def widened(self) -> "Model":
         """The model that answers questions. Checks and updates need this one's own posterior."""
         stretched = any(own.stretch is not None for own in self.robustness.widenings)
-        return self._stretched if stretched else self
+        return self._stretched if stretched or (self.pooling and self.pooling.widened) else self
 
     @cached_property
     def _stretched(self) -> "Model":
+        if self.pooling and (widened := self.pooling.widened):
+            pooling = replace(self.pooling, widened=None)
+            return replace(self, solved=(widened,), robustness=Robustness(), pooling=pooling)
         pairs = zip(self.posteriors, self.robustness.widenings, strict=True)
         solved = tuple(p if own.stretch is None else p.stretched(own.stretch) for p, own in pairs)
         return replace(self, solved=solved, robustness=Robustness())
@@ -149,7 +163,8 @@ class Model:
     @property
     def log_evidence(self) -> float | None:
         prior = self.posteriors[0].prior
-        if any(isinstance(term, Uniform) for term in prior.terms[self.spec.intercept :]):
+        is_flat = any(isinstance(term, Uniform) for term in prior.terms[self.spec.intercept :])
+        if is_flat or self.pooling:
             return None
         total = float(sum(posterior.log_evidence for posterior in self.posteriors))
         return None if self.posteriors[0].is_sketch else total
@@ -188,6 +203,12 @@ class Model:
 
     def require_training_rows(self, source: Source, purpose: str) -> None:
         self.posteriors[0].covariances.require_whole(purpose)
+        if self.pooling:
+            raise CredoError(
+                f"{purpose} is not available after imputation. The imputed values were drawn with "
+                "the outcomes known, so they would flatter any prediction of those outcomes. Compare "
+                "models on the complete rows, with missing='drop', or on rows that were held out."
+            )
         if self.spec.forgetting < 1:
             raise CredoError(f"{purpose} needs a model without forgetting: old rows are part gone.")
         with naming_causes(self.spec, source):

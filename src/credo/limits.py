@@ -23,6 +23,7 @@ CELLS = 1_000  # of an average
 RESULTS = 20_000
 GRID_ROWS = 1_000_000
 LEFT_OUT_LEVELS = 1_000
+COPIES = 1_000  # of an imputed table
 
 
 def require_memory(elements: float, what: str, remedy: str, limit: int = MATRIX_BYTES) -> None:

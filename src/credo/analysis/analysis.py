@@ -12,6 +12,7 @@ import numpy as np
 
 from credo.analysis.description import WEIGHT_WORDS
 from credo.analysis.fitted_formula import FittedFormula
+from credo.analysis.imputing import fit_imputed
 from credo.analysis.updating import check_forgetting
 from credo.analysis.widening import request
 from credo.checks.agreement import failed_checks
@@ -27,10 +28,12 @@ from credo.formula.dependence import own_unit
 from credo.formula.designs import MatchedStudyError
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import STRATA
+from credo.formula.holes import IMPUTE
 from credo.formula.learning import learn, measuring
 from credo.formula.roles import ENTRY, SUBJECT, VISIT, Roles, with_roles
 from credo.formula.specifying import specification
 from credo.formula.syntax import mentioned_columns, refuse_bare_names
+from credo.imputation.settings import Impute
 from credo.model.specification import Specification
 from credo.tables.base import Selection, Table
 from credo.tables.opening import open_table
@@ -111,7 +114,7 @@ class Analysis:
     offset: str | None
     trials: str | None
     noise_sd: str | float | None
-    missing: str
+    missing: str | Impute
     encoding: str | None
     sheet: str | None
     decimal: str | None
@@ -131,6 +134,10 @@ class Analysis:
     @property
     def common_sd(self) -> float | None:
         return None if isinstance(self.noise_sd, str) else self.noise_sd
+
+    @property
+    def missing_mode(self) -> str:
+        return IMPUTE if isinstance(self.missing, Impute) else self.missing
 
     @cached_property
     def roles(self) -> Roles:
@@ -161,8 +168,8 @@ class Analysis:
         """Check the arguments, and then open the table. It should have the `others` too."""
         expected = _expected(self.formula, data)
         self.roles  # noqa: B018
-        if self.missing not in ("drop", "error"):
-            raise CredoError(f"missing must be 'drop' or 'error', not {self.missing!r}.")
+        if self.missing_mode not in ("drop", "error", IMPUTE):
+            raise CredoError(f"missing must be 'drop', 'error' or 'impute', not {self.missing!r}.")
         _check_weight_kind(self.weight_kind, self.weights, self.noise_sd)
         check_unknown(self.unknown)
         options = Options(self.encoding, self.sheet, self.decimal)
@@ -179,7 +186,7 @@ class Analysis:
             table,
             family,
             columns,
-            self.missing,
+            self.missing_mode,
             self.weight_kind,
             FamilyOptions(self.link, self.power, repeated=repeated),
             self.neighbours,
@@ -215,8 +222,12 @@ class Analysis:
         return model
 
     def _as_written(self, table: Table) -> FittedFormula:
+        if self.missing_mode == IMPUTE:
+            settings = self.missing if isinstance(self.missing, Impute) else Impute()
+            return fit_imputed(self, table, settings)
         encoding, rows = self.learn(table)
-        return FittedFormula(self.model(encoding, rows), encoding, self.missing, (), table.options)
+        model = self.model(encoding, rows)
+        return FittedFormula(model, encoding, self.missing_mode, (), table.options)
 
     def _allowing_for_matching(self, table: Table) -> FittedFormula:
         """A matched study gets its conditional likelihood, if the rest of the formula allows it."""

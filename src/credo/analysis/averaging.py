@@ -23,6 +23,7 @@ from credo.formula.encoding import Encoding
 from credo.formula.expressions import column_name, expression
 from credo.formula.roles import ENTRY, SUBJECT, VISIT
 from credo.formula.steps import ELAPSED
+from credo.imputation.stored import IS_FURTHER, SHARE
 from credo.posterior.base import check_draws, check_level
 from credo.priors.coefficients import positive_number
 from credo.questions import averages
@@ -154,6 +155,8 @@ class Averaging:
         others = [name for name in (*used, *self.by) if name != visit[0]]
         with collecting_warnings():  # the rows are read again, with their warnings
             chunk = read(visit, [*subject, *others])
+        if IS_FURTHER in chunk.columns:
+            chunk = chunk[np.flatnonzero(chunk.columns[IS_FURTHER] == 0)]
         others = [name for name in others if name in chunk.columns]
         if not encoding.has(SUBJECT, chunk) or len(patterns(chunk, subject)[0]) != len(
             patterns(chunk, [*subject, *others])[0]
@@ -163,15 +166,16 @@ class Averaging:
         self.by.remove(visit[0])
         return {visit[0]: [own for own in repeated.visits if own in present]}
 
-    def _counting_once(self, chunk: Chunk) -> Array | float:
+    def _counting_once(self, chunk: Chunk) -> Array:
         """Return weights under which a subject counts once, however many rows describe it."""
         encoding, self.counted = self.encoding, "rows"
+        shares = floats(chunk.columns.get(SHARE, np.ones(chunk.length)))
         if encoding.has(SUBJECT, chunk) and set(encoding.columns_of(VISIT)) <= set(self.set):
             subjects, self.counted = patterns(chunk, encoding.columns_of(SUBJECT))[1], "subjects"
-            return floats(1 / np.bincount(subjects)[subjects])
+            return floats(shares / np.bincount(subjects, shares)[subjects])
         if self._of_spells and set(self._of_spells) <= chunk.columns.keys():
-            return floats(~encoding.spells(chunk)[0])
-        return 1.0
+            return shares * ~encoding.spells(chunk)[0]
+        return shares
 
     @property
     def _of_spells(self) -> list[str]:
@@ -260,8 +264,9 @@ class Averaging:
             raise CredoError(
                 "All rows have no weight, so there is nothing to average. Give other weights."
             )
+        given_rows = chunk.length - np.count_nonzero(chunk.columns.get(IS_FURTHER, ()))
         self.count, kept = (
-            round(float(np.sum(once))) if self.counted == "subjects" else chunk.length,
+            round(float(once.sum())) if self.counted == "subjects" else given_rows,
             [n for n in (*self.used, *self.by, *self.set, *self.clusters) if n in chunk.columns],
         )
         return Population(

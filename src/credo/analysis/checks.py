@@ -13,7 +13,7 @@ from credo.analysis.columns import row_weights
 from credo.analysis.fitted_formula import FittedFormula
 from credo.analysis.predictions import indexed_like
 from credo.analysis.survival import hazards_table
-from credo.arrays import Array, Seed
+from credo.arrays import Array, Seed, floats
 from credo.checks.calibration import residuals_of
 from credo.checks.hazards import trends
 from credo.checks.loo import Loo, leave_levels_out, leave_one_out
@@ -23,6 +23,7 @@ from credo.errors import CredoError
 from credo.formula.categories import Tally
 from credo.formula.designs import PRECISION, SQUARED_PRECISION
 from credo.formula.missing import complete_rows, incomplete, report_unpredicted, usable_rows
+from credo.imputation.stored import SHARE
 from credo.posterior.base import generator
 from credo.priors.coefficients import positive_number
 from credo.questions import variation
@@ -115,7 +116,7 @@ def r2(fit: FittedFormula, data: Any, level: float) -> "pd.Series[float]":
     chunk = fit.read(
         data, list(encoding.wanted(training=False).names), encoding.columns_of("weights")
     )
-    weights = row_weights(encoding, chunk)[0]
+    weights = row_weights(encoding, chunk)[0] * floats(chunk.columns.get(SHARE, 1.0))
     if not weights.any():
         raise CredoError("There are no complete rows with weight. Give a table that has some.")
     with using_cores():
@@ -161,6 +162,7 @@ def heterogeneity(fit: FittedFormula, level: float) -> pd.DataFrame:
 
 
 def proportional_hazards(fit: FittedFormula, data: Any, level: float) -> pd.DataFrame:
+    fit = fit.on_one_table(data)
     rows = fit.encoding.rows(fit.with_outcomes(data).map(complete_rows).whole(), training=True)
     return hazards_table(fit.model, trends(fit.model, rows), level)
 
@@ -186,7 +188,7 @@ def edf(fit: FittedFormula) -> "pd.Series[float]":
 def sensitivity_table(fit: FittedFormula, data: Any, factor: float) -> pd.DataFrame:
     if positive_number(factor, "factor") <= 1:
         raise CredoError(f"factor must be above 1, such as 2; it is {factor}.")
-    names, rows = sensitivity(fit.model, fit.training_rows(data), factor)
+    names, rows = sensitivity(fit.on_one_table(data).model, fit.training_rows(data), factor)
     heads = ["mean", "tighter", "wider", "shift", "end_shift"]
     return answer(
         pd.DataFrame(rows, pd.Index(names, name="name"), heads),

@@ -104,6 +104,22 @@ def _of_design(fit: FittedFormula, level: float) -> dict[str, str]:
     return facts
 
 
+def _of_imputation(fit: FittedFormula) -> dict[str, str]:
+    facts = {}
+    if own := fit.imputation:
+        cells = ", ".join(f"{count:,} of {name}" for name, count in own.holes.items())
+        facts["Imputed"] = f"{cells}, in {own.incomplete:,} rows" if cells else "no cell was empty"
+        facts["Imputed"] += f", with the help of {listing(own.using)}" * bool(own.using)
+        if own.without_outcome:
+            facts["No outcome"] = f"{own.without_outcome:,} rows, which add nothing to the fit"
+    if pooling := fit.model.pooling:
+        facts["Pooled"] = (
+            f"{pooling.copies:,} completed tables, which leave a simulation error of up to "
+            f"{pooling.error:.2f} sd in the means"
+        )
+    return facts
+
+
 def description(
     fit: FittedFormula, warnings: tuple[str, ...], table: pd.DataFrame, level: float
 ) -> Description:
@@ -138,7 +154,7 @@ def description(
     if "weights" in extras:
         extras["weights"] += f", as {WEIGHT_WORDS[encoding.weight_kind]}"
     facts |= {name.replace("_", " ").capitalize(): text for name, text in extras.items()}
-    facts |= _of_design(fit, level)
+    facts |= _of_design(fit, level) | _of_imputation(fit)
     series = [own["term"] for own in encoding.fields if isinstance(own["term"], Series)]
     if series:
         facts["Steps"] = ", ".join(f"{steps.in_words(s.step, s.clock)} in {s.name}" for s in series)
@@ -149,7 +165,9 @@ def description(
     facts |= {"Noise sd": f"{spec.noise_sd:g}"} if spec.noise_sd else {}
     facts |= {"Forgetting": f"{spec.forgetting:g} a row"} if spec.forgetting < 1 else {}
     facts["Log evidence"] = "none, under flat slopes" if evidence is None else f"{evidence:,.2f}"
-    if encoding.weight_kind == "sampling":
+    if model.pooling:
+        facts["Log evidence"] = "none, after imputation"
+    elif encoding.weight_kind == "sampling":
         facts["Log evidence"] = "none, under sampling weights"
     elif spec.options.conditional and evidence is not None:
         facts["Log evidence"] += (

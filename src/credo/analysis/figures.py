@@ -9,6 +9,7 @@ from credo.analysis import checks, parameters
 from credo.analysis.columns import meanings, own_spelling, predictor_columns
 from credo.analysis.curves import Curves, outcome_label
 from credo.analysis.description import without_lines
+from credo.analysis.holes_figure import holes_figure
 from credo.analysis.survival import hazards_figure, survival_figure
 from credo.checks.calibration import chances_and_events, plotted_rows, quantile_residuals
 from credo.checks.hazards import trends
@@ -35,6 +36,7 @@ _PLOTS = (
     "predictive",
     "survival",
     "proportional_hazards",
+    "missing",
 )
 MOST_CURVES = 12  # panels, which fill a page
 
@@ -138,6 +140,10 @@ def figure(
         return plots.forest(group_tables(fit, level), level)
     if data is None:
         raise CredoError(f"The {kind} plot needs the table: plot({kind!r}, data).")
+    if kind == "missing":
+        return holes_figure(fit._fitted, data)
+    if kind in ("proportional_hazards", "calibration", "residuals"):
+        fit = fit._on_one_table(data)
     wanted, seen = encoding.wanted(kind != "effects", noise=False), encoding.wanted(training=True)
     if not (chunk := complete_rows(fit._fitted.select(data, wanted, seen.names).whole())).length:
         raise CredoError("There are no complete rows to plot.")

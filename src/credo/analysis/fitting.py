@@ -5,6 +5,7 @@ from typing import Any
 from credo.analysis.analysis import Analysis
 from credo.analysis.fit import Fit
 from credo.errors import issue
+from credo.imputation.settings import Impute
 
 
 def fit(
@@ -18,7 +19,7 @@ def fit(
     offset: str | None = None,
     trials: str | None = None,
     noise_sd: str | float | None = None,
-    missing: str = "drop",
+    missing: str | Impute = "drop",
     encoding: str | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
@@ -88,7 +89,8 @@ def fit(
         posterior. True always gives a sandwich covariance; so does a column of clusters, or
         "a:b", within which rows may be correlated.
     missing
-        "drop" drops incomplete rows, with a warning. "error" refuses them.
+        "drop" drops incomplete rows, with a warning. "error" refuses them. "impute" keeps the
+        rows that lack predictors, by multiple imputation; `Impute` has further settings for that.
     unknown
         What a prediction does with a category that the fit never saw: "error"; "missing", which
         leaves NaN in that row; or "prior", which draws its coefficients from their prior.

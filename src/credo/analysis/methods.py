@@ -61,6 +61,13 @@ def methods_paragraph(model: Model, encoding: Encoding, fit: Description, droppe
             f"Rows were weighted by {encoding.extras['weights'][0]}, as "
             f"{WEIGHT_WORDS[encoding.weight_kind]}."
         )
+    if model.pooling and "Imputed" in fit.facts:
+        sentences.append(
+            f"Missing predictors ({fit.facts['Imputed']}) were assumed to be missing at random, and "
+            "were imputed from models compatible with the analysis (Bartlett et al., 2015)."
+        )
+    if model.pooling:
+        sentences.append(f"We pooled the posteriors of {model.pooling.copies} completed tables.")
     sentences.append(
         f"The priors were: {'; '.join(f'{n} ~ {prior}' for n, prior in fit.priors.items())}."
     )

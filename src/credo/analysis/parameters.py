@@ -39,6 +39,10 @@ def summary(fit: FittedFormula, level: float, exponentiate: bool, median: bool) 
     table = summary_frame(names, rows)
     if median or (exponentiate and np.isinf(table["mean"]).any()):
         table["median"] = _summary_rows(fit, _AT_THE_MEDIAN, exponentiate)[1][:, 2]
+    if (pooling := fit.model.pooling) or fit.imputation:
+        variances = (_summary_rows(fit, level, False)[1] if exponentiate else rows)[:, 1] ** 2
+        between = [pooling.between[name] if pooling else 0.0 for name in names]
+        table["missing_information"] = np.minimum(between / np.maximum(variances, 1e-300), 1)
     if len(groups) < 2:
         return table
     terms = [groups[at] for at in groups_as_written(fit)]

@@ -1,5 +1,6 @@
 """A fitted formula's predictions for a table."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from credo.analysis.fitted_formula import FittedFormula, with_present
 from credo.analysis.predictions import indexed_like, prediction_table
 from credo.analysis.survival import checked_times, of_subjects, survival_table
 from credo.analysis.unknown import admitted, report_unknown, with_forecasts
-from credo.arrays import Array
+from credo.arrays import Array, Indices
 from credo.errors import CredoError, DataWarning, listing, warn
 from credo.fitted import no_rows
 from credo.formula.encoding import Encoding
@@ -20,15 +21,21 @@ from credo.formula.expressions import STRATA, expression
 from credo.formula.missing import complete_rows, incomplete, report_unpredicted
 from credo.formula.roles import SUBJECT, VISIT
 from credo.formula.units import refuse_repeated_visits
+from credo.imputation.stored import Completions
 from credo.posterior.base import Distribution
+from credo.predictive.completed import Completed
 from credo.predictive.gapped import Gapped
 from credo.questions import predict
 from credo.questions.derived import warn_of_skewed_levels
 from credo.questions.prior_only import prior_as_posterior, with_proper_intercept
 from credo.rows.sources import Rows
+from credo.rows.units import whole_units
 from credo.tables.base import Selection, Table, Wanted
 from credo.tables.columns import Chunk, is_missing
 from credo.tables.opening import open_table
+
+# Stratified completions of a row, which give a limit to about 0.02 sd; and the rows of a block.
+_COMPLETIONS, _INCOMPLETE_AT_ONCE = 128, 256
 
 
 def needed(fit: FittedFormula, kind: str, groups: str) -> Wanted:
@@ -83,6 +90,12 @@ def wanted_of(fit: FittedFormula, table: Table, kind: str, groups: str) -> Wante
         optional = [name for name in outcome if name not in wanted.names]
         wanted = replace(wanted, categories=encoding.label_columns, may_be_empty=optional)
         wanted = with_present(table, wanted, [*outcome, *others])
+    if imputation := fit.imputation:
+        known = imputation.wanted(encoding)
+        helpful = [n for n in (*imputation.using, *encoding.label_columns) if n not in wanted.names]
+        may_be_empty = [*wanted.may_be_empty, *imputation.columns, *helpful]
+        wanted = replace(wanted, as_text=known.as_text, may_be_empty=may_be_empty)
+        wanted = with_present(table, replace(wanted, categories=known.categories), helpful)
     if set(outcome) & set(trials):  # as in cbind(): rows without outcomes have one trial each
         unknown = set(trials) - set(predictor_columns(encoding))
         wanted = replace(wanted, names=[name for name in wanted.names if name not in unknown])
@@ -124,24 +137,61 @@ def chunk_predictive(
         posterior = prior_as_posterior(model.spec, with_proper_intercept(model), rows)
     if kind != "outcome" and ("fitted" in ways or encoding.fields):
         warn_of_skewed_levels(posterior.level_error)
-    posterior, encoding, able = admitted(model, posterior, encoding, chunk, unknown)
+    filled = _with_any_values(fit, chunk)
+    posterior, encoding, able = admitted(model, posterior, encoding, filled, unknown)
     if not able.all():
-        chunk, present[present] = chunk[np.flatnonzero(able)], able
-    posterior = with_forecasts(posterior, encoding, chunk)
-    rows = encoding.rows(chunk, False, ways, forecasting=True)
-    if uses_outcomes(fit, kind) and times is None:
-        rows = _with_known_outcomes(encoding, chunk, rows)
-    if times is not None:
-        inner: Distribution = predict.survival(model.spec, posterior, rows, times)
-    elif "population" in ways and kind in ("mean", "link"):
-        inner = predict.population_mean(model.spec, posterior, rows, kind)
-    else:
-        inner = predict.predictive(model.spec, [posterior], rows, kind)
+        chunk, filled, present[present] = chunk[kept := np.flatnonzero(able)], filled[kept], able
+    posterior = with_forecasts(posterior, encoding, filled)
+    rows = encoding.rows(filled, False, ways, forecasting=True)
+    if together := uses_outcomes(fit, kind) and times is None:
+        rows = _with_known_outcomes(encoding, filled, rows)
+
+    def of(own: Rows) -> Distribution:
+        if times is not None:
+            return predict.survival(model.spec, posterior, own, times)
+        if "population" in ways and kind in ("mean", "link"):
+            return predict.population_mean(model.spec, posterior, own, kind)
+        return predict.predictive(model.spec, [posterior], own, kind)
+
+    found = fit.imputation and fit.imputation.completions(fit.encoding, chunk, _COMPLETIONS)
+    inner = (
+        _mixed(of, encoding, ways, rows, found, together) if found and found.columns else of(rows)
+    )
     return inner if present.all() else Gapped(inner, np.flatnonzero(present), len(present))
+
+
+def _with_any_values(fit: FittedFormula, chunk: Chunk) -> Chunk:
+    return fit.imputation.with_any_values(fit.encoding, chunk) if fit.imputation else chunk
+
+
+def _mixed(
+    of: Callable[[Rows], Distribution],
+    encoding: Encoding,
+    ways: list[str],
+    rows: Rows,
+    completions: Completions,
+    together: bool,
+) -> Distribution:
+    """If rows are predicted `together`, each completion has subjects or sets of its own."""
+    units = np.asarray(rows.units) if together else np.arange(len(rows))
+
+    def of_rows(numbers: Indices, chosen: Indices) -> Distribution:
+        own = rows[np.tile(numbers, len(chosen))]
+        own = encoding.with_predictors(own, completions.of(numbers, chosen), ways)
+        if together:
+            moves = np.arange(len(chosen)).repeat(len(numbers)) * (units.max() + 1)
+            own = replace(own, units=own.units + moves).renumbered()
+        return of(own)
+
+    affected = np.flatnonzero(np.isin(units, units[completions.rows]))
+    blocks = [affected[own] for own in whole_units(units[affected], _INCOMPLETE_AT_ONCE)]
+    return Completed(of_rows, len(rows), blocks, completions.count)
 
 
 def report_gaps(fit: FittedFormula, selection: Selection, unknown: str) -> None:
     report_unpredicted(selection, fit.missing)
+    if fit.imputation:
+        selection = selection.map(partial(_with_any_values, fit))
     report_unknown(fit.encoding, selection, unknown)
 
 

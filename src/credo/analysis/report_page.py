@@ -8,6 +8,7 @@ from credo.analysis.answer import WORDS
 from credo.analysis.columns import predictor_columns
 from credo.analysis.curves import outcome_label
 from credo.analysis.description import description
+from credo.analysis.holes_figure import holes_figure
 from credo.analysis.methods import methods_paragraph
 from credo.analysis.survival import hazards_figure, hazards_table, survival_figure
 from credo.checks.agreement import failed_checks
@@ -45,7 +46,21 @@ def _coefficients(fit: "Fit", described: Description) -> Section:
     )
 
 
-def _sections(fit: "Fit", chunk: Chunk, described: Description) -> Iterator[Section]:
+def _of_holes(fit: "Fit", data: Any) -> Section:
+    return Section(
+        "Missing values",
+        "The first panel shows which predictors are missing together. The others set the imputed "
+        "values beside the observed ones. Those two may well differ, if the incomplete rows differ "
+        "in other ways, but the imputed values should be possible ones. The checks below use one "
+        "completed table.",
+        {"Observed and imputed values": holes_figure(fit._fitted, data)},
+    )
+
+
+def _sections(
+    fit: "Fit", checked: "Fit", chunk: Chunk, described: Description
+) -> Iterator[Section]:
+    """`checked` is the fit to exactly these rows, which differs from a pooled `fit`."""
     encoding, level, family = fit._encoding, described.level, fit._model.spec.family
     yield _coefficients(fit, described)
     if curves := figures.curves(fit, chunk, level):
@@ -74,7 +89,7 @@ def _sections(fit: "Fit", chunk: Chunk, described: Description) -> Iterator[Sect
             },
         )
     if encoding.options.knots and fit._model.spec.columns:
-        found = trends(fit._model, encoding.rows(chunk, training=True))
+        found = trends(checked._model, encoding.rows(chunk, training=True))
         table = hazards_table(fit._model, found, level)
         yield Section(
             "Proportional hazards",
@@ -124,7 +139,7 @@ def _sections(fit: "Fit", chunk: Chunk, described: Description) -> Iterator[Sect
         + ", and its residuals form a level band with 95% between the dotted lines"
         * (len(kinds) > 1)
         + ".",
-        {kind.capitalize(): figures.left_out(fit, chunk, kind) for kind in kinds},
+        {kind.capitalize(): figures.left_out(checked, chunk, kind) for kind in kinds},
     )
 
 
@@ -132,15 +147,18 @@ def report_page(fit: "Fit", data: Any, level: float) -> str:
     model, encoding = fit._model, fit._encoding
     whole, warnings = fit._fitted.with_outcomes(data).whole(), tuple(map(str, fit._fitted.warnings))
     chunk = complete_rows(whole)
-    model.require_training_rows(rows := encoding.rows(chunk, training=True), "The report")
+    checked = fit._on_one_table(data)
+    checked._model.require_training_rows(rows := encoding.rows(chunk, training=True), "The report")
     described = description(fit._fitted, warnings, fit.summary(level), level)
     with collecting_warnings() as raised:
-        verdict, sections = fit.check(data), list(_sections(fit, chunk, described))
+        verdict, sections = checked.check(data), list(_sections(fit, checked, chunk, described))
+        if fit._fitted.imputation and fit._fitted.imputation.holes:
+            sections.insert(1, _of_holes(fit, data))
     methods = methods_paragraph(model, encoding, described, whole.length - chunk.length)
     return page.render(
         described,
         verdict,
-        failures := failed_checks(model, rows),
+        failures := failed_checks(checked._model, rows),
         [own for own in dict.fromkeys([*warnings, *map(str, raised)]) if own not in failures],
         [*sections, Section("Methods", methods)],
     )

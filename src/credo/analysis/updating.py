@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from credo.analysis.fitted_formula import FittedFormula
 from credo.analysis.widening import request
 from credo.engine.sandwich.robust import Earlier, Request
 from credo.errors import CredoError
@@ -24,6 +25,7 @@ from credo.rows.variable import Measure
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk
 from credo.updating import update
+from credo.updating.pooling import look_like_copies
 from credo.updating.rebasing import Move, as_earlier, rebased, with_column_statistics
 
 _BEYOND_THE_KNOTS = 0.1  # of their range
@@ -42,8 +44,14 @@ def check_forgetting(forgetting: Any, encoding: Encoding) -> None:
         )
 
 
-def require_updatable(model: Model, encoding: Encoding) -> None:
+def require_updatable(fit: FittedFormula) -> None:
     """Refuse a model whose rows or whose sandwich cannot be carried over to more rows."""
+    model, encoding = fit.model, fit.encoding
+    if model.pooling or fit.imputation:
+        raise CredoError(
+            "A fit with imputation cannot be updated or merged, because new rows would change the "
+            "imputed values of the old ones. Fit all rows at once."
+        )
     if why := model.spec.family.why_not_updated:
         raise CredoError(
             f"This {encoding.family} fit cannot be updated or merged, because {why}. Fit all "
@@ -203,6 +211,13 @@ def merged(
     both = _counting(centring.pooled(ours, theirs, share), theirs.censored, theirs.totals)
     first, of_first = _carried(model, encoding, both)
     second, of_second = _carried(other, their_encoding, both)
+    if look_like_copies(first.moments, second.moments):
+        raise CredoError(
+            "These fits have the same outcomes and nearly the same predictors, so they look like "
+            "completed copies of one table. Merging would count each row twice, and make the sds "
+            "far too small. Use credo.pool(fits), or `credo pool`. If the rows really are different "
+            "ones, update one fit with the other's table."
+        )
     earlier = of_first, of_second
     setting = model.robustness.beside(other.robustness)
     widening = Request(setting, None, None, earlier, dependence.unread_terms(both))

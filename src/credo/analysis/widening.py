@@ -72,7 +72,7 @@ def _reason(model: Model, cause: Cause, causes: Sequence[Cause]) -> str:
     return f"the outcomes' variance is {cause.ratio:,.1f} times what {allows}"
 
 
-def _with_term(formula: str, term: str) -> str:
+def with_term(formula: str, term: str) -> str:
     first, semicolon, others = formula.partition(";")
     return f"{first.rstrip()} + {term}{semicolon}{others}"
 
@@ -94,7 +94,7 @@ def _better_model(model: Model, encoding: Encoding, cause: Cause) -> str:
             cause.by in encoding.text_columns or cause.by.isidentifier()
         )
         fits = cause.evenly_spaced and (bool(by) or not cause.by)
-        return f'the formula "{_with_term(formula, f"ar1({quoted(cause.name)}{by})")}"' * fits
+        return f'the formula "{with_term(formula, f"ar1({quoted(cause.name)}{by})")}"' * fits
     if cause.kind == CLUSTERS:
         slopes = [term for term in terms if term not in encoding.states]
         intercept = re.compile(rf"\(\s*1\s*\|\s*(`?{re.escape(cause.name)}`?)\s*\)")

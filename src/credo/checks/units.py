@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from credo.arrays import LOG_TWO_PI, Array, dense, floats
+from credo.arrays import LOG_TWO_PI, Array, Indices, dense, floats
 from credo.families.base import Family
 from credo.linalg.factorisation import Factorisation, Schur, diagonals
 from credo.linalg.roots import invert_lower
@@ -17,19 +17,26 @@ from credo.rows.units import unit_totals
 _MOST_LEVERAGE = 1 - 1e-9  # past which a subject alone decides some coefficient
 
 
+def shares_of_units(
+    posterior: Posterior, family: Family, rows: Rows, a: Array, components: Indices
+) -> Array:
+    """Return rows x draws, whose sums over a unit's rows are that unit's log likelihoods."""
+    if not posterior.prior.residuals:
+        return rows.weigh(family.kernel(a, rows.outcomes[:, None]))
+    subjects, found = subjects_of(rows), np.empty(a.shape)
+    for component in np.unique(components):
+        covariance = posterior.prior.over_visits(posterior.nodes.points[component])
+        matrix, at = whitening(covariance, rows, subjects), components == component
+        squares = (matrix @ (rows.outcome[:, None] - a[:, at])) ** 2
+        found[:, at] = np.log(matrix.diagonal())[:, None] - (squares + LOG_TWO_PI) / 2
+    return found
+
+
 def unit_log_likelihoods(posterior: Posterior, family: Family, rows: Rows, draws: Draws) -> Array:
     """Return units x draws."""
     assert rows.units is not None
     a = posterior.layout.predictor(rows, draws.values)
-    if not posterior.prior.residuals:
-        return unit_totals(rows.units, rows.weigh(family.kernel(a, rows.outcomes[:, None])))
-    subjects, found = subjects_of(rows), np.empty(a.shape)
-    for component in np.unique(draws.components):
-        covariance = posterior.prior.over_visits(posterior.nodes.points[component])
-        matrix, at = whitening(covariance, rows, subjects), draws.components == component
-        squares = (matrix @ (rows.outcome[:, None] - a[:, at])) ** 2
-        found[:, at] = np.log(matrix.diagonal())[:, None] - (squares + LOG_TWO_PI) / 2
-    return unit_totals(rows.units, found)
+    return unit_totals(rows.units, shares_of_units(posterior, family, rows, a, draws.components))
 
 
 def _loadings(design: Design, factorisation: Factorisation, rows: Rows) -> Array:

@@ -72,7 +72,15 @@ def fit(
     cluster: Annotated[
         str | None, Option(help="A column of clusters, or 'a:b', for a sandwich covariance.")
     ] = None,
-    missing: o.Missing = "drop",
+    missing: Annotated[
+        str, Option(help="For incomplete rows: drop (with a warning), error, or impute.")
+    ] = "drop",
+    using: Annotated[
+        list[str] | None, Option(help="A further column that helps to impute. May be repeated.")
+    ] = None,
+    copies: Annotated[
+        int | None, Option(help="How many completed tables to pool. Default: as many as needed.")
+    ] = None,
     unknown: o.Unknown = None,
     forgetting: o.Forgetting = None,
     level: o.Level = 0.95,
@@ -94,6 +102,8 @@ def fit(
     priors, level = read_priors(prior), check_level(level)
     if cluster and robust is False:
         raise credo.CredoError("--cluster asks for a sandwich, and --no-robust for none. Keep one.")
+    if (using or copies is not None) and missing != "impute":
+        raise credo.CredoError("--using and --copies belong to imputation. Add --missing impute.")
     tables = _covariance_files(covariance or [])
     refuse_overwriting(output, data, *([neighbours] if neighbours else []), *tables.values())
     with ExitStack() as stack:
@@ -122,7 +132,7 @@ def fit(
             trials=trials,
             noise_sd=o.number_or_column(noise_sd),
             robust=cluster or ("auto" if robust is None else robust),
-            missing=missing,
+            missing=credo.Impute(using or (), copies) if missing == "impute" else missing,
             unknown=unknown or "error",
             forgetting=1.0 if forgetting is None else forgetting,
         )

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import credo
-from credo.cli import averages, compare, demo, fit, merge, predict, report, summary, update
+from credo.cli import averages, compare, demo, fit, merge, pool, predict, report, summary, update
 from credo.cli.terminal import reporting
 
 app = typer.Typer(
@@ -46,6 +46,7 @@ for command in (
     report.report,
     update.update,
     merge.merge,
+    pool.pool,
     demo.demo,
 ):
     app.command()(reporting(command))

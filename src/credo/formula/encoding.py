@@ -525,3 +525,11 @@ class Encoding:
             exposure=self.extra("exposure", chunk) if self.options.by_exposure else None,
             **self._of_design(chunk, training),
         )
+
+    def with_predictors(self, rows: Rows, chunk: Chunk, groups: Sequence[str] = ()) -> Rows:
+        """Return the rows with the predictors of this chunk, which otherwise has the same rows."""
+        levels = list(rows.groups)
+        for at, group in enumerate(self.groups):
+            if group["blocks"] and not (groups and groups[at] == "typical"):
+                levels[at] = replace(levels[at], values=self.group_values(group, chunk))
+        return replace(rows, X=self._features(chunk), groups=tuple(levels))

@@ -13,7 +13,7 @@ from credo.errors import CredoError, DataWarning, listing, warn
 from credo.families.catalogue import FAMILIES, automatic, for_labels
 from credo.families.options import CENSORING, FamilyOptions
 from credo.fitted import require_weight
-from credo.formula import categories, curves, designs, training
+from credo.formula import categories, curves, designs, holes, training
 from credo.formula.categories import Tally
 from credo.formula.covariance import read_covariances
 from credo.formula.encoding import Block, Encoding
@@ -313,6 +313,8 @@ def learn(
     training.refuse_outcome_as_predictor(encoding)
     # The groups are not learned yet, but their labels must not be taken for quantities.
     named = replace(encoding, groups=[{"factors": group.factors} for group in parsed.groups])
+    if missing == holes.IMPUTE:
+        all_rows = Selection.of(holes.with_stand_ins(named, all_rows.whole()))
     rows, count, text = training.training_rows(named, all_rows, missing)
     if not count:
         raise CredoError("The table has no rows. It needs a header, then a line for each row.")

@@ -18,7 +18,8 @@ def _uncentred(further: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     return {name: own | {"centres": None} for name, own in further.items()}
 
 
-def require_same(one: Encoding, other: Encoding) -> None:
+def difference(one: Encoding, other: Encoding) -> str:
+    """Return the first way in which they differ, in words, or nothing."""
     theirs = other.as_data()
     for name, ours in one.as_data().items():
         if name == "formula" and "".join(ours.split()) == "".join(other.formula.split()):
@@ -36,7 +37,13 @@ def require_same(one: Encoding, other: Encoding) -> None:
             key = next(k for k in (*ours, *pair[1]) if ours.get(k) != pair[1].get(k))
             pair = tuple(side.get(key, {}) for side in pair)
             what = f"the encoding (levels, scale or knots) of {key!r}"
+        return f"{what}: {pair[0]!r:.200} against {pair[1]!r:.200}"
+    return ""
+
+
+def require_same(one: Encoding, other: Encoding) -> None:
+    if found := difference(one, other):
         raise CredoError(
-            f"The models differ in {what}: {pair[0]!r:.200} against {pair[1]!r:.200}. Only "
-            "like models can be merged; update one of them with the other's rows."
+            f"The models differ in {found}. Only like models can be merged; update one of them "
+            "with the other's rows."
         )

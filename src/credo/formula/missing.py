@@ -88,11 +88,15 @@ def report_unpredicted(selection: Selection, missing: str) -> None:
 
 
 def usable_rows(
-    selection: Selection, missing: str, quantities: Sequence[str] = ()
+    selection: Selection,
+    missing: str,
+    quantities: Sequence[str] = (),
+    imputable: Collection[str] = (),
 ) -> tuple[Selection, int, set[str]]:
     """The rows without missing values, their count, and the columns that hold text.
 
-    The `quantities` are searched for numbers that stand for a missing value.
+    The `quantities` are searched for numbers that stand for a missing value. If one of the
+    `imputable` columns has gaps, the warning says how to keep its rows.
     """
     found = _survey(selection, missing, quantities)
     for name, extremes in zip(quantities, found.extremes, strict=True):
@@ -105,7 +109,11 @@ def usable_rows(
     if emptiest and found.complete < found.rows / 2:
         others = " - ".join(map(quoted, emptiest))
         advice = f" To keep more rows, leave out the emptiest columns: y ~ . - {others}"
+    if found.gaps.keys() & set(imputable):
+        advice = f' To keep those that have an outcome, pass missing="impute".{advice}'
     if not found.complete:
         raise CredoError(f"No rows are left to fit: {found}{advice}")
-    warn(DataWarning, f"{found} They are dropped.{advice}")
+    share = 1 - found.complete / found.rows
+    lost = f"{share:.0%}" if share >= 0.01 else "under 1%"
+    warn(DataWarning, f"{found} They are dropped, which loses {lost} of the table.{advice}")
     return selection.map(complete_rows), found.complete, set(found.text)

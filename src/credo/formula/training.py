@@ -9,6 +9,7 @@ from credo.errors import CredoError
 from credo.families.options import LIMITS
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import expression
+from credo.formula.holes import predictor_columns
 from credo.formula.missing import complete_apart_from, refuse_gaps, usable_rows
 from credo.tables.base import Selection
 from credo.tables.columns import Chunk, Labels, is_missing
@@ -50,7 +51,7 @@ def _refuse_empty_outcomes(encoding: Encoding, rows: Selection) -> None:
 
 
 def training_rows(
-    encoding: Encoding, rows: Selection, missing: str
+    encoding: Encoding, rows: Selection, missing: str, is_update: bool = False
 ) -> tuple[Selection, int, set[str]]:
     """Return the same as `usable_rows`, after the checks that only a fit needs."""
     if clusters := encoding.columns_of("clusters"):
@@ -67,7 +68,8 @@ def training_rows(
         if own.expansion not in ("C", "icar")
     )
     quantities = dict.fromkeys(name for own in used for name in own.columns)
-    return usable_rows(rows, missing, list(quantities))
+    imputable = predictor_columns(encoding) if missing == "drop" and not is_update else ()
+    return usable_rows(rows, missing, list(quantities), imputable)
 
 
 def require_counts(encoding: Encoding, rows: Selection) -> None:

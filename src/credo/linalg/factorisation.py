@@ -152,6 +152,13 @@ class Factorisation(ABC):
         The others keep their distribution given the head.
         """
 
+    def converted(self, inverse: Array) -> "Factorisation":
+        """Return that of the same Gaussian, with the head in other coordinates.
+
+        `inverse` turns those back. The result shares no array with a stack that this came from.
+        """
+        return self.substituted(inverse)
+
     def leading_variances(self, count: int) -> Array:
         return (self.head if count <= len(self.head.upper) else self).variances[:count]
 
@@ -296,6 +303,10 @@ class Eliminated(Factorisation):
     def substituted(self, inverse: Array) -> "Eliminated":
         return replace(self, complement=self.complement.substituted(inverse))  # type: ignore[type-var]
 
+    def converted(self, inverse: Array) -> "Eliminated":
+        own = sparse.csr_array(inverse) if sparse.issparse(self.coupling) else inverse
+        return replace(self.substituted(inverse), coupling=self.coupling @ own)  # type: ignore[type-var]
+
 
 class Loadings(NamedTuple):
     """How some sums of coefficients depend on the standard normals of `Schur.unwhiten`."""
@@ -319,6 +330,9 @@ class Schur(Eliminated):
 
     def __getitem__(self, at: int) -> "Schur":
         return Schur(self.complement[at], self.block_roots[at], self.coupling[at])
+
+    def converted(self, inverse: Array) -> "Eliminated":
+        return replace(super().converted(inverse), block_roots=self.block_roots.copy())  # type: ignore[type-var]
 
     def _inner_solve(self, columns: Array) -> Array:
         return floats(blockwise(self.block_roots, blockwise(self.block_roots.mT, columns)))

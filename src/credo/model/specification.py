@@ -204,7 +204,7 @@ class Specification:
             names += [term.name] * term.size
         return names[coefficient % len(names)]
 
-    def require_same(self, other: "Specification") -> None:
+    def require_same(self, other: "Specification", combined: str = "merged") -> None:
         """Names the first setting in which two models differ.
 
         Their centres and groups are for the formula to compare.
@@ -215,5 +215,5 @@ class Specification:
             if name not in _MAY_DIFFER and np.any(ours != theirs):
                 raise CredoError(
                     f"The models differ in {setting}: {ours!r:.200} against "
-                    f"{theirs!r:.200}. Only like models can be merged."
+                    f"{theirs!r:.200}. Only like models can be {combined}."
                 )

@@ -15,7 +15,7 @@ from credo.engine.sandwich.widening import Cause
 from credo.engine.summaries.stream import Stream, SummarisedRows
 from credo.families.options import FamilyOptions
 from credo.families.strata import Baselines
-from credo.fitted import Model
+from credo.fitted import Model, Pooling
 from credo.linalg.factorisation import Cholesky, Schur
 from credo.linalg.pattern import Pattern
 from credo.linalg.precision import Bordered, Dense, Precision
@@ -47,7 +47,7 @@ _CLASSES: dict[str, type] = {
     "layout": Layout, "roles": Roles, "factor": Quadratic, "dense": Dense, "bordered": Bordered,
     "posterior": Posterior, "nodes": Nodes, "draws": Draws, "skewness": Skewness,
     "baselines": Baselines, "prior": Prior, "refactorised": Refactorised, "recipe": Recipe,
-    "sparse_bordered": SparseBordered,
+    "sparse_bordered": SparseBordered, "pooling": Pooling,
     "shared_basis": covariances.SharedBasis, "sketch": covariances.Sketch,
     "factorised": covariances.Factorised, "row_space": covariances.InRowSpace,
     "cholesky": Cholesky, "schur": Schur, "sparse_schur": SparseSchur, "triangle": Triangle,

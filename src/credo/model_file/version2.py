@@ -10,6 +10,8 @@ _ADDED: dict[str, Record] = {
     "family_options": {"visits": [], "last_time": None, "by_exposure": False}
     | {"late_entry": False, "origin": 0.0, "conditional": False, "strata": []}
     | {"has_thin_strata": False, "repeated": None},
+    "fit": {"imputation": None},
+    "model": {"pooling": None},
     "moments": {"compared": None},
     "prior": {"residuals": None},
     "retired": {"mixture": [], "strict": False, "coupling": None},

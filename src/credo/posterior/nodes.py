@@ -104,6 +104,8 @@ class Nodes:
             return self.cloud[(uniform[:, 0] * len(self.cloud)).astype(np.intp)]
         if self.widths is None:
             return self.points[components]
+        if self.points.shape[1] == 1:
+            return self._inside(components, uniform)
         centre = self.weights @ self.points
         return floats(centre + (self._inside(components, uniform) - centre) @ self._sharpening)
 

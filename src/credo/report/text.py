@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _WIDTH = 80
-_HEADS = {"p_positive": "P(>0)", "p_above": "P(above)"}
+_HEADS = {"p_positive": "P(>0)", "p_above": "P(above)", "missing_information": "missing"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +116,8 @@ def as_text(fit: Description) -> str:
         *table_lines(fit.table),
         f"lower and upper bound the {100 * fit.level:g}% interval.",
     ]
+    if "missing_information" in fit.table:
+        lines.append("missing is the share of the variance that is due to the missing values.")
     if fit.intervals:
         lines += ["", paragraph(fit.intervals)]
     for warning in fit.warnings:
