@@ -206,8 +206,9 @@ class Model:
         if self.pooling:
             raise CredoError(
                 f"{purpose} is not available after imputation. The imputed values were drawn with "
-                "the outcomes known, so they would flatter any prediction of those outcomes. Compare "
-                "models on the complete rows, with missing='drop', or on rows that were held out."
+                "the outcomes known, so they would flatter any prediction of those outcomes. "
+                "Compare models on the complete rows, with missing='drop', or on rows that were "
+                "held out."
             )
         if self.spec.forgetting < 1:
             raise CredoError(f"{purpose} needs a model without forgetting: old rows are part gone.")

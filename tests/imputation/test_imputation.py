@@ -30,7 +30,7 @@ def punched(data, columns, share=0.2, seed=0):
 
 
 def gaps(fit, whole):
-    """Return the distances of its means from those of the fit to the whole table, in its own sds."""
+    """Return how far its means are from those of the fit to the whole table, in its own sds."""
     ours = fit.summary()
     return ((ours["mean"] - whole.summary()["mean"]) / ours["sd"]).abs()
 

@@ -264,7 +264,7 @@ class Averaging:
             raise CredoError(
                 "All rows have no weight, so there is nothing to average. Give other weights."
             )
-        given_rows = chunk.length - np.count_nonzero(chunk.columns.get(IS_FURTHER, ()))
+        given_rows = chunk.length - int(floats(chunk.columns.get(IS_FURTHER, ())).sum())
         self.count, kept = (
             round(float(once.sum())) if self.counted == "subjects" else given_rows,
             [n for n in (*self.used, *self.by, *self.set, *self.clusters) if n in chunk.columns],

@@ -30,6 +30,6 @@ def holes_figure(fit: FittedFormula, data: Any) -> "Figure":
         )
         seen, imputed = values[~np.isnan(values)], imputed.ravel()
         if names and not covariate.labels:
-            seen, imputed = covariate.class_of(seen), covariate.class_of(imputed)
+            seen, imputed = (1.0 * covariate.class_of(own) for own in (seen, imputed))
         columns.append(holes.Column(covariate.name, seen, imputed, list(names)))
     return holes.figure(is_empty.value_counts(), columns)

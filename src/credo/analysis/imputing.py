@@ -1,6 +1,6 @@
 """A fit whose missing predictors are imputed, and the completed tables behind it."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -12,7 +12,6 @@ import pandas as pd
 from credo.analysis.fitted_formula import FittedFormula
 from credo.analysis.widening import request, with_term
 from credo.arrays import Array, Indices
-from credo.engine.sandwich.robust import Request
 from credo.engine.sandwich.robustness import Robustness
 from credo.errors import CredoError, collecting_warnings, issue
 from credo.fitted import Model
@@ -20,6 +19,7 @@ from credo.formula.encoding import Encoding
 from credo.formula.expressions import quoted
 from credo.formula.holes import has_outcome
 from credo.formula.missing import incomplete
+from credo.imputation.chain import Chain
 from credo.imputation.copies import Sampler, pooled, rows_and_repeats
 from credo.imputation.covariates import Covariate
 from credo.imputation.settings import Impute
@@ -36,7 +36,7 @@ _MANY_LEVELS = 12  # above which an auxiliary column enters as a group term
 
 
 def _with_auxiliaries(analysis: "Analysis", table: Table, names: list[str]) -> "Analysis":
-    """They join the model of the outcome too. Else one that echoes the outcome would count twice."""
+    """They join the outcome's model too. Else one that echoes the outcome would count twice."""
     terms = []
     for name, column in table.select(Wanted(names)).whole().columns.items():
         is_many = isinstance(column, Labels) and len(column.names) > _MANY_LEVELS
@@ -45,8 +45,7 @@ def _with_auxiliaries(analysis: "Analysis", table: Table, names: list[str]) -> "
 
 
 def _whole(encoding: Encoding, table: Table) -> Chunk:
-    wanted = encoding.wanted(training=True)
-    return table.select(wanted).whole()
+    return table.select(encoding.wanted(training=True)).whole()
 
 
 def _later_copy(
@@ -69,11 +68,11 @@ def fit_imputed(analysis: "Analysis", table: Table, settings: Impute) -> FittedF
     whole = _whole(wider, table)
     chunk, told = rows_and_repeats(wider, whole)[0], set[type]()
 
-    def fit(copy: Chunk, first: Model | None) -> Model:
-        if first is None:
+    def fit(copy: Chunk, spec: Specification | None) -> Model:
+        if spec is None:
             model = analysis.model(encoding, Selection.of(copy))
         else:
-            model = _later_copy(encoding, first.spec, analysis.robustness(encoding), copy)
+            model = _later_copy(encoding, spec, analysis.robustness(encoding), copy)
             for finding in (own for own in model.findings if type(own) not in told):
                 issue(finding)
         told.update(map(type, model.findings))
@@ -88,7 +87,8 @@ def fit_imputed(analysis: "Analysis", table: Table, settings: Impute) -> FittedF
     else:
         sampler, sweeps = start(), 0
         model = fit(sampler.chain.chunk, None)
-        sampler.settle(1) if sampler.models else None
+        if sampler.models:  # an auxiliary column has holes
+            sampler.settle(1)
     imputation = Imputation(
         sampler.for_predictions(),
         sweeps,
@@ -128,18 +128,17 @@ def _filled(column: "pd.Series[Any]", covariate: Covariate, seen: Array, values:
     return column.iloc[rows].set_axis(column.index)
 
 
-def _tables(fit: FittedFormula, chunk: Chunk) -> Callable[[int], Any]:
-    """Return a function that runs the fit's chain again, and yields so many of its states."""
+def _states(fit: FittedFormula, chunk: Chunk, count: int) -> Iterator[Chain]:
+    """Run the fit's chain again, and yield it at each completed table."""
     imputation, model = fit.imputation, fit.model
     assert imputation
-    spec = imputation.model.spec if imputation.model else model.spec
-    sampler = Sampler(imputation.encoding or fit.encoding, spec, chunk)
+    sampler = Sampler(imputation.encoding or fit.encoding, (imputation.model or model).spec, chunk)
 
-    def refit(copy: Chunk, _: Model | None) -> Model:
-        return Model.fit(model.spec, fit.encoding.rows(copy, training=True), Request(Robustness()))
+    def refit(copy: Chunk, spec: Specification | None) -> Model:
+        return Model.fit(spec or model.spec, fit.encoding.rows(copy, training=True))
 
-    tables = sampler.tables(max(imputation.sweeps, 1), None if imputation.model else refit)
-    return lambda count: (sampler.chain for _ in islice(tables, count))
+    tables = sampler.tables(max(imputation.sweeps, 1), None if imputation.using else refit, True)
+    return (sampler.chain for _ in islice(tables, count))
 
 
 def completed_tables(fit: FittedFormula, data: Any, copies: int | None) -> list[pd.DataFrame]:
@@ -159,7 +158,7 @@ def completed_tables(fit: FittedFormula, data: Any, copies: int | None) -> list[
         (name,) = encoding.columns_of("weights")
         weights = np.append(chunk.columns[name], whole[others].columns[name])[order]  # type: ignore[arg-type]
         frame = frame.assign(**{labels[table.find(name)]: weights})
-    for at, chain in enumerate(_tables(fit, chunk)(count)):
+    for at, chain in enumerate(_states(fit, chunk, count)):
         found.append(copy := frame.copy())
         later = rest.of(np.arange(len(others)), np.array([at])) if rest else whole[others]
         for name, covariate in chain.covariates.items():

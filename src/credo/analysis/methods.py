@@ -63,8 +63,8 @@ def methods_paragraph(model: Model, encoding: Encoding, fit: Description, droppe
         )
     if model.pooling and "Imputed" in fit.facts:
         sentences.append(
-            f"Missing predictors ({fit.facts['Imputed']}) were assumed to be missing at random, and "
-            "were imputed from models compatible with the analysis (Bartlett et al., 2015)."
+            f"Missing predictors ({fit.facts['Imputed']}) were assumed to be missing at random, "
+            "and were imputed from models compatible with the analysis (Bartlett et al., 2015)."
         )
     if model.pooling:
         sentences.append(f"We pooled the posteriors of {model.pooling.copies} completed tables.")

@@ -19,8 +19,8 @@ def _require_alike(first: Fit, other: Fit, number: int) -> None:
         remedy = "Fit one formula, with the same settings, to completed copies of one table."
         if "knots" in found:
             remedy += (
-                " Splines, poly() and scale() follow each copy's values, so give their knots, write "
-                "the powers with I(), or let credo impute, with missing='impute'."
+                " Splines, poly() and scale() follow each copy's values, so give their knots, "
+                "write the powers with I(), or let credo impute, with missing='impute'."
             )
         raise CredoError(f"Fits 1 and {number} differ in {found}. {remedy}")
     if ours.moments.rows != theirs.moments.rows:
@@ -74,9 +74,8 @@ def pool(fits: Iterable[Fit]) -> Fit:
         for own in fits[1:]:
             found.add(own._model)
         model = found.model(is_chain=False)
-    warnings: dict[type, list[CredoWarning]] = {}
-    for own in (each._fitted.warnings for each in fits):
-        for kind in set(map(type, own)) - warnings.keys():
-            warnings[kind] = [each for each in own if type(each) is kind]
-    kept = sorted((own for each in warnings.values() for own in each), key=str)
+    kept: list[CredoWarning] = []
+    for own in fits:  # like warnings differ in their numbers, so one fit speaks for each class
+        kinds = set(map(type, kept))
+        kept += [each for each in own._fitted.warnings if type(each) not in kinds]
     return Fit(replace(fits[0]._fitted, model=model, warnings=tuple(kept), imputation=None))

@@ -215,8 +215,8 @@ def merged(
         raise CredoError(
             "These fits have the same outcomes and nearly the same predictors, so they look like "
             "completed copies of one table. Merging would count each row twice, and make the sds "
-            "far too small. Use credo.pool(fits), or `credo pool`. If the rows really are different "
-            "ones, update one fit with the other's table."
+            "far too small. Use credo.pool(fits), or `credo pool`. If the rows really are "
+            "different ones, update one fit with the other's table."
         )
     earlier = of_first, of_second
     setting = model.robustness.beside(other.robustness)

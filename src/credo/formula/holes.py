@@ -24,12 +24,12 @@ def outcome_columns(encoding: Encoding) -> list[str]:
 def has_outcome(encoding: Encoding, chunk: Chunk) -> Mask:
     if not set(names := outcome_columns(encoding)) <= chunk.columns.keys():
         return np.zeros(chunk.length, bool)
-    return np.logical_not(np.any([is_missing(chunk.columns[name]) for name in names], axis=0))
+    return np.asarray(~np.any([is_missing(chunk.columns[name]) for name in names], axis=0))
 
 
 def _fixed_columns(encoding: Encoding) -> dict[str, str]:
     """Return those that place a row in the design, with the words for their part in it."""
-    found = {}
+    found: dict[str, str] = {}
     labels = {name for group in encoding.groups for name in group["factors"]}
     for name in encoding.factors:
         factor = encoding.factor(name)

@@ -63,7 +63,7 @@ class _Cells(NamedTuple):
 
 
 class Chain:
-    """Holds the table with a value in every cell. Without `starts`, holes start at observed values."""
+    """Holds the table with a value in every cell. In training, holes start at observed values."""
 
     def __init__(
         self,

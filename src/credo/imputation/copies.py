@@ -24,8 +24,8 @@ from credo.progress import Progress
 from credo.tables.columns import Chunk, is_dates, is_missing
 from credo.updating.pooling import Pool
 
-# Fits one completed table. It gets the model of the first, or None if this is the first.
-FitCopy = Callable[[Chunk, Model | None], Model]
+# Fits one completed table. For all but the first, it gets the specification to use.
+FitCopy = Callable[[Chunk, Specification | None], Model]
 
 _AIMED_ERROR, _PROMISED_ERROR = 0.05, 0.1  # standard errors of a mean, in posterior sds
 _FEWEST_COPIES = 32  # from which that error can be judged
@@ -42,8 +42,8 @@ _MOST_CLASSES, _MOST_COLUMNS, _MOST_ROWS = 30, 100, 5000
 def _unsettled(names: list[str]) -> NotConvergedError:
     return NotConvergedError(
         f"The imputations of {listing(names)} did not settle, because the observed cells say too "
-        "little about the missing ones. Leave out the emptiest columns, or add columns that predict "
-        "them, with missing=credo.Impute(using=[...])."
+        "little about the missing ones. Leave out the emptiest columns, or add columns that "
+        "predict them, with missing=credo.Impute(using=[...])."
     )
 
 
@@ -154,17 +154,17 @@ class Sampler:
                 found.append(CovariateModel(covariate))
         return found
 
-    def tables(self, sweeps: int, fit: FitCopy | None) -> Iterator[tuple[Chunk, Model | None]]:
-        """Yield completed tables without end. If `fit` fits the chain's own model, so that its
-        posterior can serve for the next sweep, yield that too.
+    def tables(self, sweeps: int, fit: FitCopy | None, is_own: bool) -> Iterator[Model | None]:
+        """Pause at each completed table, with its fit.
+
+        If the sampler's model of the outcome `is_own`, that fit also serves for the next sweep.
         """
         self.settle(sweeps)
-        first = None
-        while True:
-            model = fit(self.chain.chunk, first) if fit else None
-            yield self.chain.chunk, model
-            first = first or model
-            self.sweep(model.posteriors[0] if model else None)
+        spec = None
+        for number in count(1):
+            yield (model := fit(self.chain.chunk, spec) if fit else None)
+            spec = replace(model.spec, copy=number) if model else None
+            self.sweep(model.posteriors[0] if model and is_own else None)
             for _ in range(sweeps - 1):
                 self.sweep()
 
@@ -180,12 +180,10 @@ def pooled(
     sampler, progress = start(), Progress("fitting completed tables")
     sweeps, fewest = sampler.usual_sweeps, copies or _FEWEST_COPIES
     while sweeps <= _MOST_SWEEPS:
-        tables = sampler.tables(sweeps, fit if is_own else None)
-        chunk, first = next(tables)
-        pool = Pool(first := first or fit(chunk, None), fewest)
-        for number in count(2):
-            chunk, model = next(tables)
-            pool.add(model or fit(chunk, first))
+        models = filter(None, sampler.tables(sweeps, fit, is_own))
+        pool = Pool(next(models), fewest)
+        for number, model in enumerate(models, 2):
+            pool.add(model)
             progress.report(f"at copy {number:,}")
             if number == _FEWEST_COPIES:
                 shares, correlations = pool.dependence()

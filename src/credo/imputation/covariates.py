@@ -1,7 +1,8 @@
 """What kind of values a predictor column holds, so that imputed ones are of the same kind."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
@@ -17,7 +18,7 @@ from credo.tables.columns import Chunk, Column, Labels, as_labels, is_dates, is_
 from credo.terms.base import numbered
 
 # By name: the function to a scale on which amounts may be normal, its inverse, and its slope.
-SCALES = {
+SCALES: dict[str, tuple[Callable[[Array], Any], ...]] = {
     "identity": (np.asarray, np.asarray, np.ones_like),
     "sqrt": (np.sqrt, lambda z: np.maximum(z, 0) ** 2, lambda x: 0.5 / np.sqrt(x)),
     "log": (np.log, np.exp, np.reciprocal),
@@ -97,12 +98,12 @@ class Covariate:
         return np.asarray(self.class_of(values) == len(self.classes))
 
     def to_scale(self, amounts: Array) -> Array:
-        return floats(SCALES[self.scale][0](amounts))  # type: ignore[operator]
+        return floats(SCALES[self.scale][0](amounts))
 
     def from_scale(self, normals: Array) -> Array:
         """Return the amounts, with NaN for one that the column could not hold."""
         with np.errstate(over="ignore"):
-            amounts = floats(SCALES[self.scale][1](normals))  # type: ignore[operator]
+            amounts = floats(SCALES[self.scale][1](normals))
         amounts = amounts.round() if self.is_whole else amounts
         return np.where((self.limits[0] < amounts) & (amounts < self.limits[1]), amounts, np.nan)
 
@@ -114,7 +115,7 @@ class Covariate:
         sloped = np.maximum(amounts, 0.25 if self.is_whole else 1e-2 * np.abs(amounts).mean())
         scaled = np.column_stack([replace(self, scale=name).to_scale(amounts) for name in names])
         squares = unexplained(scaled, features)
-        slopes = (SCALES[name][2](np.where(amounts, amounts, sloped)) for name in names)  # type: ignore[operator]
+        slopes = (SCALES[name][2](np.where(amounts, amounts, sloped)) for name in names)
         scores = [np.log(own).sum() for own in slopes] - len(amounts) / 2 * np.log(squares + 1e-300)
         scores[0] += _PLAIN_SCALE
         return replace(self, scale=names[int(scores.argmax())])
@@ -177,8 +178,8 @@ def describe(
     if labels or is_factor or is_few:
         if len(distinct) > limits.CLASSES and len(seen) < len(values):
             raise CredoError(
-                f"{name!r} has {len(distinct):,} levels, and a column can be imputed only if it has "
-                f"up to {limits.CLASSES}. Merge some levels, or drop the rows that lack it."
+                f"{name!r} has {len(distinct):,} levels, and a column can be imputed only if it "
+                f"has up to {limits.CLASSES}. Merge some levels, or drop the rows that lack it."
             )
         is_ordered = getattr(column, "order", "") == "ordered" or not (labels or is_factor)
         return replace(

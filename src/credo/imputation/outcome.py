@@ -116,8 +116,8 @@ class Likelihoods:
 
     def _with_effects_giving_way(self, a: Array, rows: Rows, factor: str) -> tuple[Array, Array]:
         """A level's rows pin down the sum of its own intercept and its column's effect, so neither
-        could move alone. The intercept therefore takes up each candidate's change, and pays for that
-        by its prior. Return the predictors, and each row's share of the log prior.
+        could move alone. The intercept therefore takes up each candidate's change, and pays for
+        that by its prior. Return the predictors, and each row's share of the log prior.
         """
         groups, nothing = self.model.encoding.groups, np.zeros((len(rows), 1))
         terms = [

@@ -173,7 +173,7 @@ class CovariateModel:
             covariate, explained=1 - float(left[own.var(axis=0) > 0].min(initial=1))
         )
         if classes > 1:
-            y = covariate.class_of(values)
+            y = floats(covariate.class_of(values))
             of_class = _specified(classes, covariate.is_ordered, features, y, factors)
         if covariate.scale:
             at = np.flatnonzero(covariate.is_amount(values))
@@ -194,7 +194,7 @@ class CovariateModel:
         """Return it at a draw from its posterior, and at the mean."""
         covariate, drawn, mean = self.covariate, self, self
         if own := self.of_class:
-            found = own.posterior(features, factors, covariate.class_of(values), weights)
+            found = own.posterior(features, factors, floats(covariate.class_of(values)), weights)
             drawn = replace(drawn, of_class=own.at_draw(found, random))
             mean = replace(mean, of_class=own.at_mean(found))
         if own := self.of_amount:

@@ -111,7 +111,7 @@ class Imputation:
             for own in data["models"]
         ]
         encoding = data["encoding"] and Encoding(**data["encoding"])
-        return Imputation(**data | {"models": models, "encoding": encoding})
+        return replace(Imputation(**data), models=models, encoding=encoding)
 
     @property
     def columns(self) -> list[str]:

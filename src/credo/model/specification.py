@@ -56,6 +56,7 @@ class Specification:
     without_intercept: tuple[str, ...] = ()  # of the further predictors
     fields: tuple[Field, ...] = ()  # in the rows and the coefficients, after the groups
     widening: float = 1.0  # of every proper prior, to test how much they matter; never stored
+    copy: int = 0  # its number among pooled fits. All but the first need few draws; never stored
 
     def __post_init__(self) -> None:
         if self.method not in _METHODS:

@@ -18,7 +18,6 @@ from credo.errors import CredoError
 from credo.families.strata import Baselines
 from credo.fitted import Model, Pooling
 from credo.linalg.factorisation import Cholesky, Factorisation
-from credo.linalg.roots import triangular
 from credo.posterior.covariances import Factorised
 from credo.posterior.draws import Draws
 from credo.posterior.nodes import Nodes
@@ -69,15 +68,18 @@ def _evenly(nodes: Nodes, count: int, copy: int) -> Indices:
     order = np.lexsort(nodes.points.T) if nodes.points.size else np.arange(len(nodes.weights))
     bits = np.arange(count.bit_length())
     shares = (0.5 + copy * _GOLDEN + (np.c_[:count] >> bits & 1) @ 0.5 ** (bits + 1)) % 1
-    return order[np.cumsum(nodes.weights[order])[:-1].searchsorted(shares)]
+    return np.asarray(order[np.cumsum(nodes.weights[order])[:-1].searchsorted(shares)])
 
 
-def _factorisation(posterior: Posterior, component: int) -> Factorisation:
+def _factorisations(
+    posterior: Posterior, chosen: Indices, conversion: Array
+) -> list[Factorisation]:
     if isinstance(covariances := posterior.covariances, Factorised):
-        return covariances.factorisations[component]
-    root = covariances.unwhiten(component, np.eye(len(posterior.mean)))
-    upper = triangular(floats(np.linalg.inv(root)))
-    return Cholesky(upper * np.sign(upper.diagonal())[:, None])
+        inverse = floats(np.linalg.inv(conversion))
+        return [covariances.factorisations[at].converted(inverse) for at in chosen]
+    roots = conversion @ [covariances.unwhiten(at, np.eye(len(conversion))) for at in chosen]
+    uppers = np.linalg.qr(np.linalg.inv(roots), mode="r")
+    return [Cholesky(own * np.sign(own.diagonal())[:, None]) for own in uppers]
 
 
 def _conversion(first: Model, other: Model) -> Array:
@@ -123,8 +125,7 @@ def _part(posterior: Posterior, conversion: Array, shift: Array, copy: int, copi
     count = _share(_CLOUD, copies)
     cloud = nodes.spread(_evenly(nodes, count, copy), random.random((count, nodes.points.shape[1])))
     cloud = cloud if nodes.sds is None else random.normal(cloud, nodes.sds)
-    inverse = floats(np.linalg.inv(conversion))
-    factorisations = [_factorisation(posterior, at).converted(inverse) for at in chosen.tolist()]
+    factorisations = _factorisations(posterior, chosen, conversion)
     means, mean = converted(posterior.means[chosen].T).T, converted(posterior.mean)
     return _Part(nodes.points[chosen], means, factorisations, draws, shapes, cloud, mean, baselines)
 
@@ -276,7 +277,7 @@ class Pool:
 
 
 def look_like_copies(first: Moments, other: Moments) -> bool:
-    """Whether two sets of rows have the same outcomes, by more than chance, but other predictors."""
+    """Whether two tables have other predictors, but outcomes that agree by more than chance."""
 
     def same(ours: Array, theirs: Array, sizes: Array) -> Mask:
         return np.asarray(np.abs(ours - theirs) <= 1e-9 * sizes)

@@ -12,7 +12,7 @@ import numpy as np
 from credo.arrays import Array, Indices, dense, floats
 from credo.engine.factors.errors import ACCEPTED, PROMISED
 from credo.engine.refine.gibbs import GibbsChains
-from credo.engine.refine.sample import AIMED_ERROR, Sample, monte_carlo_error, reweighted
+from credo.engine.refine.sample import Sample, monte_carlo_error, reweighted
 from credo.engine.refine.target import Target
 from credo.linalg.factorisation import Schur
 from credo.posterior.covariances import Factorised
@@ -381,7 +381,7 @@ def chain_draws(
             return chain_draws(leaping, directions, most, kept, random, progress)
         total, length = sum(team.evaluations for team in teams), nodes.shape[1]
         affordable = (most - total) / (total - spent) * more
-        aim = AIMED_ERROR if total * (target.work + _SMALL) < _LONG else _ENOUGH_IF_LONG
+        aim = max(target.aim, _ENOUGH_IF_LONG * (total * (target.work + _SMALL) >= _LONG))
         if by_mass:
             aim = ACCEPTED
         elif aim == _ENOUGH_IF_LONG < error:

@@ -12,12 +12,13 @@ from credo.engine.refine import chains, importance
 from credo.engine.refine.sample import AIMED_ERROR, SDS_A_MASS, Sample
 from credo.engine.refine.target import Target, work_of_a_point
 from credo.errors import ApproximationWarning, CredoError, NotConvergedError
-from credo.model.specification import METHODS
+from credo.model.specification import METHODS, Specification
 from credo.posterior.draws import Draws
 from credo.posterior.posterior import Posterior
 from credo.progress import Progress
 
 TRUSTED_ERROR = PROMISED / 2  # a Monte Carlo standard error, of which two are within the promise
+_ERROR_OF_A_COPY = 0.065  # four pooled copies already halve it
 _KEPT_ELEMENTS = 2**24  # of stored draws, unless that leaves too few
 # The most points of importance sampling at once, and the most draws that a fit keeps.
 _MOST_POINTS, _MOST_KEPT = 2**17, 2**15
@@ -39,6 +40,7 @@ def draw(
     if most < 2 * importance.LEAST:
         return None
     kept = int(np.clip(_KEPT_ELEMENTS // posterior.prior.size, importance.LEAST, _MOST_KEPT))
+    kept = int(kept * (AIMED_ERROR / target.aim) ** 2)
     chainable = most > chains.LEAST and chains.root_elements(posterior) < 2 * room
     affordable = max(_KEPT_ELEMENTS // posterior.prior.size // 2, importance.LEAST)
     directions, points = watched(posterior), int(min(most / 2, _MOST_POINTS, affordable))
@@ -51,7 +53,7 @@ def draw(
         # Weights cannot show a heavy tail that no point has reached, but a poor fit hints at one.
         if chainable and term and sample and sample.pareto_k > 0.4:
             sample = None
-        if chainable and (sample is None or sample.error > 1.5 * AIMED_ERROR):
+        if chainable and (sample is None or sample.error > 1.5 * target.aim):
             other = chains.chain_draws(target, directions, most, kept, random, progress)
             sample = other if sample is None or other.error < sample.error else sample
     if sample is None:
@@ -77,17 +79,23 @@ def with_draws(posterior: Posterior, sample: Sample) -> Posterior:
 
 
 def finish(
-    posterior: Posterior, make_target: Callable[[], Target | None], asked: bool, error: float
+    posterior: Posterior,
+    make_target: Callable[[], Target | None],
+    spec: Specification,
+    error: float,
 ) -> Posterior:
     """Return the posterior with exact draws. `error` is that of the Gaussians' interval limits.
 
-    Only where the draws would not fit in memory, and were not `asked` for, do the Gaussians stay.
+    Only where the draws would not fit in memory, and were not asked for, do the Gaussians stay.
     """
+    asked = spec.method == "refined"
     quick = posterior.method if posterior.method in METHODS else "ep"
     shortcut = f"For a quick approximation, pass method={quick!r}."
     progress = Progress("drawing from the exact posterior", shortcut)
     target = make_target() if could_afford(posterior) else None
-    sample = draw(target, np.random.default_rng(0), progress) if target else None
+    if target and spec.copy:
+        target = replace(target, aim=_ERROR_OF_A_COPY)
+    sample = draw(target, np.random.default_rng(spec.copy), progress) if target else None
     amount = "over 1" if error > 1 else f"about {error:.1f}"
     if sample is None:
         cause = (

@@ -195,17 +195,17 @@ def weighted_draws(
     if size > _FEW and best < (_HOPELESS if alone else _FAIR):
         return None
     wanted = float(np.clip(2e6 / (target.work + 40), LEAST, 2 * LEAST))
-    wanted /= 1 if size <= _FEW else best
+    wanted *= (AIMED_ERROR / target.aim) ** 2 / (1 if size <= _FEW else best)
     while True:
         count = int(min(wanted, most)) // (2 * _BATCHES) * (2 * _BATCHES)
         progress.report(f"starting {count:,} weighted draws")
         drawn = proposal.draw(target, count, random)
         sample = _sample(target, directions, drawn, kept)
-        wanted = 1.3 * count * min(max((sample.error / AIMED_ERROR) ** 2, 1.5), 1e6)
+        wanted = 1.3 * count * min(max((sample.error / target.aim) ** 2, 1.5), 1e6)
         chains_are_faster = (
             wanted > (4 if size <= _FEW else 2) * most and best < _GOOD and not alone
         )
-        is_close = sample.error <= AIMED_ERROR * (1.15 if count > 2 * LEAST else 1)
+        is_close = sample.error <= target.aim * (1.15 if count > 2 * LEAST else 1)
         if is_close or count > 0.9 * most or chains_are_faster:
             return sample
         wanted = min(wanted, 3 * count)  # a better proposal may spare the rest

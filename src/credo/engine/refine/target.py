@@ -14,6 +14,7 @@ from scipy.special import softmax
 
 from credo.arrays import Array, Indices, Mask, floats, log_sum_exp, slices
 from credo.engine.likelihood.coupling import Coupling
+from credo.engine.refine.sample import AIMED_ERROR
 from credo.families.base import Family
 from credo.linalg.quadratic import Quadratic
 from credo.posterior.posterior import Posterior
@@ -50,6 +51,7 @@ class Target:
     stand_in: Quadratic | None = None  # a Gaussian factor close to all the data, with the `powers`
     coupling: Coupling | None = None  # what the factors gain with the family's parameters
     has_long_tail: bool = False  # whether chains found one, though the prior's tails are light
+    aim: float = AIMED_ERROR  # for the standard error of an interval's limit
 
     @property
     def needs_leaps(self) -> bool:
