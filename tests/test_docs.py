@@ -58,7 +58,7 @@ def public_callables():
 def test_help_names_the_arguments_and_has_an_example_that_runs(name, thing, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = inspect.getdoc(thing)
-    made_by_credo = name == "Fit" or name.endswith(("Warning", "Error"))
+    made_by_credo = name in ("Fit", "Fits", "Study") or name.endswith(("Warning", "Error"))
     arguments = [] if made_by_credo else inspect.signature(thing).parameters
     assert [a for a in arguments if a != "self" and not re.search(rf"\b{a}\b", text)] == []
     example = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)

@@ -1,4 +1,6 @@
+from .analysis.each import fit_each as fit_each
 from .analysis.fit import Fit as Fit
+from .analysis.fits import Fits as Fits
 from .analysis.fitting import fit as fit
 from .analysis.pooling import pool as pool
 from .checks.averaging import average as average
@@ -18,9 +20,12 @@ from .estimators.scorers import coverage_scorer as coverage_scorer
 from .estimators.scorers import log_density_scorer as log_density_scorer
 from .imputation.settings import Impute as Impute
 from .loading import load as load
+from .planning.simulation import simulate as simulate
+from .planning.study import Study as Study
 from .priors.coefficients import ARD as ARD
 from .priors.coefficients import Cauchy as Cauchy
 from .priors.coefficients import Flat as Flat
+from .priors.coefficients import Mixture as Mixture
 from .priors.coefficients import Normal as Normal
 from .priors.coefficients import Shrinkage as Shrinkage
 from .priors.coefficients import StudentT as StudentT

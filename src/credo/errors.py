@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
 from difflib import get_close_matches
+from typing import Any
 
 
 class CredoError(ValueError):
@@ -39,6 +40,16 @@ class CredoWarning(UserWarning):
     def __init__(self, *message: object, lasting: bool = False) -> None:
         super().__init__(*message)
         self.lasting = lasting  # about rows that are gone, so an update cannot clear it
+
+    def _as_data(self) -> dict[str, Any]:
+        return {"class": type(self).__name__, "message": str(self), "lasting": self.lasting}
+
+    @staticmethod
+    def _from_data(data: dict[str, Any]) -> "CredoWarning":
+        kinds: list[type[CredoWarning]] = [CredoWarning, *CredoWarning.__subclasses__()]
+        return {kind.__name__: kind for kind in kinds}[data["class"]](
+            data["message"], lasting=data["lasting"]
+        )
 
 
 class ApproximationWarning(CredoWarning):

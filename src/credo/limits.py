@@ -24,6 +24,9 @@ RESULTS = 20_000
 GRID_ROWS = 1_000_000
 LEFT_OUT_LEVELS = 1_000
 COPIES = 1_000  # of an imputed table
+MIXTURE_CHOICES = 64
+SEGMENTS = 1_000_000  # of fit_each
+RUNS, STUDY_ROWS, STUDY_SIZES, LOOKS = 10_000_000, 10_000_000, 100, 1_000  # of simulate
 
 
 def require_memory(elements: float, what: str, remedy: str, limit: int = MATRIX_BYTES) -> None:

@@ -8,6 +8,10 @@ from credo.questions.predict import coefficients
 
 
 def _build(kind: str, content: dict[str, Any]) -> Any:
+    if kind == "fits":
+        from credo.analysis.fits import Fits
+
+        return Fits._restore(content)
     model = content["model"]
     coefficients(
         model.spec, model.widened.posteriors
@@ -36,7 +40,7 @@ def load(path: PathOrFile) -> Any:
 
     Returns
     -------
-    The `Fit` or the estimator.
+    The `Fit`, the `Fits` of `fit_each`, or the estimator.
 
     Examples
     --------

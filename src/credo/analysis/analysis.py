@@ -130,6 +130,7 @@ class Analysis:
     power: float | None
     neighbours: Any
     covariance: Any
+    settled: Encoding | None = None  # of a larger table, whose family and columns a part keeps
 
     @property
     def common_sd(self) -> float | None:
@@ -178,10 +179,10 @@ class Analysis:
     def specification(self, encoding: Encoding) -> Specification:
         return specification(encoding, self.prior, self.method, self.common_sd, self.forgetting)
 
-    def learn(self, table: Table) -> tuple[Encoding, Selection]:
-        """Return the formula with its levels, knots and centres, and the rows to fit."""
+    def as_written(self, table: Table) -> tuple[Encoding, Selection]:
+        """Return the formula with its levels and knots, and the rows to fit."""
         family, columns, repeated = self.roles
-        encoding, rows = learn(
+        return learn(
             self.formula,
             table,
             family,
@@ -191,7 +192,12 @@ class Analysis:
             FamilyOptions(self.link, self.power, repeated=repeated),
             self.neighbours,
             self.covariance,
+            self.settled,
         )
+
+    def learn(self, table: Table) -> tuple[Encoding, Selection]:
+        """Return the same, with the centres from which its variables are measured."""
+        encoding, rows = self.as_written(table)
         _check_family(encoding)
         measure = measuring(encoding, rows)
         check_forgetting(self.forgetting, encoding)
@@ -221,7 +227,7 @@ class Analysis:
             warn(ModelFitWarning, message, lasting=True)
         return model
 
-    def _as_written(self, table: Table) -> FittedFormula:
+    def _fitted(self, table: Table) -> FittedFormula:
         if self.missing_mode == IMPUTE:
             settings = self.missing if isinstance(self.missing, Impute) else Impute()
             return fit_imputed(self, table, settings)
@@ -232,16 +238,16 @@ class Analysis:
     def _allowing_for_matching(self, table: Table) -> FittedFormula:
         """A matched study gets its conditional likelihood, if the rest of the formula allows it."""
         try:
-            return self._as_written(table)
+            return self._fitted(table)
         except MatchedStudyError as matched:
             with suppress(CredoError):
-                found = replace(self, formula=matched.formula)._as_written(table)
+                found = replace(self, formula=matched.formula)._fitted(table)
                 warn(ModelFitWarning, matched.finding, lasting=True)
                 return found
             raise
 
-    def fit(self, data: Any) -> FittedFormula:
+    def fit(self, table: Table) -> FittedFormula:
         """Its warnings are kept in the result, and have not been issued."""
         with collecting_warnings() as found, using_cores():
-            fitted = self._allowing_for_matching(self.open(data))
+            fitted = self._allowing_for_matching(table)
         return replace(fitted, warnings=tuple(found))

@@ -8,13 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from credo import limits
-from credo.arrays import Array, floats
+from credo.arrays import Array, Matrix, floats
 from credo.errors import CredoError, listing, nearest
 from credo.fitted import Model
 from credo.formula.encoding import Encoding
+from credo.model.specification import Specification
 from credo.posterior.coefficients import Coefficients
 from credo.questions.derived import effect_names, effect_weights
-from credo.questions.predict import coefficients
+from credo.questions.predict import labelled
 
 
 def _spelling(name: str) -> str:
@@ -100,13 +101,9 @@ def _level_names(encoding: Encoding) -> dict[str, dict[str, float]]:
     }
 
 
-def contrasts(model: Model, encoding: Encoding, texts: list[str]) -> Coefficients:
-    if not texts or not all(isinstance(text, str) for text in texts):
-        raise CredoError("A contrast is text, such as 'a - b', or a list of such texts.")
-    if max(map(len, texts)) > limits.FORMULA_CHARACTERS:
-        raise CredoError(f"The contrast is over {limits.FORMULA_CHARACTERS:,} characters long.")
-    spec, posterior = model.spec, model.posteriors[0]
-    names = list(coefficients(spec, model.posteriors).names)
+def _with_aliases(spec: Specification, encoding: Encoding) -> tuple[list[str], Matrix]:
+    """Return all names that a contrast may use, each as a sum of the reported coefficients."""
+    names = labelled(spec, spec.coefficient_names)
     places = {name: at for at, name in enumerate(names)}
     others = {
         f"{prefix}{alias}": {places[f"{prefix}{name}"]: weight for name, weight in parts.items()}
@@ -114,14 +111,29 @@ def contrasts(model: Model, encoding: Encoding, texts: list[str]) -> Coefficient
         for alias, parts in _level_names(encoding).items()
         if f"{prefix}{alias}" not in places
     }
-    own = sparse.csr_array(spec.reporting) @ sparse.eye_array(
-        spec.reporting.shape[1], posterior.prior.size
-    )
     aliases = sparse.dok_array((len(others), len(names)))
     for at, parts in enumerate(others.values()):
         for place, weight in parts.items():
             aliases[at, place] = weight
-    names, weights = [*names, *others], [own, aliases @ own]
+    return [*names, *others], sparse.vstack([sparse.eye_array(len(names)), aliases], format="csr")
+
+
+def reported_sum(spec: Specification, encoding: Encoding, text: str) -> tuple[Array, float]:
+    """Return the text's weight on each reported coefficient, and its constant."""
+    names, sums = _with_aliases(spec, encoding)
+    weights, constant = _combination(text, names)
+    return floats(weights @ sums), constant
+
+
+def contrasts(model: Model, encoding: Encoding, texts: list[str]) -> Coefficients:
+    if not texts or not all(isinstance(text, str) for text in texts):
+        raise CredoError("A contrast is text, such as 'a - b', or a list of such texts.")
+    if max(map(len, texts)) > limits.FORMULA_CHARACTERS:
+        raise CredoError(f"The contrast is over {limits.FORMULA_CHARACTERS:,} characters long.")
+    spec, posterior = model.spec, model.posteriors[0]
+    names, sums = _with_aliases(spec, encoding)
+    padding = sparse.eye_array(spec.reporting.shape[1], posterior.prior.size)
+    weights = [sums @ sparse.csr_array(spec.reporting) @ padding]
     for term, group in enumerate(spec.groups if any("|" in text for text in texts) else ()):
         names += effect_names(group)
         weights.append(effect_weights(model, term))

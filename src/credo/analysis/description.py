@@ -5,6 +5,7 @@ import pandas as pd
 from credo.analysis import widening
 from credo.analysis.checks import heterogeneity
 from credo.analysis.fitted_formula import FittedFormula
+from credo.analysis.parameters import mixture_weights
 from credo.errors import listing
 from credo.fitted import Model
 from credo.formula import steps
@@ -12,6 +13,7 @@ from credo.formula.designs import JOINED, PRECISION, UNINFORMATIVE, UNITS
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import STRATA, expression
 from credo.formula.roles import SUBJECT, VISIT
+from credo.model.mixtures import mixtures
 from credo.model.prior_words import describe_priors
 from credo.priors.hyperpriors import PartialCorrelation
 from credo.questions.variation import degrees_of_freedom
@@ -174,6 +176,13 @@ def description(
             f", of the {'conditional' if encoding.classes else 'partial'} likelihood"
         )
     priors = describe_priors(spec, model.posteriors[0].prior)
+    for key, own in (
+        mixture_weights(fit).groupby("name") if mixtures(spec) and not model.pooling else ()
+    ):
+        shares = ", ".join(f"{share:.3f}" for share in own["posterior"])
+        priors[key if key in priors else next(name for name in priors if "slopes" in name)] += (
+            f", with the posterior weights {shares}"
+        )
     theta = model.posteriors[0].prior.hyperparameters
     positive = [s.name for s in theta if not isinstance(s.prior, PartialCorrelation)]
     table = for_print(without_lines(encoding, table), positive)

@@ -103,6 +103,11 @@ class Fit:
         return widening.widening(self._model)
 
     @property
+    def mixture_weights(self) -> pd.DataFrame:
+        """The `prior` and `posterior` weight of each component of the `Mixture` priors."""
+        return parameters.mixture_weights(self._fitted)
+
+    @property
     def warnings(self) -> tuple[str, ...]:
         """The text of each warning that holds for this fit."""
         return tuple(map(str, self._fitted.warnings))
@@ -1063,27 +1068,22 @@ class Fit:
         >>> fit = credo.fit("y ~ x", data)
         >>> fit.save("model.credo")
         """
-        content = {
+        archive.write(path, "fit", self._content(keep_rows))
+
+    def _content(self, keep_rows: bool) -> dict[str, Any]:
+        return {
             "model": self._model.for_saving(keep_rows),
             "encoding": self._encoding.as_data(),
             "missing": self._fitted.missing,
-            "warnings": [
-                {"class": type(each).__name__, "message": str(each), "lasting": each.lasting}
-                for each in self._fitted.warnings
-            ],
+            "warnings": [own._as_data() for own in self._fitted.warnings],
             "reading": asdict(self._fitted.options),
             "imputation": self._fitted.imputation and self._fitted.imputation.as_data(),
         }
-        archive.write(path, "fit", content)
 
     @staticmethod
     def _restore(content: dict[str, Any]) -> "Fit":
         encoding, options = Encoding(**content["encoding"]), Options(**content["reading"])
-        known: list[type[CredoWarning]] = [CredoWarning, *CredoWarning.__subclasses__()]
-        kinds = {kind.__name__: kind for kind in known}
-        warnings = tuple(
-            kinds[w["class"]](w["message"], lasting=w["lasting"]) for w in content["warnings"]
-        )
+        warnings = tuple(map(CredoWarning._from_data, content["warnings"]))
         if encoding.shape[0] != len(content["model"].spec.feature_names):
             raise ValueError("the formula does not fit the posterior")
         unmeasured = (g["means"] is None or g["products"] is None for g in encoding.groups)

@@ -1,10 +1,11 @@
 """`credo.fit`."""
 
+from dataclasses import replace
 from typing import Any
 
 from credo.analysis.analysis import Analysis
 from credo.analysis.fit import Fit
-from credo.errors import issue
+from credo.errors import CredoError, collecting_warnings, issue, listing, nearest
 from credo.imputation.settings import Impute
 
 
@@ -113,7 +114,22 @@ def fit(
     [0.8, 1.1]
     """
     keywords = {name: value for name, value in locals().items() if name != "data"}
-    fitted = Analysis(**keywords).fit(data)
+    with collecting_warnings() as found:
+        table = (analysis := Analysis(**keywords)).open(data)
+    fitted = analysis.fit(table)
+    fitted = replace(fitted, warnings=(*found, *fitted.warnings))
     for warning in fitted.warnings:
         issue(warning)
     return Fit(fitted)
+
+
+def analysis_of(formula: str, keywords: dict[str, Any]) -> Analysis:
+    """Return that of `fit` with these keywords, for the functions that pass theirs on."""
+    usual = dict(fit.__kwdefaults__ or {})
+    if odd := [name for name in keywords if name not in usual]:
+        raise CredoError(
+            f"{odd[0]!r} is no keyword of credo.fit.{nearest(odd[0], list(usual))} They are "
+            f"{listing(usual, 30)}."
+        )
+    given = {name: value for name, value in keywords.items() if value is not None}
+    return Analysis(formula, **usual | given)

@@ -30,6 +30,6 @@ def holes_figure(fit: FittedFormula, data: Any) -> "Figure":
         )
         seen, imputed = values[~np.isnan(values)], imputed.ravel()
         if names and not covariate.labels:
-            seen, imputed = (1.0 * covariate.class_of(own) for own in (seen, imputed))
+            seen, imputed = (covariate.class_of(own).astype(float) for own in (seen, imputed))
         columns.append(holes.Column(covariate.name, seen, imputed, list(names)))
     return holes.figure(is_empty.value_counts(), columns)

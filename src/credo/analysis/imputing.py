@@ -1,5 +1,6 @@
 """A fit whose missing predictors are imputed, and the completed tables behind it."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,7 @@ from credo.analysis.fitted_formula import FittedFormula
 from credo.analysis.widening import request, with_term
 from credo.arrays import Array, Indices
 from credo.engine.sandwich.robustness import Robustness
-from credo.errors import CredoError, collecting_warnings, issue
+from credo.errors import CredoError, CredoWarning, collecting_warnings, issue
 from credo.fitted import Model
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import quoted
@@ -57,6 +58,13 @@ def _later_copy(
     )
 
 
+def _usual_findings(each: list[tuple[CredoWarning, ...]], told: set[type]) -> list[CredoWarning]:
+    """Return one of each class that a third of the copies share, and that was not `told`."""
+    counts = Counter(kind for own in each for kind in set(map(type, own)) - told)
+    examples = {type(finding): finding for own in each for finding in own}
+    return [own for kind, own in examples.items() if 3 * counts[kind] >= len(each)]
+
+
 def fit_imputed(analysis: "Analysis", table: Table, settings: Impute) -> FittedFormula:
     encoding = wider = analysis.learn(table)[0]
     used = {table.find(name) for name in encoding.wanted(training=True).names}
@@ -66,16 +74,14 @@ def fit_imputed(analysis: "Analysis", table: Table, settings: Impute) -> FittedF
         with collecting_warnings():  # those about the analysis's own columns have been given
             wider = _with_auxiliaries(analysis, table, using).learn(table)[0]
     whole = _whole(wider, table)
-    chunk, told = rows_and_repeats(wider, whole)[0], set[type]()
+    chunk, later = rows_and_repeats(wider, whole)[0], list[tuple[CredoWarning, ...]]()
 
     def fit(copy: Chunk, spec: Specification | None) -> Model:
         if spec is None:
-            model = analysis.model(encoding, Selection.of(copy))
-        else:
-            model = _later_copy(encoding, spec, analysis.robustness(encoding), copy)
-            for finding in (own for own in model.findings if type(own) not in told):
-                issue(finding)
-        told.update(map(type, model.findings))
+            later.clear()
+            return analysis.model(encoding, Selection.of(copy))
+        model = _later_copy(encoding, spec, analysis.robustness(encoding), copy)
+        later.append(model.findings)
         return model
 
     start = partial(Sampler, wider, analysis.specification(wider), chunk)
@@ -83,7 +89,10 @@ def fit_imputed(analysis: "Analysis", table: Table, settings: Impute) -> FittedF
     own = {name: kept.columns[name] for name in encoding.wanted(training=True).names}
     lacking, holes = incomplete(replace(kept, columns=own))
     if holes:
-        model, sampler, sweeps = pooled(start, fit, not using, settings.copies)
+        with collecting_warnings() as found:
+            model, sampler, sweeps = pooled(start, fit, not using, settings.copies)
+        for finding in (*found, *_usual_findings(later, set(map(type, found)))):
+            issue(finding)
     else:
         sampler, sweeps = start(), 0
         model = fit(sampler.chain.chunk, None)

@@ -1,6 +1,7 @@
 """Tables of a fitted formula's parameters."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from credo.arrays import Array, Seed
 from credo.errors import CredoError
 from credo.formula.missing import complete_rows
 from credo.frames import summary_frame
+from credo.model.mixtures import mixtures
 from credo.posterior.base import check_draws, generator
 from credo.posterior.coefficients import Coefficients
 from credo.posterior.marginals import summary_rows
@@ -48,6 +50,22 @@ def summary(fit: FittedFormula, level: float, exponentiate: bool, median: bool) 
     terms = [groups[at] for at in groups_as_written(fit)]
     last = [name for term in terms for name in (*term.sd_names, *term.correlation_names)]
     return table.loc[[*names[: -len(last)], *last]]
+
+
+def mixture_weights(fit: FittedFormula) -> pd.DataFrame:
+    given, rows = mixtures(fit.model.spec), {}
+    if (found := fit.model.posteriors[0].mixture_weights) is None:
+        found = np.full(
+            prod(len(own.components) for own in given.values()),
+            np.nan if fit.model.pooling else 1.0,
+        )
+    found = found.reshape([len(own.components) for own in given.values()])
+    for axis, (key, mixture) in enumerate(given.items()):
+        shares = found.swapaxes(0, axis).reshape(len(mixture.components), -1).sum(axis=1)
+        for (weight, prior), share in zip(mixture.components, shares, strict=True):
+            rows[key, repr(prior)] = weight, share
+    index = pd.MultiIndex.from_tuples(list(rows), names=["name", "component"])
+    return pd.DataFrame(list(rows.values()), index, ["prior", "posterior"])
 
 
 def groups_as_written(fit: FittedFormula) -> list[int]:

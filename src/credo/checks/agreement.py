@@ -5,11 +5,13 @@ from functools import partial
 import numpy as np
 from scipy.special import bdtrc
 
-from credo.arrays import Array, floats
+from credo.arrays import Array, Mask, floats
 from credo.engine.first_pass import aged
 from credo.families.base import Family
 from credo.fitted import Model
+from credo.model.specification import Specification
 from credo.posterior.posterior import Posterior
+from credo.rows.outcomes import Outcomes
 from credo.rows.sources import Rows, Source
 
 # A fitted mean fails if it is off by a tenth of the rows' mean or sd, whichever is less, by a
@@ -90,14 +92,18 @@ def _missed(posterior: Posterior, family: Family, rows: Rows) -> tuple[float, in
         posterior.layout.predictor(rows, posterior.mean)[..., None],
         rows.outcomes[:, None],
     )
-    sides = 0 if outcomes.censoring is None else outcomes.censoring
-    at_most = family.probability(a, outcomes, False)
-    at_least = family.probability(
-        a, outcomes.at(outcomes.values - (not family.support.continuous)), True
+    return float(np.average(lie_outside(family, a, outcomes)[:, 0], weights=rows.repeats)), len(
+        rows
     )
-    at_least = np.where((outcomes.values == 0) & family.support.has_zeros, 1.0, at_least)
-    outside = ((at_most < 0.025) & (sides <= 0)) | ((at_least < 0.025) & (sides >= 0))
-    return float(np.average(outside[:, 0], weights=rows.repeats)), len(rows)
+
+
+def lie_outside(family: Family, a: Array, outcomes: Outcomes) -> Mask:
+    """Return whether each outcome lies outside its own 95% interval."""
+    sides, support = 0 if outcomes.censoring is None else outcomes.censoring, family.support
+    at_most = family.probability(a, outcomes, False)
+    at_least = family.probability(a, outcomes.at(outcomes.values - (not support.continuous)), True)
+    at_least = np.where((outcomes.values == 0) & support.has_zeros, 1.0, at_least)
+    return np.asarray(((at_most < 0.025) & (sides <= 0)) | ((at_least < 0.025) & (sides >= 0)))
 
 
 def _narrow_predictions(model: Model, source: Source, sums: Array) -> str:
@@ -105,6 +111,11 @@ def _narrow_predictions(model: Model, source: Source, sums: Array) -> str:
     share, count = sums[-1] / sums[0], min(model.moments.rows, _JUDGED_ROWS)
     if share > _MISSED / 2:  # sds say little of a skewed outcome's tails
         share, count = source.peek(partial(_missed, posterior, family))
+    return of_narrow_predictions(family, share, count)
+
+
+def of_narrow_predictions(family: Family, share: float, count: int) -> str:
+    """Return a message, if this share of so many rows outside their intervals is too large."""
     if share <= _MISSED or bdtrc(round(share * count) - 1, count, 0.05) > _CHANCE:
         return ""
     remedy = family.words.overdispersed
@@ -116,12 +127,17 @@ def _narrow_predictions(model: Model, source: Source, sums: Array) -> str:
     )
 
 
-def failed_checks(model: Model, source: Source) -> list[str]:
-    """A message for each way in which the fit contradicts the rows that it was fitted to."""
-    spec = model.spec
+def is_judged(spec: Specification) -> bool:
     is_label = spec.family.support.most_classes and "trials" not in spec.per_row
     # Least squares with a learned sd matches the rows' mean and variance by construction.
-    if is_label or spec.family.unit_name or (spec.family.noise_sd is None and spec.intercept):
+    return not (
+        is_label or spec.family.unit_name or (spec.family.noise_sd is None and spec.intercept)
+    )
+
+
+def failed_checks(model: Model, source: Source) -> list[str]:
+    """A message for each way in which the fit contradicts the rows that it was fitted to."""
+    if not is_judged(spec := model.spec):
         return []
     sums = _sums(model, source := aged(source, spec.forgetting))
     found = ["" if spec.options.censoring else _wrong_mean(model, source, sums)]

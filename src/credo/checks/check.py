@@ -18,6 +18,7 @@ from credo.engine.refine.sample import Sample
 from credo.errors import CredoError
 from credo.fitted import Model
 from credo.frames import summary_frame
+from credo.model.mixtures import mixtures
 from credo.posterior.base import generator
 from credo.posterior.posterior import Posterior
 from credo.progress import Progress
@@ -106,6 +107,11 @@ def check(model: Model, source: Source, random_state: Seed) -> Check:
     if all(each.method == "exact" for each in posteriors):
         return Check(
             True, 0.0, "The posterior is exact for this model, so needs no correction.", uncorrected
+        )
+    if mixtures(spec):
+        raise CredoError(
+            "check does not take a Mixture prior. Fit with each component alone, and check those "
+            "fits: the mixture of their posteriors is exact if they are."
         )
     if len(posteriors) > 1:
         raise CredoError(

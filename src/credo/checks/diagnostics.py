@@ -27,13 +27,13 @@ from credo.rows.sources import Rows, Source
 from credo.terms.slopes import Ordered, is_shrinking
 
 # Well under the usual rule of ten, so that only a hopeless fit draws the warning.
-_ROWS_A_COEFFICIENT = 2.5
+ROWS_A_COEFFICIENT, FEWEST_JUDGED = 2.5, 4
 # A posterior that keeps 0.7 of the prior's sd has half of its precision from the prior. A right
 # prior is 3.5 sds from the data in one coefficient of 2,000.
-_DOMINATED, _CONTRADICTED = 0.7, 3.5
+DOMINATED, CONTRADICTED = 0.7, 3.5
 # A variance inflation of 200 is a multiple correlation of 0.9975. With more columns than this, the
 # check's eigendecomposition would slow the fit.
-_INFLATION, _MOST_COLUMNS = 200.0, 500
+INFLATION, _MOST_COLUMNS = 200.0, 500
 _WIDENINGS = 4  # of the default prior, each by a factor of ten
 _WELL_DETERMINED, _MOVED = 3.0, 1.0  # in the standard errors that the data alone give
 
@@ -42,7 +42,7 @@ def _few_rows(model: Model) -> bool:
     spec, moments, prior = model.spec, model.moments, model.posteriors[0].prior
     unshrunk = int(prior.where(lambda term: not (term.latent or is_shrinking(term))).sum())
     rows, what = spec.family.evidence_count(moments)
-    if unshrunk < 4 or rows > _ROWS_A_COEFFICIENT * unshrunk:
+    if unshrunk < FEWEST_JUDGED or rows > ROWS_A_COEFFICIENT * unshrunk:
         return False
     warn(
         ModelFitWarning,
@@ -83,13 +83,18 @@ def moved_by_weak_priors(model: Model) -> dict[int, float]:
     likeliest, white = int(posterior.weights.argmax()), np.zeros((prior.size, len(at)))
     white[at, np.arange(len(at))] = 1 / sd
     alone = floats(np.arange(len(posterior.weights)) == likeliest)
-    kept, vectors = np.linalg.eigh(white.T @ posterior.covariances.times(alone, white))
-    mean = (posterior.means[likeliest, at] - prior.mean[at]) / sd
-    kept = np.clip(kept, 1e-300, 1 - 1e-9)
-    move = vectors @ (mean @ vectors * kept / (1 - kept))
-    error = np.sqrt(vectors**2 @ (kept / (1 - kept)))
-    moved = (np.abs(mean + move) > _WELL_DETERMINED * error) & (np.abs(move) > _MOVED * error)
-    return dict(zip(at[moved].tolist(), np.abs(move / error)[moved].tolist(), strict=True))
+    covariance = white.T @ posterior.covariances.times(alone, white)
+    moves = moves_of_weak_priors(covariance, (posterior.means[likeliest, at] - prior.mean[at]) / sd)
+    return dict(zip(at[moves > _MOVED].tolist(), moves[moves > _MOVED].tolist(), strict=True))
+
+
+def moves_of_weak_priors(covariance: Array, mean: Array) -> Array:
+    """Take the posterior in units of those priors. A slope that is not well determined gets 0."""
+    kept, vectors = np.linalg.eigh(covariance)
+    kept = np.clip(kept, 1e-300, 1 - 1e-9)[..., None, :]
+    move = np.vecdot(vectors, mean[..., None, :] @ vectors * kept / (1 - kept))
+    error = np.sqrt(np.vecdot(vectors**2, kept / (1 - kept)))
+    return floats(np.abs(move / error) * (np.abs(mean + move) > _WELL_DETERMINED * error))
 
 
 def fitted_with_weak_default(
@@ -121,7 +126,7 @@ def _warn_of_moves(model: Model, moved: dict[int, float]) -> None:
 def _prior_against_data(model: Model, explained: bool) -> None:
     spec, posterior = model.spec, model.posteriors[0]
     prior, names, named = posterior.prior, np.array(spec.fitted_names), spec.fitted_places
-    if prior.layout.predictors > 1:
+    if prior.layout.predictors > 1 or posterior.mixture_weights is not None:
         return
     gives_way = prior.where(lambda term: is_shrinking(term) or term is prior.heavy_tailed)
     gives_way |= prior.where(lambda term: isinstance(term, Ordered))
@@ -137,14 +142,14 @@ def _prior_against_data(model: Model, explained: bool) -> None:
     surprise = np.abs(after.mean() - prior.mean[named]) / (
         sd * np.sqrt(np.maximum(1 - kept**2, 0.01))
     )
-    if (conflict := judged & (surprise > _CONTRADICTED)).any():
+    if (conflict := judged & (surprise > CONTRADICTED)).any():
         warn(
             PriorWarning,
             f"The prior contradicts the data for {listing(names[conflict])}: they are up to "
             f"{surprise[conflict].max():.0f} sds apart, and the posterior is a compromise that "
             "fits neither. Check the prior's units, or widen it.",
         )
-    if (dominated := kept > _DOMINATED).any() and not explained:
+    if (dominated := kept > DOMINATED).any() and not explained:
         warn(
             PriorWarning,
             f"The prior dominates the data for {listing(names[dominated])}: the posterior is "
@@ -168,7 +173,7 @@ def _near_collinearity(model: Model) -> bool:
     sd = np.sqrt(covariance.diagonal())
     values, vectors = np.linalg.eigh(covariance / np.outer(sd, sd))
     inflation = vectors**2 @ (1 / np.maximum(values, 1e-15))
-    if (tangled := inflation > _INFLATION).sum() > 1:
+    if (tangled := inflation > INFLATION).sum() > 1:
         warn(
             CollinearityWarning,
             f"Columns {listing(np.array(spec.columns)[tangled])} are nearly collinear, so their "

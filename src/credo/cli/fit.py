@@ -1,4 +1,4 @@
-from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +7,7 @@ from typer import Argument, Option
 import credo
 from credo.cli import options as o
 from credo.cli.priors import read_priors
-from credo.cli.results import print_fit
+from credo.cli.results import print_fit, print_fits
 
 
 def _covariance_files(given: list[str]) -> dict[str, Path]:
@@ -16,34 +16,21 @@ def _covariance_files(given: list[str]) -> dict[str, Path]:
     return {name: Path(file) for name, _, file in (text.partition("=") for text in given)}
 
 
-def _cluster(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise credo.CredoError(
-            "--scheduler needs Dask. Install credo with its extra: '.[dask]'."
-        ) from None
-    try:
-        return Client(address, timeout=15)
-    except (OSError, ValueError) as error:
-        raise credo.CredoError(f"No Dask scheduler answers at {address!r}: {error}") from None
-
-
 def fit(
     formula: Annotated[
         str, Argument(metavar="FORMULA", help="Such as 'y ~ x + s(z) + (1 | site)'.")
     ],
     data: o.Data,
     output: Annotated[Path | None, Option("--output", "-o", help="Save the model here.")] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(help="Fit a separate model for each value of this column. May be repeated."),
+    ] = None,
     family: o.Family = "auto",
-    link: Annotated[str | None, Option(help="probit, cloglog, log or identity.")] = None,
-    event: Annotated[
-        str | None, Option(help="True where a time was observed, as in 'status == 2'.")
-    ] = None,
-    censor_below: Annotated[str | None, Option(help="A lower limit: a number or a column.")] = None,
-    censor_above: Annotated[
-        str | None, Option(help="An upper limit: a number or a column.")
-    ] = None,
+    link: o.Link = None,
+    event: o.Event = None,
+    censor_below: o.CensorBelow = None,
+    censor_above: o.CensorAbove = None,
     power: Annotated[float | None, Option(help="Fix the Tweedie's power.")] = None,
     neighbours: Annotated[
         Path | None, Option(help="For icar(area): a file with a pair of areas a row.")
@@ -60,18 +47,8 @@ def fit(
     exposure: o.Exposure = None,
     trials: o.Trials = None,
     noise_sd: o.NoiseSd = None,
-    robust: Annotated[
-        bool | None,
-        Option(
-            "--robust/--no-robust",
-            help="Always use a sandwich covariance, or never. By default intervals are widened "
-            "where the data contradict the model.",
-            show_default=False,
-        ),
-    ] = None,
-    cluster: Annotated[
-        str | None, Option(help="A column of clusters, or 'a:b', for a sandwich covariance.")
-    ] = None,
+    robust: o.Robust = None,
+    cluster: o.Cluster = None,
     missing: Annotated[
         str, Option(help="For incomplete rows: drop (with a warning), error, or impute.")
     ] = "drop",
@@ -89,12 +66,10 @@ def fit(
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
     decimal: o.Decimal = None,
-    scheduler: Annotated[
-        str | None, Option(help="Fit on the Dask cluster at this address.")
-    ] = None,
+    scheduler: o.Scheduler = None,
 ) -> None:
     """Fit a formula to a table, and print its posterior."""
-    from credo.cli.inputs import opened
+    from credo.cli.inputs import on_cluster, opened
     from credo.posterior.base import check_level
     from credo.tables.paths import refuse_overwriting
     from credo.tables.readers import Options
@@ -104,15 +79,17 @@ def fit(
         raise credo.CredoError("--cluster asks for a sandwich, and --no-robust for none. Keep one.")
     if (using or copies is not None) and missing != "impute":
         raise credo.CredoError("--using and --copies belong to imputation. Add --missing impute.")
+    if by and keep_rows:
+        raise credo.CredoError("The models of --by keep no rows. Leave out --keep-rows.")
     tables = _covariance_files(covariance or [])
     refuse_overwriting(output, data, *([neighbours] if neighbours else []), *tables.values())
-    with ExitStack() as stack:
-        table = stack.enter_context(
-            opened(data, Options(encoding, sheet, decimal), on_cluster=bool(scheduler))
-        )
-        if scheduler:
-            stack.enter_context(_cluster(scheduler))
-        result = credo.fit(
+    reading = Options(encoding, sheet, decimal)
+    with (
+        opened(data, reading, on_cluster=bool(scheduler and not by)) as table,
+        on_cluster(scheduler),
+    ):
+        fitting: Any = partial(credo.fit_each, by=by) if by else credo.fit
+        result = fitting(
             formula,
             table,
             family=family,
@@ -137,5 +114,5 @@ def fit(
             forgetting=1.0 if forgetting is None else forgetting,
         )
     if output:
-        result.save(output, keep_rows)
-    print_fit(result, level, as_json)
+        result.save(output, *[keep_rows] * (not by))
+    (print_fits if by else print_fit)(result, level, as_json)

@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 import credo
-from credo.cli import averages, compare, demo, fit, merge, pool, predict, report, summary, update
+from credo.cli import (
+    averages,
+    compare,
+    demo,
+    fit,
+    merge,
+    pool,
+    predict,
+    report,
+    simulate,
+    summary,
+    update,
+)
 from credo.cli.terminal import reporting
 
 app = typer.Typer(
@@ -47,6 +59,7 @@ for command in (
     update.update,
     merge.merge,
     pool.pool,
+    simulate.simulate,
     demo.demo,
 ):
     app.command()(reporting(command))

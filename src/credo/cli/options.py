@@ -64,6 +64,23 @@ Unknown = Annotated[
 Forgetting = Annotated[
     float | None, Option(help="Each row multiplies the weight of all earlier rows by this.")
 ]
+Link = Annotated[str | None, Option(help="probit, cloglog, log or identity.")]
+Event = Annotated[str | None, Option(help="True where a time was observed, as in 'status == 2'.")]
+CensorBelow = Annotated[str | None, Option(help="A lower limit: a number or a column.")]
+CensorAbove = Annotated[str | None, Option(help="An upper limit: a number or a column.")]
+Robust = Annotated[
+    bool | None,
+    Option(
+        "--robust/--no-robust",
+        help="Always use a sandwich covariance, or never. By default intervals are widened "
+        "where the data contradict the model.",
+        show_default=False,
+    ),
+]
+Cluster = Annotated[
+    str | None, Option(help="A column of clusters, or 'a:b', for a sandwich covariance.")
+]
+Scheduler = Annotated[str | None, Option(help="Run on the Dask cluster at this address.")]
 
 
 def number_or_column(text: str | None) -> float | str | None:

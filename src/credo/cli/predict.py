@@ -28,15 +28,20 @@ def predict(
 ) -> None:
     """Write CSV: each row of DATA, then its prediction."""
     from credo.analysis import predicting
+    from credo.analysis.fits import Fits
     from credo.atomic import replacing
-    from credo.cli.inputs import load_fit, opened
+    from credo.cli.inputs import load_fits, opened
     from credo.tables.csv_output import write_csv
     from credo.tables.files import FileTable
     from credo.tables.paths import refuse_overwriting
     from credo.tables.readers import Options
 
-    fit = load_fit(model)
+    loaded = load_fits(model)
     refuse_overwriting(output, model, data)
+    fits = loaded if isinstance(loaded, Fits) else None
+    fit = loaded._example() if isinstance(loaded, Fits) else loaded
+    if fits and (above is not None or median or unknown):
+        raise CredoError("The models of --by take none of --above, --median and --unknown.")
     if above is not None and len(fit._encoding.classes) > 2:
         raise CredoError("--above needs an outcome with an order, and classes have none.")
     with (
@@ -60,7 +65,8 @@ def predict(
             return found
 
         together = predicting.uses_outcomes(fit._fitted, kind)
-        whole, done = predicted(table.select(wanted).whole()) if together else None, 0
+        whole, done = predicted(table.select(wanted).whole()) if together and not fits else None, 0
+        whole = fits.predict(files, kind, level, groups=groups) if fits else whole
         for at, (chunk, original) in enumerate(table.with_originals(wanted)):
             own = predicted(chunk) if whole is None else whole[done : (done := done + chunk.length)]
             write_csv(file, original, own, header=not at)

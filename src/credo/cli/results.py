@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from credo.analysis.fit import Fit
+    from credo.analysis.fits import Fits
 
 
 def _finite(value: Any) -> Any:
@@ -41,6 +42,21 @@ def print_fit(
     print(as_text(fit._described(table, level, ())))
     if exponentiate:
         print("Coefficients are shown as ratios; their P(>0) is the chance of a ratio above 1.")
+
+
+def print_fits(fits: "Fits", level: float, as_json: bool) -> None:
+    """Each segment's rows go to stdout as CSV, which suits thousands of them."""
+    import pyarrow as pa
+
+    from credo.tables.csv_output import write_csv
+
+    table = fits.summary(level)
+    if as_json:
+        failed = fits.failed.reset_index().to_dict("records")
+        print_json({"family": fits._spec.family_name, "failed": failed}, table, "parameters")
+    else:
+        labels = pa.Table.from_pandas(table.index.to_frame().astype(str), preserve_index=False)
+        write_csv(sys.stdout.buffer, labels, table, header=True)
 
 
 def print_answer(table: Any, as_json: bool, drawn: bool, is_ratio: bool = False) -> None:

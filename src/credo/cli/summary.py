@@ -3,8 +3,9 @@ from typing import Annotated
 from typer import Option
 
 from credo.cli import options as o
-from credo.cli.results import print_fit
+from credo.cli.results import print_fit, print_fits
 from credo.cli.terminal import tell
+from credo.errors import CredoError
 
 
 def summary(
@@ -17,9 +18,14 @@ def summary(
     as_json: o.Json = False,
 ) -> None:
     """Print a saved model's posterior."""
-    from credo.cli.inputs import load_fit
+    from credo.analysis.fits import Fits
+    from credo.cli.inputs import load_fits
 
-    fit = load_fit(model)
+    if isinstance(fit := load_fits(model), Fits):
+        if exponentiate or median:
+            raise CredoError("The models of --by take neither --exponentiate nor --median.")
+        print_fits(fit, level, as_json)
+        return
     for warning in fit.warnings:
         tell("warning", warning)
     print_fit(fit, level, as_json, exponentiate, median)

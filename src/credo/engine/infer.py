@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from credo.arrays import floats
 from credo.engine import linear, plan, routes
 from credo.engine.approximation import Approximation, Data
 from credo.engine.factors.errors import Errors
+from credo.engine.mixtures import mixed
 from credo.engine.plan import Route
 from credo.engine.refine.finish import finish
 from credo.engine.sandwich.robust import Request, widen
 from credo.engine.sandwich.robustness import Robustness
 from credo.engine.summaries.stream import SummarisedRows
 from credo.errors import CredoWarning, NotConvergedError, Unconverged
+from credo.model.mixtures import choices
 from credo.model.resolve import resolve
 from credo.model.specification import Specification
 from credo.posterior.posterior import Posterior
@@ -39,23 +42,33 @@ def infer(
     spec: Specification, data: Data, widening: Request | None = None, refine: bool = True
 ) -> Solution:
     """Return the posterior. Without `refine` it is only a rough one, for use inside an update."""
-    # Plan.
     if data.earlier and spec.method == "variational":  # that needs the rows themselves
         spec = replace(spec, method="auto")
+    weights, models = zip(*choices(spec), strict=True)  # one model, unless a prior is a mixture
+    each, summaries = zip(*(_unwidened(own, data, refine) for own in models), strict=True)
+    posteriors, likeliest = each[0], 0
+    if len(models) > 1:
+        posteriors = (mixed([own[0] for own in each], floats(weights)),)
+        likeliest = int(np.argmax(floats(posteriors[0].mixture_weights)))
+    # Widen the intervals, where the rows contradict the model.
+    robustness, misfits = widen(spec, data.moments, posteriors, widening)
+    found = [own for posterior in posteriors for own in posterior.findings] + misfits
+    findings = {own.args: own for own in found if not isinstance(own, Unconverged)}
+    return Solution(posteriors, summaries[likeliest], robustness, tuple(findings.values()))
+
+
+def _unwidened(
+    spec: Specification, data: Data, refine: bool
+) -> tuple[tuple[Posterior, ...], SufficientStatistics | SummarisedRows | None]:
+    # Plan.
     prior = resolve(spec, data.moments)
     whole = None if data.earlier else data.rows
     route = Route.STATISTICS if data.statistics else plan.route(spec, prior, whole)
     # Find the data's Gaussian factor at each value of the hyperparameters, and integrate over them.
     approximations = _ROUTES[route](spec, data, prior)
     # Refine by draws, where no mixture of Gaussians is close enough.
-    posteriors = tuple(
-        _refined(spec, data, own) if refine else own.posterior for own in approximations
-    )
-    # Widen the intervals, where the rows contradict the model.
-    robustness, misfits = widen(spec, data.moments, posteriors, widening)
-    found = [own for posterior in posteriors for own in posterior.findings] + misfits
-    findings = {own.args: own for own in found if not isinstance(own, Unconverged)}
-    return Solution(posteriors, approximations[0].summary, robustness, tuple(findings.values()))
+    posteriors = (_refined(spec, data, own) if refine else own.posterior for own in approximations)
+    return tuple(posteriors), approximations[0].summary
 
 
 def _refined(spec: Specification, data: Data, approximation: Approximation) -> Posterior:

@@ -22,7 +22,7 @@ from credo.model.specification import METHODS, Specification
 from credo.posterior.posterior import Posterior
 from credo.rows.sources import Rows, Source
 from credo.terms.prior import Prior
-from credo.terms.slopes import Scaled
+from credo.terms.slopes import Scaled, Uniform
 
 # From here, chains over the coefficients of classes do not converge in half an hour, unless each
 # coefficient has so many rows that Laplace's method serves.
@@ -32,6 +32,7 @@ _MANY_LEVELS, _FEW_ROWS = 50, 6
 _TOLERABLE_LEVELS = 0.4  # in sds. Where chains are slow, such a skew in single levels is reported
 # With so many effects, draws take minutes, and their own noise leaves some limit half as far off.
 _MANY_EFFECTS, _TOLERABLE_WITH_SKEW = 200, 0.3
+_BATCHED_COEFFICIENTS = 12  # past this, a batch is no faster than separate fits
 _ONE_GAUSSIAN = "; one Gaussian, at the most probable hyperparameters"
 _BY_DRAWS = _ONE_GAUSSIAN + ", with sds from draws (± 7%)"
 
@@ -281,4 +282,22 @@ def can_be_tracked(spec: Specification) -> bool:
     family = spec.family
     return (
         has_ep(family) and family.has_orthogonal_parameters and not (spec.outcomes or spec.per_row)
+    )
+
+
+def can_be_batched(spec: Specification, prior: Prior) -> bool:
+    """Whether `batch/` covers the model: a few coefficients with Gaussian priors, and at most a
+    noise sd beside them.
+    """
+    family, terms = spec.family, prior.terms
+    is_classical = (
+        family.has_closed_skew and family.dimensions == 1 and not family.priors_need_outcomes
+    )
+    is_simple = family.is_exact or (family.is_log_concave and not family.parameters)
+    is_plain = spec.method == "auto" and spec.forgetting == 1 and "precision" not in spec.per_row
+    is_fixed = all(
+        type(own) is Uniform or (type(own) is Scaled and not own.multiplier) for own in terms
+    )
+    return (
+        is_classical and is_simple and is_plain and is_fixed and prior.size <= _BATCHED_COEFFICIENTS
     )

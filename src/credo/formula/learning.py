@@ -243,8 +243,13 @@ def learn(
     options: FamilyOptions,
     neighbours: Any = None,
     covariance: Any = None,
+    settled: Encoding | None = None,
 ) -> tuple[Encoding, Selection]:
-    """The encoding, not yet centred, and the table's usable rows."""
+    """Return the encoding, not yet centred, and the table's usable rows.
+
+    A part of a larger table takes its family and its named columns from the `settled` encoding of
+    the whole. Its groups, series and smooths are its own.
+    """
     spelled = (
         str if "pi" in map(str.casefold, table.names) or not isinstance(formula, str) else with_pi
     )
@@ -292,7 +297,7 @@ def learn(
         extras={name: _source(extra) for name, extra in given.items()},
         factors={name: _source(factor) for name, factor in parsed.factors.items()},
         text_columns=[],
-        scalings={},
+        scalings=dict(settled.scalings) if settled else {},
         states={},
         intercept=() in shapes[""][0],
         terms={},
@@ -324,24 +329,30 @@ def learn(
     learner = _Learner(encoding, rows, all_rows)
     for each in given.values():
         learner.scalings(each)
-    if any(own.expansion == SURVIVAL for own in expressions_in(clauses(formula)[""])):
+    if settled and "event" in extras:
+        event = {"event": settled.extras["event"]}
+        learner.encoding = replace(encoding, extras=encoding.extras | event)
+    elif any(own.expansion == SURVIVAL for own in expressions_in(clauses(formula)[""])):
         learner.encoding = with_events_as_in_r(encoding, learner.variable, text)
     rows, fewer = designs.joined(learner.encoding, rows)
     if options.repeated:
         learner.encoding = designs.with_visits(learner.encoding, rows.whole())
     learner = _Learner(learner.encoding, rows, all_rows)
-    learner.weigh(weight_kind)
+    learner.weigh(settled.weight_kind if settled else weight_kind)
     for each in (parsed.outcome, *parsed.factors.values()):
         learner.scalings(each)
     predictors = [
         n for term in (*terms, *(t for g in parsed.groups for t in g.effects)) for n in term
     ]
     wanted = {name: parsed.factors[name] for name in (*predictors, *bent)}
-    tallies = learner.tallies({"": parsed.outcome} | wanted, bool(text) or rows.delayed is not None)
+    counted = {} if settled else {"": parsed.outcome} | wanted
+    tallies = learner.tallies(counted, bool(text) or rows.delayed is not None)
     for name, factor in wanted.items():
-        tally = tallies[name]
+        tally = tallies.get(name)
         if factor.expansion == "s":
             encoding.states[name] = Smooth.learn(encoding.call(name), rows, learner.measure).state
+        elif settled:
+            encoding.states.update({name: settled.states[name]} if name in settled.states else {})
         elif tally is not None and not factor.expansion and holds_dates(tally):
             continue  # they count as days
         elif factor.expansion not in ("", "C"):
@@ -349,7 +360,10 @@ def learn(
         elif tally is not None and (tally.order != "boolean" or factor.expansion):
             learner.refuse_suspects(factor, tally)
             encoding.states[name] = categories.coding(factor, tally)
-    family, classes = learner.outcome(parsed.outcome, tallies[""], family)
+    if settled:
+        family, classes = settled.family, settled.classes
+    else:
+        family, classes = learner.outcome(parsed.outcome, tallies[""], family)
     written = [(name, group) for name, part in parts.items() for group in part.groups]
     known = read_covariances(covariance, [":".join(group.factors) for _, group in written])
     groups = [
@@ -405,5 +419,6 @@ def learn(
         encoding.fields.append({"factor": name, "predictor": predictor, "term": term})
     require_room(encoding, count, rows.in_memory)
     encoding = with_events(encoding, learner.measure(partial(encoding.numbers, encoding.outcome)))
-    designs.refuse_matched_sets(encoding, rows, count, all_rows)
+    if not settled:
+        designs.refuse_matched_sets(encoding, rows, count, all_rows)
     return designs.completed(encoding, rows, fewer), rows

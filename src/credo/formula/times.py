@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credo.arrays import Array, Indices, floats
+from credo.arrays import Array, Indices, Mask, floats
 from credo.formula.encoding import Encoding
 from credo.formula.expressions import Expression, expression
 from credo.tables.base import Selection
@@ -136,3 +136,23 @@ def find(encoding: Encoding, rows: Selection, first: Chunk) -> list[Time]:
         if (len(own.values) >= _FEWEST_TIMES if certain else own.is_trend)
     ]
     return sorted(times, key=lambda time: -len(time.values))[:_MOST_TRENDS]
+
+
+def may_have_times(encoding: Encoding, chunk: Chunk, places: Indices, counts: Indices) -> Mask:
+    """Return the segments in which `find` might see a time. Each has the first rows of its line."""
+    found = np.zeros(len(counts), bool)
+    slopes = (encoding.factor(name) for name in encoding.predictor_factors)
+    for name in {name for own in slopes for name in own.columns}:
+        if isinstance(column := chunk.columns[name], Labels):
+            found |= is_dates(column)
+            continue
+        gaps = np.diff(np.sort(column[places]))
+        steps = np.count_nonzero(gaps, axis=1)
+        middles = (gaps.shape[1] - steps + steps // 2).clip(0, gaps.shape[1] - 1)
+        typical = np.take_along_axis(np.sort(gaps), middles[:, None], 1)
+        is_even = np.count_nonzero(np.abs(gaps - typical) < _UNEVEN * typical, axis=1) > 0.6 * steps
+        for at in np.flatnonzero(is_even & (steps + 1 >= _FEWEST_TIMES) & ~found):
+            found[at] = "weights" in encoding.extras or _may_be_trend(
+                column[places[at, : counts[at]]], True
+            )
+    return found

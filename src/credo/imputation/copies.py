@@ -27,7 +27,8 @@ from credo.updating.pooling import Pool
 # Fits one completed table. For all but the first, it gets the specification to use.
 FitCopy = Callable[[Chunk, Specification | None], Model]
 
-_AIMED_ERROR, _PROMISED_ERROR = 0.05, 0.1  # standard errors of a mean, in posterior sds
+# Standard errors of a mean, in posterior sds: where copies are cheap, where not, and at the most.
+_AIMED_ERROR, _COSTLY_ERROR, _PROMISED_ERROR = 0.05, 0.07, 0.1
 _FEWEST_COPIES = 32  # from which that error can be judged
 _CORRELATION = 0.35  # between successive copies, that the sweeps between them aim for
 # A coefficient with such a share of missing information, and such a correlation, has not settled.
@@ -179,6 +180,8 @@ def pooled(
     """
     sampler, progress = start(), Progress("fitting completed tables")
     sweeps, fewest = sampler.usual_sweeps, copies or _FEWEST_COPIES
+    spec = sampler.outcome.spec
+    aim = _AIMED_ERROR if spec.family.is_exact and not spec.latent else _COSTLY_ERROR
     while sweeps <= _MOST_SWEEPS:
         models = filter(None, sampler.tables(sweeps, fit, is_own))
         pool = Pool(next(models), fewest)
@@ -190,7 +193,7 @@ def pooled(
                 if ((shares > _TELLING_SHARE) & (correlations > _UNSETTLED)).any():
                     break
             is_due = number >= fewest and (copies or number % 8 == 0)
-            if is_due and (copies or number >= limits.COPIES or pool.error(True) < _AIMED_ERROR):
+            if is_due and (copies or number >= limits.COPIES or pool.error(True) < aim):
                 if not copies and pool.error(True) > _PROMISED_ERROR:
                     raise _unsettled(list(sampler.models))
                 sampler.require_movement()

@@ -18,7 +18,7 @@ class Impute:
         Auxiliary columns. They help to impute the predictors, and are not part of the analysis.
     copies
         How many completed tables to fit. By default the number grows until the simulation error of
-        every coefficient's mean is under 0.05 of its sd.
+        every coefficient's mean is under 0.07 of its sd, or 0.05 in a plain linear model.
 
     Examples
     --------

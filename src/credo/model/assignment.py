@@ -11,7 +11,7 @@ from credo.arrays import Indices
 from credo.errors import CredoError, listing, nearest
 from credo.model.intercepts import INTERCEPT
 from credo.model.specification import Specification
-from credo.priors.coefficients import ARD, IN_OWN_UNITS, Flat, Shrinkage, Weak
+from credo.priors.coefficients import ARD, IN_OWN_UNITS, Flat, Mixture, Shrinkage, Weak
 from credo.priors.hyperpriors import FOR_POSITIVES, POWER
 from credo.terms.base import NOISE
 
@@ -58,8 +58,13 @@ def _assign_slopes(spec: Specification, given: dict[Any, Any]) -> list[tuple[str
     remaining[list(owners)] = False
     entries.append(("*", np.flatnonzero(remaining), given.get("*", "auto")))
     entries = [(k, c, spec.default_slope_prior if _is_auto(p) else p) for k, c, p in entries]
-    for key, _, prior in entries:
+    for key, own, prior in entries:
         what = "the slopes" if key == "*" else repr(key)
+        if isinstance(prior, Mixture) and (len(own) != 1 or spec.outcomes):
+            raise CredoError(
+                f"A Mixture is a prior for one coefficient, and {what} stands for several or none. "
+                "Give it under that coefficient's name in the summary, as in {'arm[T.drug]': ...}."
+            )
         _require_type(prior, (*IN_OWN_UNITS, Flat, Weak, Shrinkage, ARD), what)
     return [entry for entry in entries if len(entry[1])]
 
@@ -89,6 +94,8 @@ def assign(spec: Specification) -> Assignment:
     ):
         if _is_auto(prior):
             continue
+        if isinstance(prior, Mixture):
+            raise CredoError("Give a Mixture for the intercept as prior={'Intercept': ...}.")
         if name in named:
             raise CredoError(f"{name!r} has a prior in both prior and {argument}. Keep one.")
         if name not in allowed:

@@ -13,6 +13,7 @@ from credo.errors import CredoError
 from credo.families.base import Intercept
 from credo.model.assignment import assign
 from credo.model.intercepts import INTERCEPT
+from credo.model.mixtures import choices
 from credo.model.specification import Specification
 from credo.priors.coefficients import (
     ARD,
@@ -154,6 +155,7 @@ def resolve(
     spec: Specification, moments: Moments, outcome: int = 0, noise_sd: float | None = None
 ) -> Prior:
     """The prior for one outcome column. `noise_sd` stands in for a noise that differs by row."""
+    spec = choices(spec)[0][1]  # of a mixture, the first component stands in
     family, assignment, first = spec.family, assign(spec), int(spec.intercept)
     columns, given, spread = len(spec.feature_names), assignment.named, moments.spread
     unit, noise_sd = (

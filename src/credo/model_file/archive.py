@@ -21,7 +21,7 @@ from credo.model_file.codec import decode, encode, untagged
 Loaded = TypeVar("Loaded")
 
 FORMAT, VERSION = "credo-model", 3
-_HEADER = "model.json"
+_HEADER, _KINDS = "model.json", ("fit", "fits", "estimator")
 
 
 def _name(path: PathOrFile) -> str:
@@ -97,7 +97,7 @@ def read(path: PathOrFile, build: Callable[[str, dict[str, Any]], Loaded]) -> Lo
             kind, content = header["kind"], untagged(header["content"], fetch)
             content = version1.migrate(kind, content) if header["version"] == 1 else content
             content = version2.migrate(content) if header["version"] <= 2 else content
-            return build(kind, decode(content, {"fit": "fit", "estimator": "estimator"}[kind]))
+            return build(kind, decode(content, {own: own for own in _KINDS}[kind]))
     except CredoError:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:

@@ -5,6 +5,8 @@ from typing import Any
 
 from credo import limits
 from credo.arrays import compacted, dense
+from credo.engine.batch.posteriors import Posteriors
+from credo.engine.batch.stack import StackedMoments
 from credo.engine.likelihood.coupling import Coupling
 from credo.engine.sandwich.clusters import ClusterScatter
 from credo.engine.sandwich.robustness import Robustness, Widening
@@ -48,6 +50,7 @@ _CLASSES: dict[str, type] = {
     "posterior": Posterior, "nodes": Nodes, "draws": Draws, "skewness": Skewness,
     "baselines": Baselines, "prior": Prior, "refactorised": Refactorised, "recipe": Recipe,
     "sparse_bordered": SparseBordered, "pooling": Pooling,
+    "mixture": coefficients.Mixture, "posteriors": Posteriors, "stacked_moments": StackedMoments,
     "shared_basis": covariances.SharedBasis, "sketch": covariances.Sketch,
     "factorised": covariances.Factorised, "row_space": covariances.InRowSpace,
     "cholesky": Cholesky, "schur": Schur, "sparse_schur": SparseSchur, "triangle": Triangle,

@@ -20,7 +20,7 @@ ARRAYS = {"vector": ("f", 1), "matrix": ("f", 2), "stack": ("f", 3), "places": (
 SCALARS = {"text": (str,), "boolean": (bool,), "integer": (int,), "number": (int, float)}
 # What "value" may hold besides plain data: the priors that users write.
 _POSITIVE = "half_normal|half_cauchy|half_t|log_normal|gamma|exponential"
-USER_PRIORS = f"normal|student_t|cauchy|flat|weak|shrinkage|ard|inverse_gamma|{_POSITIVE}"
+USER_PRIORS = f"normal|student_t|cauchy|flat|weak|shrinkage|ard|mixture|inverse_gamma|{_POSITIVE}"
 
 _NAMES, _EXPRESSION = ("text", ...), ("text", "boolean")
 _PRODUCTS = [[("text", "boolean")]]
@@ -40,6 +40,17 @@ _SCALE_PRIOR = f"{_POSITIVE}|conjugate|partial_correlation"
 RECORDS: dict[str, dict[str, Any]] = {
     "fit": {"model": "model", "encoding": "encoding", "missing": "text", "warnings": ["warning"],
             "reading": "reading", "imputation": "imputation?"},
+    "fits": {"by": _NAMES, "are_numbers": ("boolean", ...), "segments": [_NAMES],
+             "encoding": "encoding", "specification": "specification", "reading": "reading",
+             "missing": "text", "robustness": "robustness", "batches": ["batch"],
+             "singles": [("integer", "fit")], "failures": [("integer", "text")]},
+    "batch": {"segments": "places", "posteriors": "posteriors", "cubics": "stack?",
+              "widenings": [("integer", "widening")], "warnings": [("integer", "warning")]},
+    "posteriors": {"moments": "stacked_moments", "point": "matrix", "basis": "stack",
+                   "shares": "matrix", "of_data": "matrix", "of_prior": "matrix", "noise": "matrix",
+                   "weights": "matrix", "log_evidence": "vector", "skew": "matrix"},
+    "stacked_moments": {"rows": "places", "weight": "vector", "mean": "matrix",
+                        "squares": "matrix", "products": "matrix", "extras": "matrix"},
     "imputation": {"models": ["covariate_model"], "sweeps": "integer", "holes": {"*": "integer"},
                    "incomplete": "integer", "without_outcome": "integer", "using": _NAMES,
                    "encoding": "encoding?", "model": "model?"},
@@ -138,7 +149,7 @@ RECORDS: dict[str, dict[str, Any]] = {
                   "covariances": _COVARIANCES, "log_evidence": "number", "method": "text",
                   "degrees_of_freedom": "number", "reason": "text", "draws": "draws?",
                   "level_error": "number", "modes": "places?", "skewness": "skewness?",
-                  "baselines": "baselines?"},
+                  "baselines": "baselines?", "mixture_weights": "vector?"},
     "baselines": {"rises": "matrix", "shapes": "matrix", "centres": "stack", "slopes": "vector"},
     "skewness": {"measured": "places", "nearest": "places", "shapes": "stack"},
     "draws": {"values": "matrix", "components": "places", "start": "text"},
@@ -164,6 +175,7 @@ RECORDS: dict[str, dict[str, Any]] = {
               "residuals": f"{_kinds(Covariance)}?"},
     "scale": {"name": "text", "prior": _SCALE_PRIOR, "start": "number", "per_noise": "boolean",
               "per_power": "number"},
+    "mixture": {"components": (("number", "normal"), ...)},
     "normal": {"mean": "value", "sd": "value", "cov": "value", "relative_to_noise": "boolean"},
     "flat": {}, "ard": {},
     "shrinkage": {"standardize": "boolean"},

@@ -15,7 +15,7 @@ _ADDED: dict[str, Record] = {
     "moments": {"compared": None},
     "prior": {"residuals": None},
     "retired": {"mixture": [], "strict": False, "coupling": None},
-    "posterior": {"modes": None, "skewness": None, "baselines": None},
+    "posterior": {"modes": None, "skewness": None, "baselines": None, "mixture_weights": None},
     "grouping": {"related": None},
     "rows": {"exposure": None, "noise_sd": None, "entry": None},
     "compound": {"by_size": 1.0},

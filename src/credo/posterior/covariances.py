@@ -280,3 +280,15 @@ class InRowSpace(Covariances):
     def log_det(self, component: int) -> float:
         spare = int(self.span.shape[0] - self.span.shape[1])
         return self.inner.log_det(component) + spare * float(np.log(self.outside[component]))
+
+
+def converted(covariances: Covariances, chosen: Indices, conversion: Array) -> list[Factorisation]:
+    """Return these components' factorisations, for `conversion` times the dense coefficients."""
+    if isinstance(covariances, Factorised):
+        inverse = floats(np.linalg.inv(conversion))
+        return [covariances.factorisations[at].converted(inverse) for at in chosen]
+    roots = conversion @ floats(
+        [covariances.unwhiten(at, np.eye(len(conversion))) for at in chosen]
+    )
+    uppers = np.linalg.qr(np.linalg.inv(roots), mode="r")
+    return [Cholesky(own * np.sign(own.diagonal())[:, None]) for own in uppers]

@@ -113,3 +113,14 @@ class Nodes:
         """Points of equal weight, evenly spread within the cells."""
         cells = np.searchsorted(np.cumsum(self.weights)[:-1], (np.arange(count) + 0.5) / count)
         return self.spread(cells, even_cube(count, self.points.shape[1]))
+
+
+def peak(points: Array, log_densities: Array) -> Array:
+    """Return where the parabola through the highest point and its neighbours peaks, by row."""
+    at = np.clip(log_densities.argmax(axis=-1), 1, points.shape[-1] - 2)[..., None] + np.arange(
+        -1, 2
+    )
+    x, y = (np.take_along_axis(own, at, -1).T for own in (points, log_densities))
+    slopes, middles = np.diff(y, axis=0) / np.diff(x, axis=0), (x[1:] + x[:-1]) / 2
+    share = slopes[0] / np.maximum(slopes[0] - slopes[1], 1e-300)
+    return floats(middles[0] + np.clip(share, 0, 1) * (middles[1] - middles[0]))

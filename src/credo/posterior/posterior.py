@@ -44,6 +44,7 @@ class Posterior:
     modes: Indices | None = None  # if there are several, the one that each component lies at
     skewness: Skewness | None = None  # if the components are bent out of their Gaussian shape
     baselines: Baselines | None = None  # of the hazard, if the coefficients do not hold them
+    mixture_weights: Array | None = None  # of each choice among the components of Mixture priors
     findings: tuple[CredoWarning, ...] = ()  # what the engine noticed on its way; never stored
 
     def noting(self, kind: type[CredoWarning], message: str) -> "Posterior":

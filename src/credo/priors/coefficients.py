@@ -1,5 +1,6 @@
 """The priors that users write for coefficients."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 from typing import Any, ClassVar
@@ -162,7 +163,54 @@ class Cauchy:
         positive_number(self.scale, "Cauchy's scale")
 
 
-IN_OWN_UNITS = (Normal, StudentT, Cauchy)  # those that a user states for the columns as written
+@dataclass(frozen=True)
+class Mixture:
+    """A prior for one coefficient that is one of several, with these chances.
+
+    With a narrow component from earlier studies and a wide one, it borrows from those studies, and
+    lets go of them when the new data disagree. `Fit.mixture_weights` has the posterior chances.
+
+    Parameters
+    ----------
+    components
+        Pairs of a weight and a `Normal`. The weights are scaled to add up to 1.
+
+    Examples
+    --------
+    >>> import credo
+    >>> prior = credo.Mixture([(0.8, credo.Normal(3, 0.2)), (0.2, credo.Normal(0, 2.5))])
+    >>> data = {"x": [1, 2, 3, 4, 5, 6], "y": [1.1, 1.9, 3.2, 3.9, 5.1, 5.8]}
+    >>> credo.fit("y ~ x", data, prior={"x": prior}).mixture_weights["posterior"].round(2).tolist()
+    [0.0, 1.0]
+    """
+
+    components: Sequence[tuple[float, Normal]]
+
+    def __post_init__(self) -> None:
+        try:
+            pairs = [(weight, prior) for weight, prior in self.components]
+        except (TypeError, ValueError):
+            pairs = []
+        if not pairs or not all(
+            isinstance(own, Normal)
+            and own.sd is not None
+            and np.ndim(own.mean) == np.ndim(own.sd) == 0
+            and not own.relative_to_noise
+            for _, own in pairs
+        ):
+            raise CredoError(
+                "A Mixture takes pairs of a weight and a Normal with one mean and one sd, as in "
+                "Mixture([(0.8, Normal(1, 0.2)), (0.2, Normal(0, 2.5))])."
+            )
+        total = sum(positive_number(weight, "A Mixture's weight") for weight, _ in pairs)
+        scale = 1.0 if abs(total - 1) < 1e-12 else total
+        object.__setattr__(self, "components", tuple((w / scale, own) for w, own in pairs))
+
+    def __repr__(self) -> str:
+        return f"Mixture([{', '.join(f'({w:.3g}, {own})' for w, own in self.components)}])"
+
+
+IN_OWN_UNITS = (Normal, StudentT, Cauchy, Mixture)  # those stated for the columns as written
 
 
 @dataclass(frozen=True)

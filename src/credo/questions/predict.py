@@ -28,12 +28,12 @@ _KINDS = ("outcome", "mean", "link")
 _INTEGRATIONS = ("quadrature", "probit", "plugin")
 
 
-def _labelled(spec: Specification, names: Sequence[str]) -> list[str]:
+def labelled(spec: Specification, names: Sequence[str]) -> list[str]:
     return [f"{label}:{name}" for label in spec.outcomes for name in names] or list(names)
 
 
 def coefficients(spec: Specification, posteriors: Sequence[Posterior]) -> Coefficients | Stacked:
-    names = _labelled(spec, spec.coefficient_names)
+    names = labelled(spec, spec.coefficient_names)
     if len(posteriors) == 1:
         return Coefficients(posteriors[0], names, spec.reporting)
     own = list(spec.coefficient_names)
@@ -46,7 +46,7 @@ def summary_table(
     """Names and summary rows: the coefficients, then the hyperparameters."""
     distribution = coefficients(spec, posteriors)
     tables = [hyperparameter_summaries(posterior, level) for posterior in posteriors]
-    names = _labelled(spec, list(tables[0])) if spec.outcome_columns else list(tables[0])
+    names = labelled(spec, list(tables[0])) if spec.outcome_columns else list(tables[0])
     rows = [row for table in tables for row in table.values()]
     return distribution.names + names, np.vstack([summary_rows(distribution, level), *rows])
 

@@ -12,6 +12,7 @@ from credo.limits import require_memory
 from credo.linalg.precision import Dense
 from credo.linalg.quadratic import Quadratic
 from credo.model.assignment import assign
+from credo.model.mixtures import mixtures
 from credo.model.resolve import noise_depends_on_data, resolve, slopes_depend_on_data
 from credo.model.specification import Specification
 from credo.posterior.posterior import Posterior
@@ -50,6 +51,8 @@ def prior_as_posterior(spec: Specification, prior: Prior, rows: Rows | None = No
             "A model with repeated(), or a Cox model with strata or late entry, has no prior "
             "predictive. To see what the priors imply, fit the formula without that part."
         )
+    if mixtures(spec):
+        raise CredoError("The prior predictive takes no Mixture. Look at each component in turn.")
     noise = prior.hyperparameters[0].prior if prior.noise_sd is None else None
     if prior.flat.any() or (isinstance(noise, Conjugate) and not noise.rate):
         raise CredoError(

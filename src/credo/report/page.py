@@ -25,10 +25,10 @@ class Section:
 
     @cached_property
     def images(self) -> list[tuple[str, str]]:
-        return [(alternative, _encoded(figure)) for alternative, figure in self.figures.items()]
+        return [(alternative, encoded(figure)) for alternative, figure in self.figures.items()]
 
 
-def _encoded(figure: "Figure") -> str:
+def encoded(figure: "Figure") -> str:
     import matplotlib
 
     # The browser draws the text, so it does not matter which letters Matplotlib's font lacks.

@@ -291,3 +291,17 @@ def replicated_shares(table: "pd.DataFrame", level: float) -> "Figure":
         xlabel=f"observed, in the model's {100 * level:g}% interval", ylim=(places[-1] - 0.6, 0.6)
     )
     return figure
+
+
+def by_size(table: "pd.DataFrame", panels: Sequence[tuple[list[str], str]]) -> "Figure":
+    """Each panel has its columns of a study's summary, and the label of its axis."""
+    figure, each = new_figure(3.8 * len(panels), 3.0, 1, len(panels))
+    for axes, (names, label) in zip(each, panels, strict=True):
+        for name, colour in zip(names, COLOURS, strict=False):
+            bars = 2 * table[f"{name}_se"]
+            axes.errorbar(table.index, table[name], bars, fmt="o-", color=colour, ms=4, label=name)
+        axes.set(xlabel="size, in rows", ylabel=label, ylim=(0, None))
+    each[0].legend(frameon=False)
+    each[0].set_ylim(0, min(each[0].get_ylim()[1] * 1.15, 1.02))
+    each[0].grid(axis="y", color=GREY, alpha=0.25)
+    return figure

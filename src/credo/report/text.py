@@ -53,7 +53,7 @@ def _number_rows(table: "pd.DataFrame") -> list[list[str]]:
     return rows
 
 
-def _aligned(row_names: Any, rows: list[list[str]]) -> list[str]:
+def aligned(row_names: Any, rows: list[list[str]]) -> list[str]:
     """The first of `rows` is the heads."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     numbers = [
@@ -69,13 +69,21 @@ def _aligned(row_names: Any, rows: list[list[str]]) -> list[str]:
     return lines
 
 
+def with_error(value: float, error: float) -> str:
+    """Return the number with its error in the last digits, as in 0.802(13)."""
+    if not (isfinite(value) and error > 0 and isfinite(error)):
+        return f"{value:.6g}" if isfinite(value) else "-"
+    places = max(floor(1.3 - log10(error)), 0)  # so that the error shows as 2 to 20
+    return f"{value:.{places}f}({error * 10**places:.0f})"
+
+
 def for_print(table: "pd.DataFrame", positive: Collection[str]) -> "pd.DataFrame":
     """An sd is positive by definition, and a chance of 1.000 beside it would read as a finding."""
     return table.assign(p_positive=table["p_positive"].mask(table.index.isin(list(positive))))
 
 
 def table_lines(table: "pd.DataFrame", is_ratio: bool = False) -> list[str]:
-    return _aligned(table.index, [_heads(table, is_ratio), *_number_rows(table)])
+    return aligned(table.index, [_heads(table, is_ratio), *_number_rows(table)])
 
 
 def paragraph(words: str) -> str:
@@ -91,24 +99,24 @@ def comparison_text(table: "pd.DataFrame") -> str:
         [f"{v:.{p}f}".replace("nan", "-") for v, p in zip(row, places, strict=True)]
         for row in table.to_numpy()
     ]
-    return "\n".join(_aligned(table.index, [list(table.columns), *rows]))
+    return "\n".join(aligned(table.index, [list(table.columns), *rows]))
 
 
-def _labelled(label: str, value: str) -> str:
+def labelled(label: str, value: str) -> str:
     head = f"{label}: ".ljust(14) if label else " " * 14
     return textwrap.fill(printable(value), _WIDTH, initial_indent=head, subsequent_indent=" " * 14)
 
 
 def as_text(fit: Description) -> str:
     lines = [
-        _labelled(label, value) for label, value in ({"Formula": fit.formula} | fit.facts).items()
+        labelled(label, value) for label, value in ({"Formula": fit.formula} | fit.facts).items()
     ]
     lines += [
-        _labelled("" if at else "Levels", f"{name}: {levels}")
+        labelled("" if at else "Levels", f"{name}: {levels}")
         for at, (name, levels) in enumerate(fit.levels.items())
     ]
     lines += [
-        _labelled("" if at else "Priors", f"{name} ~ {prior}")
+        labelled("" if at else "Priors", f"{name} ~ {prior}")
         for at, (name, prior) in enumerate(fit.priors.items())
     ]
     lines += [

@@ -111,3 +111,14 @@ class Selection:
         if self.delayed is not None:
             return Partitioned(self._on_workers(encode))
         return Chunked(lambda: map(encode, self.chunks()))
+
+
+class ChunkTable(Table):
+    """Columns that have been read already."""
+
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk, self.names = chunk, list(chunk.columns)
+
+    def _select(self, wanted: Wanted) -> Selection:
+        columns = {name: self.chunk.columns[self.find(name)] for name in wanted.names}
+        return Selection.of(replace(self.chunk, columns=columns))

@@ -17,8 +17,8 @@ from credo.engine.sandwich.robustness import Widening
 from credo.errors import CredoError
 from credo.families.strata import Baselines
 from credo.fitted import Model, Pooling
-from credo.linalg.factorisation import Cholesky, Factorisation
-from credo.posterior.covariances import Factorised
+from credo.linalg.factorisation import Factorisation
+from credo.posterior.covariances import Factorised, converted
 from credo.posterior.draws import Draws
 from credo.posterior.nodes import Nodes
 from credo.posterior.posterior import Posterior
@@ -71,17 +71,6 @@ def _evenly(nodes: Nodes, count: int, copy: int) -> Indices:
     return np.asarray(order[np.cumsum(nodes.weights[order])[:-1].searchsorted(shares)])
 
 
-def _factorisations(
-    posterior: Posterior, chosen: Indices, conversion: Array
-) -> list[Factorisation]:
-    if isinstance(covariances := posterior.covariances, Factorised):
-        inverse = floats(np.linalg.inv(conversion))
-        return [covariances.factorisations[at].converted(inverse) for at in chosen]
-    roots = conversion @ [covariances.unwhiten(at, np.eye(len(conversion))) for at in chosen]
-    uppers = np.linalg.qr(np.linalg.inv(roots), mode="r")
-    return [Cholesky(own * np.sign(own.diagonal())[:, None]) for own in uppers]
-
-
 def _conversion(first: Model, other: Model) -> Array:
     """Return the matrix that turns the other's common coefficients into those of the first."""
     ours, theirs = first.posteriors[0], other.posteriors[0]
@@ -106,7 +95,7 @@ def _part(posterior: Posterior, conversion: Array, shift: Array, copy: int, copi
     nodes, size, random = posterior.nodes, len(conversion), np.random.default_rng(copy)
     chosen = _evenly(nodes, _share(_COMPONENTS, copies) if len(nodes.weights) > 1 else 1, copy)
 
-    def converted(values: Array) -> Array:
+    def moved(values: Array) -> Array:
         return np.concatenate([conversion @ values[:size], values[size:]])
 
     draws, shapes, baselines = None, None, posterior.baselines
@@ -115,7 +104,7 @@ def _part(posterior: Posterior, conversion: Array, shift: Array, copy: int, copi
         places = [np.flatnonzero(stored.components == at) for at in chosen]
         places = [own if len(own) else np.arange(len(stored.components)) for own in places]
         picked = (stored.values[:, np.resize(random.permutation(own), each)] for own in places)
-        draws = np.array([converted(own) for own in picked])
+        draws = np.array([moved(own) for own in picked])
     elif skewness := posterior.skewness:
         shapes = skewness.shapes[skewness.nearest[chosen[0]]].copy()
     if baselines:  # as functions of the slopes, with the columns measured from the first's shift
@@ -125,8 +114,8 @@ def _part(posterior: Posterior, conversion: Array, shift: Array, copy: int, copi
     count = _share(_CLOUD, copies)
     cloud = nodes.spread(_evenly(nodes, count, copy), random.random((count, nodes.points.shape[1])))
     cloud = cloud if nodes.sds is None else random.normal(cloud, nodes.sds)
-    factorisations = _factorisations(posterior, chosen, conversion)
-    means, mean = converted(posterior.means[chosen].T).T, converted(posterior.mean)
+    factorisations = converted(posterior.covariances, chosen, conversion)
+    means, mean = moved(posterior.means[chosen].T).T, moved(posterior.mean)
     return _Part(nodes.points[chosen], means, factorisations, draws, shapes, cloud, mean, baselines)
 
 
@@ -154,6 +143,7 @@ def _mixed(first: Posterior, parts: Sequence[_Part]) -> Posterior:
         covariances=Factorised(tuple(each for own in parts for each in own.factorisations)),
         log_evidence=0.0,
         modes=None,
+        mixture_weights=None,
         findings=(),
     )
     if first.baselines:

@@ -16,6 +16,8 @@ from scipy.special import ndtri, stdtrit
 from credo.arrays import Array, Indices, Mask, floats, slices
 from credo.families.base import Family
 from credo.linalg.quadratic import Quadratic
+from credo.posterior.covariances import Covariances, SharedBasis
+from credo.posterior.nodes import peak
 from credo.posterior.posterior import Posterior
 from credo.rows.sources import Rows
 
@@ -50,6 +52,31 @@ def paired(left: Array, right: Array) -> Array:
     return left[:, 0] * right[:, 0] if left.shape[1] == 1 else floats((left * right).sum(axis=1))
 
 
+def _likeliest(posterior: Posterior) -> tuple[Array, Array, Covariances]:
+    """Return θ, and the mean and covariance there.
+
+    The noise sd of a linear model scales the test for misfit, so it must not depend on the grid.
+    """
+    nodes, shared, at = posterior.nodes, posterior.covariances, int(posterior.weights.argmax())
+    is_on_grid = nodes.widths is not None and nodes.points.shape[1] == 1 and len(nodes.points) > 2
+    if not (is_on_grid and posterior.prior.parameters and isinstance(shared, SharedBasis)):
+        return nodes.points[at], posterior.means[at], shared.only(at)
+    points = nodes.points[order := nodes.points[:, 0].argsort(), 0]
+    theta = peak(points, (np.log(nodes.weights + 1e-300) - nodes.log_cells)[order])
+    right = int(np.clip(points.searchsorted(theta), 1, len(points) - 1))
+    share, pair = (
+        (theta - points[right - 1]) / (points[right] - points[right - 1]),
+        order[right - 1 : right + 1],
+    )
+    shares = floats([1 - share, share])
+    variances = np.exp(shares @ np.log(shared.variances[pair] + 1e-300))
+    return (
+        theta.reshape(1),
+        shares @ posterior.means[pair],
+        SharedBasis(shared.basis, variances[None]),
+    )
+
+
 class Influence:
     """The posterior at the most probable hyperparameters, as a linear function of the gradients.
 
@@ -61,9 +88,8 @@ class Influence:
     """
 
     def __init__(self, posterior: Posterior, family: Family, weights_scale_scores: bool) -> None:
-        self.node, self.layout = int(posterior.weights.argmax()), posterior.layout
-        self.mean, self.theta = posterior.means[self.node], posterior.nodes.points[self.node]
-        self.family, self.covariance = family.at(self.theta), posterior.covariances.only(self.node)
+        self.theta, self.mean, self.covariance = _likeliest(posterior)
+        self.family, self.layout = family.at(self.theta), posterior.layout
         self.prior, self.count = posterior.prior, self.layout.width * self.layout.predictors
         self.weights_scale_scores, size = weights_scale_scores, len(self.mean)
         self._posterior: Posterior | None = posterior
@@ -193,3 +219,11 @@ class Influence:
         """The sum over the rows of movesᵀ × weights × moves, for a matrix of weights a row."""
         gram = self.layout.design(rows).gram(weights if weights.shape[1] > 1 else weights[:, 0, 0])
         return floats(self.columns.T @ (gram @ self.columns))
+
+
+class Common(NamedTuple):
+    """What the test for misfit needs of an `Influence`."""
+
+    family: Family
+    count: int  # type: ignore[assignment]
+    predictor_of: Indices

@@ -51,7 +51,7 @@ class Request(NamedTuple):
     unread_terms: Sequence[str] = ()  # whose coefficients are a nuisance, such as dummies of units
 
 
-def _shares(spec: Specification, width: int) -> Array:
+def shares_of_terms(spec: Specification, width: int) -> Array:
     """Each term counts alike, so that fifty dummies do not drown the one slope beside them."""
     shares, start = np.ones(width), spec.intercept + len(spec.columns)
     for columns in spec.terms.values():
@@ -147,7 +147,10 @@ def _plain_misfit(
     ):
         return
     for at, posterior in enumerate(posteriors):
-        influence, shares = Influence(posterior, spec.family, False), _shares(spec, layout.width)
+        influence, shares = (
+            Influence(posterior, spec.family, False),
+            shares_of_terms(spec, layout.width),
+        )
         factors = _own_rows(spec, source, at).peek(
             partial(widening.plain_misfit, influence, shares)
         )
@@ -175,7 +178,7 @@ def widen(
         posteriors[0].layout.width,
         dependence or Dependence(),
     )
-    shares, nuisance = _shares(spec, width), _slopes(spec, unread_terms, width)
+    shares, nuisance = shares_of_terms(spec, width), _slopes(spec, unread_terms, width)
     findings: list[CredoWarning] = []
     plan = widening.Plan(
         setting.checked, setting.by_row, setting.unit, shares, nuisance, not spec.family.unit_name

@@ -6,13 +6,13 @@ a coefficient's sandwich variance (MacKinnon and White, 1985). The model expects
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from credo.arrays import Array, floats
 from credo.engine.sandwich.estimate import TINY, Estimate, chance_of_more
-from credo.engine.sandwich.influence import Influence, Scores, paired
+from credo.engine.sandwich.influence import Common, Influence, Scores, paired
 from credo.engine.sandwich.transfer import Transfer
 from credo.rows.sources import Rows, Source, add
 
@@ -84,7 +84,7 @@ class Sums(NamedTuple):
         steadier = np.minimum(both / self._concentration, 1)
         return floats(2 * steadier / np.maximum(self.degrees_of_freedom, 1e-3) + self.rarity)
 
-    def chances(self, influence: Influence) -> Array:
+    def chances(self, influence: Influence | Common) -> Array:
         """Of ratios as large as these, if the model is right."""
         variances = self.null_variances
         if influence.family.parameters:  # a fitted sd or shape follows the rows' overall spread
@@ -93,20 +93,37 @@ class Sums(NamedTuple):
         return chance_of_more(self.ratios, variances)
 
 
+def _sums_along_one(moves: Array, scores: Scores, factors: Array, additive: bool) -> Array:
+    """`_sums_along` for one predictor, in two passes. There may be an axis of fits first."""
+    squares, own, seen = np.square(moves), scores.curvature[..., 0, 0], scores.gradient[..., 0] ** 2
+    terms = seen, own, own, own**2, own * (not additive), seen * own, seen**2
+    weights = np.stack([a * b for a, b in zip(factors, terms, strict=True)], axis=-2)
+    first = weights[..., :3, :] @ squares
+    return np.concatenate([first, weights[..., 3:, :] @ np.square(squares, out=squares)], axis=-2)
+
+
+def _factors(scores: Scores, own_fit: float) -> Any:
+    """Return the rows' weights in each of the `Sums`. A row of such a leverage has none."""
+    seen, leverage = scores.leverage < own_fit, scores.leverage
+    weights, squared = scores.weights * seen, scores.copies * scores.scale**2 * seen
+    twice, left = squared * scores.scale**2, np.where(seen, 1 - leverage, 1.0)
+    return squared / left, weights, weights * leverage, twice, twice, twice, twice / left**2
+
+
+def sums_of_one_predictor(scores: Scores, moves: Array, additive: bool) -> Sums:
+    """Return them for a batch of fits without groups, with the fits along the last axis."""
+    moves = np.concatenate([moves, np.ones((*moves.shape[:-1], 1))], axis=-1)
+    return Sums(
+        *np.moveaxis(_sums_along_one(moves, scores, _factors(scores, OWN_FIT), additive), 0, -1)
+    )
+
+
 def _sums_along(moves: Array, scores: Scores, factors: Array, additive: bool) -> Array:
     """`Sums` as one array. `factors` has a row of weights for each of them."""
-    gradient, curvature = scores.gradient, scores.curvature
-    if moves.shape[1] == 1:  # the same sums, with two passes over the moves in place of eight
-        squares, own = np.square(moves[:, 0]), curvature[:, 0, 0]
-        seen = gradient[:, 0] ** 2
-        weights = factors * np.array(
-            [seen, own, own, own**2, own * (not additive), seen * own, seen**2]
-        )
-        return np.vstack(
-            [weights[:3].dot(squares), weights[3:].dot(np.square(squares, out=squares))]
-        )
+    if moves.shape[1] == 1:
+        return _sums_along_one(moves[:, 0], scores, factors, additive)
     expected = paired(moves, scores.curved(moves))
-    observed, lengths = paired(gradient[:, :, None], moves) ** 2, paired(moves, moves)
+    observed, lengths = paired(scores.gradient[:, :, None], moves) ** 2, paired(moves, moves)
     terms = (
         observed,
         expected,
@@ -181,22 +198,8 @@ def _squared_gradients(scores: Scores, factors: Array) -> Array:
 def of_block(
     influence: Influence, rows: Rows, scores: Scores, moves: Array, matrices: bool
 ) -> RowScatter:
-    leverage, size = scores.leverage, moves.shape[1]
-    seen = leverage < (_OWN_GROUP if rows.groups and not influence.is_at_mode else OWN_FIT)
-    weights, squared = scores.weights * seen, scores.copies * scores.scale**2 * seen
-    corrected = squared / np.where(seen, 1 - leverage, 1.0)
-    twice = squared * scores.scale**2
-    factors = np.array(
-        [
-            corrected,
-            weights,
-            weights * leverage,
-            twice,
-            twice,
-            twice,
-            twice / np.where(seen, 1 - leverage, 1.0) ** 2,
-        ]
-    )
+    factors = _factors(scores, _OWN_GROUP if rows.groups and not influence.is_at_mode else OWN_FIT)
+    corrected, weights, size = factors[0], factors[1], moves.shape[1]
     additive = influence.family.is_additive
     ones = np.broadcast_to(np.eye(size), (len(rows), size, size))
     sums = np.hstack([_sums_along(each, scores, factors, additive) for each in (moves, ones)])

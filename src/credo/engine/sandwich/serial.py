@@ -72,15 +72,16 @@ def of_block(
     """Predictors x cells x sums: of g, g² and |W|, then of |W| times the moves and the `draws`."""
     if draws.size:
         moves = np.concatenate([moves, influence.moves(rows, draws)], axis=2)
-    adding, found = summing(cells, times.series * times.length), []
-    for at in predictors_of(influence):
-        gradient = scores.gradient[:, at] * scores.scale
-        curvature = np.abs(scores.curvature[:, at, at]) * scores.weights + TINY * (
-            scores.copies > 0
-        )
-        own = [scores.copies * gradient, scores.copies * gradient**2, curvature]
-        found.append(adding @ np.column_stack([*own, curvature[:, None] * moves[:, at]]))
-    return np.array(found)
+    adding = summing(cells, times.series * times.length)
+    return np.array([adding @ by_row(scores, at, moves[:, at]) for at in predictors_of(influence)])
+
+
+def by_row(scores: Scores, at: int, moves: Array) -> Array:
+    """Return what each row adds to those sums, for one predictor."""
+    gradient = scores.gradient[..., at] * scores.scale
+    curvature = np.abs(scores.curvature[..., at, at]) * scores.weights + TINY * (scores.copies > 0)
+    own = np.stack([scores.copies * gradient, scores.copies * gradient**2, curvature], axis=-1)
+    return np.concatenate([own, curvature[..., None] * moves], axis=-1)
 
 
 def _bands(length: int) -> Indices:
@@ -88,6 +89,11 @@ def _bands(length: int) -> Indices:
     count = max(int(np.log(length / _SLOW_WAVES) / np.log(_BAND_GROWTH)), 0)
     wider = np.geomspace(_SLOW_WAVES, length, count, endpoint=False).astype(np.intp)
     return np.union1d(np.arange(_SLOW_WAVES if count else length), wider)
+
+
+def _places(length: int) -> Array:
+    """The middle frequency of each band."""
+    return floats((bands := _bands(length)) + (np.diff(bands, append=length) - 1) / 2)
 
 
 def _spectra(frequencies: Array, length: int) -> Array:
@@ -100,8 +106,59 @@ def _spectra(frequencies: Array, length: int) -> Array:
 
 def _whittle(spectra: Array, power: Array, counts: Array) -> tuple[Array, Array]:
     """Return each spectral shape's best scale, and Whittle's log likelihood there."""
-    theta = (power / spectra).sum(axis=1) / counts.sum()
-    return theta, -(counts.sum() * np.log(theta) + np.log(spectra) @ counts) / 2
+    total = counts.sum(axis=-1, keepdims=True) + TINY
+    theta = power @ (1 / spectra).T / total + TINY
+    return theta, -(total * np.log(theta) + counts @ np.log(spectra).T) / 2
+
+
+class Waves(NamedTuple):
+    """The residuals' cosine coefficients, by band of frequencies. A batch adds a first axis."""
+
+    moves: Array  # series x frequencies x coefficients
+    power: Array
+    counts: Array  # of the frequencies, less what the fit absorbs
+    spectra: Array
+    independent: Array  # the level of the spectrum, if the rows were independent
+    chance: Array  # of so uneven a spectrum, if they were
+
+    @staticmethod
+    def of(times: Times, sums: Array, inverse_correlation: Array, weight: float) -> "Waves":
+        from scipy.fft import dct
+        from scipy.ndimage import uniform_filter1d
+
+        count, both = inverse_correlation.shape[-1], (-2, -1)
+        cells = sums.reshape(*sums.shape[:-2], times.series, times.length, -1)
+        curvature, filled = cells[..., 2], cells[..., 2] > 0
+        # A row's curvature may depend on its outcome, so it is steadied by that of its neighbours.
+        nearby = [uniform_filter1d(floats(each), _NEIGHBOURS) for each in (curvature, filled)]
+        sds = np.sqrt((curvature + np.abs(nearby[0]) / np.maximum(nearby[1], 1e-9)) / 2 + TINY)
+        residuals = dct(cells[..., 0] / sds, norm="ortho")
+        scaled = cells[..., 3:] * (sds / np.maximum(curvature, TINY))[..., None]
+        moves, drawn = np.split(dct(scaled, axis=-2, norm="ortho"), [count], axis=-1)
+        leverage = np.vecdot(moves @ inverse_correlation[..., None, :, :], moves) + np.vecdot(
+            drawn, drawn
+        )
+        left, bands = (
+            np.maximum(filled.mean(axis=-1, keepdims=True) - leverage, 0),
+            _bands(times.length),
+        )
+        power, counts = (
+            np.add.reduceat(own.sum(axis=-2), bands, -1) for own in (residuals**2, left)
+        )
+        spectra = _spectra(np.pi * _places(times.length) / times.length, times.length)
+        theta, likelihoods = _whittle(spectra, power, counts)
+        # Rows that share a time may also share a shock, which raises the whole spectrum.
+        independent = (cells[..., 1] / sds**2).sum(axis=both) / filled.sum(axis=both) + TINY
+        independent /= 1 - min(count / weight, 0.5)
+        chances = [chdtrc(2, 2 * (likelihoods.max(axis=-1) - likelihoods[..., 0])) / 2]
+        if weight > 2 * filled.sum(axis=both).max():
+            chances.append(
+                chance_of_more(theta[..., 0] / independent, 2 / (counts.sum(axis=-1) + TINY))
+            )
+        else:
+            independent = theta[..., 0]
+        chance = np.clip(np.min(chances, axis=0) * len(chances), 1e-300, 0.5)
+        return Waves(moves, power, counts, spectra, independent, chance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,41 +180,14 @@ class SerialScatter:
         influence: Influence, times: Times, sums: Array, expected: Array, weight: float
     ) -> "SerialScatter | None":
         """Measure one predictor's `sums`. Return None if too little of the series is left."""
-        from scipy.fft import dct
-        from scipy.ndimage import uniform_filter1d
-
-        count, cells = influence.count, sums.reshape(times.series, times.length, -1)
-        curvature, filled = cells[..., 2], cells[..., 2] > 0
-        # A row's curvature may depend on its outcome, so it is steadied by that of its neighbours.
-        nearby = [uniform_filter1d(floats(each), _NEIGHBOURS) for each in (curvature, filled)]
-        sds = np.sqrt((curvature + np.abs(nearby[0]) / np.maximum(nearby[1], 1e-9)) / 2 + TINY)
-        residuals = dct(cells[..., 0] / sds, norm="ortho")
-        scaled = cells[..., 3:] * (sds / np.maximum(curvature, TINY))[..., None]
-        moves, drawn = np.split(dct(scaled, axis=1, norm="ortho"), [count], axis=2)
-        leverage = ((moves @ influence.inverse_correlation) * moves).sum(axis=2) + (drawn**2).sum(
-            axis=2
-        )
-        left = np.maximum(filled.mean(axis=1, keepdims=True) - leverage, 0)
-        bands = _bands(times.length)
-        power, counts, squares = (
-            np.add.reduceat(each.sum(axis=0), bands) for each in (residuals**2, left, moves**2)
+        moves, power, counts, spectra, independent, chance = Waves.of(
+            times, sums, influence.inverse_correlation, weight
         )
         if counts.sum() < _SLOW_WAVES / 4 or not power.sum() > TINY:
             return None
-        widths = np.diff(bands, append=times.length)
-        places = bands + (widths - 1) / 2
-        spectra = _spectra(np.pi * places / times.length, times.length)
-        theta, likelihoods = _whittle(spectra, power, counts)
-        # Rows that share a time may also share a shock, which raises the whole spectrum.
-        independent = (cells[..., 1] / sds**2).sum() / filled.sum()
-        independent /= 1 - min(count / weight, 0.5)
-        chances = [chdtrc(2, 2 * (likelihoods.max() - likelihoods[0])) / 2]
-        if weight > 2 * filled.sum():
-            chances.append(chance_of_more(theta[0] / independent, 2 / counts.sum()))
-        else:
-            independent = theta[0]
-        score = -ndtri(np.clip(min(chances) * len(chances), 1e-300, 0.5))
-
+        bands, places, count = _bands(times.length), _places(times.length), influence.count
+        squares = np.add.reduceat((moves**2).sum(axis=0), bands)
+        widths, score = np.diff(bands, append=times.length), -ndtri(chance)
         tempering = np.minimum(_SLOW_WAVES / (places + 1), 1)
         theta, likelihoods = _whittle(spectra, power * tempering, counts * tempering)
         shares, spectra = softmax(likelihoods), spectra * theta[:, None]

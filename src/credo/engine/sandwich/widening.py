@@ -19,14 +19,14 @@ from credo.engine.sandwich.estimate import (
     raised,
     stretch_to,
 )
-from credo.engine.sandwich.influence import Influence, t_factor
+from credo.engine.sandwich.influence import Common, Influence, t_factor
 from credo.engine.sandwich.rows import RowScatter, Sums, of_rows, rough_sums, without_leverage
 from credo.engine.sandwich.scatter import Dependence, Scatter, measure
 from credo.rows.sources import Rows, Source
 
 # How often each kind of check may widen a fit whose model is right. These were tuned on simulated
 # and real tables, so that such fits are on average under 4% wider. See docs/intervals.md.
-_ROWS_LEVEL, _CLUSTERS_LEVEL, _SERIAL_LEVEL = 0.04, 0.05, 0.05
+_ROWS_LEVEL, _CLUSTERS_LEVEL, SERIAL_LEVEL = 0.04, 0.05, 0.05
 # Once the rows contradict the model, a false alarm costs little and a missed one as much as ever.
 _CLUSTERS_LEVEL_AFTER_MISFIT = 0.4
 NOTABLE = 1.1**2  # of a variance: a 95% interval that is a tenth too narrow covers 92.5%
@@ -84,7 +84,7 @@ def _levels(shares: Array, count: int, level: float) -> Array:
 
 
 def misfit_of_rows(
-    influence: Influence, sums: Sums, shares: Array, notable: float = NOTABLE
+    influence: Influence | Common, sums: Sums, shares: Array, notable: float = NOTABLE
 ) -> Mask:
     """For each of the `sums`, whether the rows vary clearly and notably more than is expected."""
     count = len(shares)
@@ -93,7 +93,7 @@ def misfit_of_rows(
     levels = _levels(shares, len(variances), _ROWS_LEVEL)
     # Where the family fits the overall spread itself, a false alarm widens far less.
     levels[:count] *= 2 if influence.family.parameters else 1
-    return np.asarray((sums.chances(influence) < levels) & (variances > notable))
+    return np.asarray((levels > sums.chances(influence).T).T & (variances > notable))
 
 
 def gather(
@@ -202,7 +202,7 @@ class _Widener:
     def check_series(self, scatter: Scatter) -> None:
         influence = self.influence
         for series in scatter.series.values():
-            if series.chance >= _SERIAL_LEVEL / len(scatter.series):
+            if series.chance >= SERIAL_LEVEL / len(scatter.series):
                 continue
             independent = self.independent or Estimate(
                 0 * influence.correlation,

@@ -1,0 +1,1 @@
+"""Many small fits of one model at once. Every array has a first axis with a place for each fit."""
