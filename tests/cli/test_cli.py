@@ -11,6 +11,7 @@ from simulate import TABLE
 from typer.testing import CliRunner
 
 import credo
+from benchmarks import many_fits
 from credo.cli.main import app
 
 CREDO = [sys.executable, "-m", "credo"]
@@ -192,3 +193,30 @@ def test_a_report_with_letters_that_matplotlib_lacks():
     TABLE.assign(g=TABLE["g"].map({"a": "東京", "b": "大阪", "c": "京都"})).to_csv("data.csv")
     run("fit", "y ~ g", "data.csv", "-o", "m.credo")
     assert not run("report", "m.credo", "data.csv", "-o", "page.html").stderr
+
+
+def test_a_model_for_each_segment_is_fitted_saved_and_used(tmp_path):
+    table, model = tmp_path / "sales.csv", str(tmp_path / "stores.credo")
+    (data := many_fits.segments("poisson", [60, 80])).to_csv(table, index=False)
+    printed = run("fit", "y ~ x", str(table), "--by", "store", "--family", "poisson", "-o", model)
+    wanted = credo.fit_each("y ~ x", data, by="store", family="poisson")
+    for text in (printed.stdout, run("summary", model).stdout):
+        assert_allclose(pd.read_csv(io.StringIO(text), index_col=[0, 1]), wanted.summary())
+    predicted = pd.read_csv(io.StringIO(run("predict", model, str(table)).stdout))
+    assert_allclose(predicted["mean"], wanted.predict(data)["mean"], rtol=1e-4)
+
+
+def test_a_study_is_simulated(tmp_path):
+    (design := tmp_path / "design.csv").write_text("drug\n0\n1\n")
+    rule, page = "P(drug > 0) > 0.975", tmp_path / "plan.html"
+    truth = ["--truth", "Intercept=0", "--truth", "drug=normal(0.5,0.2)", "--truth", "sigma=1"]
+    options = ["--sizes", "40,80", "--success", rule, "--runs", "200", "-o", str(page)]
+    options += ["--prior", "drug=0.5*normal(0,0.1)+0.5*normal(0,2)"]
+    printed = run("simulate", "y ~ drug", str(design), *truth, *options)
+    truth = {"Intercept": 0.0, "drug": credo.Normal(0.5, 0.2), "sigma": 1.0}
+    prior = {"drug": credo.Mixture([(0.5, credo.Normal(0, 0.1)), (0.5, credo.Normal(0, 2))])}
+    wanted = credo.simulate(
+        "y ~ drug", {"drug": [0, 1]}, truth, sizes=[40, 80], success=rule, runs=200, prior=prior
+    )
+    assert repr(wanted).partition("Runs")[2] in printed.stdout
+    assert "P(drug &gt; 0)" in page.read_text()

@@ -32,14 +32,17 @@ _REMEMBERED = 10_000  # answers of the ordinary engine, which are a few megabyte
 _FEW_KINDS = 8  # of rows, as in a trial without covariates
 
 
-def _require_enough_rows(spec: Specification, rows: Rows) -> None:
+def _require_enough_rows(spec: Specification, rows: Rows, moments: Moments) -> None:
     columns = dense(rows.X[:, : len(spec.columns)])
     columns = columns - columns.mean(axis=0) * spec.intercept
     sizes = np.linalg.norm(columns, axis=0)
     count = len(spec.columns) + spec.intercept
     if len(rows) < count + bool(spec.family.parameters):
         raise CredoError(f"They are too few for its {count} coefficients.")
-    if sizes.size and np.linalg.matrix_rank(columns / (sizes + (sizes == 0)), 1e-8) < len(sizes):
+    roles, columns = spec.layout(moments.mean).roles, columns / (sizes + (sizes == 0))
+    predictors = np.zeros(len(sizes)) if roles is None else roles.columns[: len(sizes)]
+    parts = (columns[:, predictors == own] for own in np.unique(predictors))
+    if any(np.linalg.matrix_rank(own, 1e-8) < own.shape[1] for own in parts):
         idle = [name for name, size in zip(spec.columns, sizes, strict=True) if not size]
         raise CredoError(
             (f"{idle[0]!r} has one value in them all" if idle else "Their columns are collinear")
@@ -63,8 +66,8 @@ class Look:
         with collecting_warnings():
             encoding, selection = plain.learn(ChunkTable(chunk))
         spec, rows = plain.specification(encoding), encoding.rows(selection.whole(), True)
-        _require_enough_rows(spec, rows)
         moments, look = measure(rows), Look(analysis, chunk.length, None, None)
+        _require_enough_rows(spec, rows, moments)
         is_plain = analysis.roles == plain.roles and "weights" not in encoding.extras
         if not (
             is_plain and all(plan.can_be_batched(s, resolve(s, moments)) for _, s in choices(spec))

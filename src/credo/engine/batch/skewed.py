@@ -1,8 +1,8 @@
 """Many generalised linear models, from the derivatives that their family gives.
 
-The moments come from expanding the log posterior to its fourth derivative. The chance below a value
-of one sum comes from the modified signed root r* (DiCiccio and Martin, 1991), which needs only the
-highest posterior density at that value.
+The moments come from expanding the log posterior to its fourth derivative. So do the quantiles of a
+sum of coefficients, if the skew is mild. Otherwise they come from the modified signed root r*
+(DiCiccio and Martin, 1991), which needs only the highest posterior density at a value of the sum.
 """
 
 from dataclasses import dataclass
@@ -24,6 +24,9 @@ _ROOTS = np.array([-3.0, -1.9, -0.8, 0.8, 1.9, 3.0])  # about where the tail's c
 # The error of a limit by r*, for each unit of: the square of its largest correction to the score,
 # and the range of those corrections. These bound the errors in `benchmarks/many_fits.py`.
 _OF_SHIFT, _OF_RANGE = 0.06, 0.12
+_OF_KURTOSIS = 0.069  # (z³ - 3z) / 24 at z = 1.96: the move of a 95% limit for each unit of it
+_SERIES_ERROR = 0.02  # in sds: the most that a limit may lose by using the series in place of r*
+_LOCAL = 0.5  # the variance of a row's predictor, up to which derivatives at the mode describe it
 
 
 class _Point(NamedTuple):
@@ -42,6 +45,9 @@ class Skewed:
     family: Family
     stack: Stack
     priors: Priors
+
+    def __getitem__(self, fits: Indices) -> "Skewed":
+        return Skewed(self.family, self.stack[fits], Priors(*(own[fits] for own in self.priors)))
 
     def _near(self, fits: Indices, coefficients: Array, held: Array | None) -> _Point:
         stack = self.stack[fits]
@@ -91,7 +97,7 @@ class Skewed:
             np.where(is_found[:, None], mode, start),
             np.nan_to_num(peak.root) * is_found[:, None, None],
         )
-        a, u = stack.predictor(mode), stack.features @ root
+        a, u = stack.predictor(mode), (root.mT @ stack.features.mT).mT
         below, here, above = (
             stack.weigh(self.family.evaluate(a + side * _DIFFERENCE, stack.outcomes)[2])
             for side in (-1, 0, 1)
@@ -100,7 +106,7 @@ class Skewed:
             (below - above) / (2 * _DIFFERENCE),
             (2 * here - below - above) / _DIFFERENCE**2,
         )
-        variances, bent = np.vecdot(u, u), u.mT * third[:, None]
+        variances, bent = (u * u).sum(axis=2), u.mT * third[:, None]
         skew = np.stack([bent * u[:, None, :, at] @ u for at in range(size)], axis=1)
         flat, trace = skew.reshape(count, size, -1), np.trace(skew, axis1=2, axis2=3)
         of_fourth = u.mT * (fourth * variances)[:, None] @ u
@@ -125,7 +131,9 @@ class Skewed:
             evidence,
             skew.reshape(count, -1),
         )
-        return found, Tails(self, mode, peak, root, skew)
+        fourths = np.vecdot(np.abs(fourth), variances**2)
+        fourths[(variances * (stack.weights > 0)).max(axis=1) > _LOCAL] = np.inf
+        return found, Tails(self, mode, peak, root, skew, fourths, point, basis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +143,14 @@ class Tails:
     peak: _Point
     root: Array
     skew: Array
+    fourths: Array  # a bound on the fourth derivative in any direction of z
+    mean: Array
+    basis: Array  # a root of the covariance
+
+    def __getitem__(self, fits: Indices) -> "Tails":
+        peak = _Point(*(own[fits] for own in self.peak))
+        arrays = self.root, self.skew, self.fourths, self.mean, self.basis
+        return Tails(self.model[fits], self.mode[fits], peak, *(own[fits] for own in arrays))
 
     def along(self, directions: Array) -> tuple[Array, Array, Array]:
         """Return the sums' sds at the mode, their directions d in z, and T_add."""
@@ -144,6 +160,14 @@ class Tails:
 
     def cubics(self, directions: Array) -> tuple[Array, Array]:
         """Return each sum as a cubic in its normal score, and the error of that in sds."""
+        bend, found = self.along(directions)[2], self.by_series(directions)
+        # The true kurtosis is Q_dddd + 3 |T_add|², and that of the series 4/3 |T_add|².
+        errors = _OF_KURTOSIS * (self.fourths + 5 / 3 * np.vecdot(bend, bend))
+        if len(fits := np.flatnonzero(errors > _SERIES_ERROR)):
+            found[fits], errors[fits] = self[fits]._by_signed_roots(directions[fits])
+        return found, errors
+
+    def _by_signed_roots(self, directions: Array) -> tuple[Array, Array]:
         sds, unit, bend = self.along(directions)
         skewness, places, shifts, signed = np.vecdot(bend, unit), [], [], []
         rate = np.clip(skewness / 3, -0.5, 0.5) + 1e-9
@@ -171,15 +195,12 @@ class Tails:
         found[:, 0] += np.vecdot(directions, self.mode)
         return floats(found), np.where(is_found, errors, np.inf)
 
-    def bent_limits(self, posteriors: Posteriors, directions: Array) -> Array:
-        """Return the 95% limits of `Posteriors.posterior`, by Cornish and Fisher's series."""
+    def by_series(self, directions: Array) -> Array:
+        """Return the cubics of `Posteriors.posterior`, by Cornish and Fisher's series."""
         _, unit, bend = self.along(directions)
-        skewness, kurtosis, z = (
-            np.vecdot(bend, unit),
-            4 / 3 * np.vecdot(bend, bend),
-            np.c_[[-1.96, 1.96]],
-        )
-        scores = z + skewness * (z**2 - 1) / 6 + kurtosis * (z**3 - 3 * z) / 24
-        scores -= skewness**2 * (2 * z**3 - 5 * z) / 36
-        sds = np.linalg.norm((directions[:, None] @ posteriors.basis)[:, 0], axis=1)
-        return floats(np.vecdot(directions, posteriors.point) + sds * scores)
+        skewness, kurtosis = np.vecdot(bend, unit)[:, None], 4 / 3 * np.vecdot(bend, bend)[:, None]
+        found = [0, 1, 0, 0] + skewness / 6 * [-1, 0, 1, 0] + kurtosis / 24 * [0, -3, 0, 1]
+        found -= skewness**2 / 36 * [0, -5, 0, 2]
+        found *= np.linalg.norm(directions[:, None] @ self.basis, axis=2)
+        found[:, 0] += np.vecdot(directions, self.mean)
+        return floats(found)

@@ -25,7 +25,10 @@ from credo.rows.units import summing
 
 BATCH_CELLS = 2**16  # fits x rows, whose arrays stay in the processor's cache
 ACCEPTED = 0.06  # the estimated error of an interval's limit, in sds
-_MARGIN = 0.01  # of a variance ratio, within which the ordinary engine might judge misfit otherwise
+# The ordinary engine's variance ratios differ from these by a share of up to about 0.1 / rows in
+# the linear model, and of 0.1 v + v² in others, where v is the typical variance of a row's
+# predictor.
+_MARGIN = 0.15
 _FEWEST_SPARE_ROWS = 3  # as in `sandwich/robust.py`
 
 
@@ -117,9 +120,12 @@ class Solved:
         spec, stack, (logs, means, roots) = self.spec, self.stack, self.at_peak
         family, size = spec.family.at(logs[None]), means.shape[1]  # a column of noise sds
         _, gradient, curvature = family.evaluate(stack.predictor(means), stack.outcomes)
-        curvature, white = np.broadcast_to(curvature, gradient.shape), stack.features @ roots
+        curvature, white = (
+            np.broadcast_to(curvature, gradient.shape),
+            (roots.mT @ stack.features.mT).mT,
+        )
         standard = roots / np.linalg.norm(roots, axis=2, keepdims=True)
-        moves, variances = white @ standard.mT, np.vecdot(white, white)
+        moves, variances = (standard @ white.mT).mT, (white * white).sum(axis=2)
         leverage, scale = variances * curvature * (stack.weights > 0), floats(stack.weights > 0)
         scores = Scores(
             gradient[..., None],
@@ -131,10 +137,11 @@ class Solved:
         )
         sums = by_row.sums_of_one_predictor(scores, moves, family.is_additive)
         common, shares = Common(family, size, np.zeros(size, np.intp)), shares_of_terms(spec, size)
-        margin = (
-            1
-            + _MARGIN
-            + (0 if family.is_exact else np.average(variances, 1, leverage + 1e-300) / 4)
+        typical = np.average(variances, 1, leverage + 1e-300)
+        margin = 1 + (
+            _MARGIN / stack.weights.sum(axis=1)
+            if family.is_exact
+            else typical * (_MARGIN + typical)
         )
         perhaps, surely = (
             misfit_of_rows(common, sums._replace(observed=sums.observed * own), shares)
@@ -197,10 +204,6 @@ class Solved:
         assert self.tails
         own = directions_of(self.spec, weights, self.posteriors.moments.mean)
         directions, constants = widened(self.posteriors, self.stretches, own)
-        exact = Quantiles.of_cubics(cubics)
-        gaps = (
-            self.tails.bent_limits(self.posteriors, directions)
-            + constants
-            - [exact.ppf(0.025), exact.ppf(0.975)]
-        )
-        return floats(np.abs(gaps).max(axis=0) / exact.sd)
+        gaps = self.tails.by_series(directions) - cubics
+        gaps[:, 0] += constants
+        return floats(np.abs(gaps @ [-1.96, 1.96] ** np.c_[:4]).max(axis=1) / cubics[:, 1])

@@ -164,9 +164,9 @@ class Batch:
             beside((weighted[:, None] @ centred)[:, 0], spread),
             extras,
         )
-        features = (
-            np.concatenate([np.ones((*places.shape, 1)), centred], axis=2) if intercept else X
-        )
+        # Arithmetic is several times faster if each column's rows lie together in memory.
+        features = np.ones((len(places), intercept + X.shape[2], places.shape[1])).mT
+        features[..., intercept:] = centred if intercept else X
         return Stack(features, self.y, weights, offset, trials, noise_sd), moments
 
 

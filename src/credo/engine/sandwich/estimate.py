@@ -93,7 +93,7 @@ def raised(covariance: Array, variances: Array, correlation: Array) -> Array:
     short = np.flatnonzero((lacking := variances - covariance.diagonal()) > 1e-9)
     columns, lacking = correlation[:, short], lacking[short]
     squares, amounts = columns[short] ** 2, lacking.copy()
-    for _ in range(_SWEEPS):
+    for _ in range(_SWEEPS if len(short) > 1 else 1):
         amounts *= lacking / (squares @ amounts)
     return floats(covariance + (columns * amounts) @ columns.T)
 

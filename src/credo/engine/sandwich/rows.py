@@ -112,7 +112,7 @@ def _factors(scores: Scores, own_fit: float) -> Any:
 
 def sums_of_one_predictor(scores: Scores, moves: Array, additive: bool) -> Sums:
     """Return them for a batch of fits without groups, with the fits along the last axis."""
-    moves = np.concatenate([moves, np.ones((*moves.shape[:-1], 1))], axis=-1)
+    moves = np.concatenate([moves.mT, np.ones_like(moves.mT[:, :1])], axis=1).mT
     return Sums(
         *np.moveaxis(_sums_along_one(moves, scores, _factors(scores, OWN_FIT), additive), 0, -1)
     )
