@@ -56,6 +56,8 @@ ifeq ($(CASES),)
 	.venv-bench/bin/python -m benchmarks.mixed_corners
 	.venv-bench/bin/python -m benchmarks.large_peers
 	.venv-bench/bin/python -m benchmarks.study_designs speed
+	.venv-bench/bin/python -m benchmarks.imputation speed
+	.venv-bench/bin/python -m benchmarks.many_fits speed
 	.venv-bench/bin/python -m benchmarks.latent r
 	.venv-bench/bin/python -m benchmarks.latent scale
 endif
@@ -68,6 +70,8 @@ accuracy: test-slow .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks.families coverage
 	.venv-bench/bin/python -m benchmarks.latent coverage
 	.venv-bench/bin/python -m benchmarks.study_designs reference sampler coverage
+	.venv-bench/bin/python -m benchmarks.imputation reference sampler real simulated
+	.venv-bench/bin/python -m benchmarks.many_fits exact tails segments
 
 .venv/ready: $(BUILD)
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
@@ -75,7 +79,7 @@ accuracy: test-slow .venv-bench/ready
 	touch $@
 
 .venv-r/ready:
-	micromamba create -y -q -p $(CURDIR)/.venv-r -c conda-forge r-base r-glmmtmb r-lme4 r-mgcv r-mmrm r-survival
+	micromamba create -y -q -p $(CURDIR)/.venv-r -c conda-forge r-base r-glmmtmb r-lme4 r-mgcv r-mice r-mmrm r-survival
 	touch $@
 
 .venv-lowest/ready: $(BUILD)

@@ -86,17 +86,10 @@ def test_a_segment_is_an_ordinary_fit_and_survives_a_file(family, tmp_path):
     pd.testing.assert_frame_equal(loaded.summary(), fits.summary())
     pd.testing.assert_frame_equal(loaded.predict(new), fits.predict(new))
     for store, part in new.groupby("store"):
-        rows = data[data["store"] == store]
-        alone = credo.fit(
-            "y ~ x + z",
-            rows,
-            family=family,
-            method="refined" if len(rows) > 8 and family == "logistic" else "auto",
-        )
+        alone = credo.fit("y ~ x + z", data[data["store"] == store], family=family)
         wanted, own = alone.predict(part, "mean"), fits[store]
-        assert (
-            abs(fits.predict(new, "mean").loc[part.index] - wanted).max(axis=1) < 0.1 * wanted["sd"]
-        ).all()
+        gaps = (fits.predict(new, "mean").loc[part.index] - wanted)[["mean", "sd"]]
+        assert (gaps.abs().max(axis=1) < 0.05 * wanted["sd"]).all()
         assert own.log_evidence == pytest.approx(alone.log_evidence, abs=0.02)
         own.save(tmp_path / "one.credo")
         pd.testing.assert_frame_equal(credo.load(tmp_path / "one.credo").summary(), own.summary())

@@ -113,6 +113,21 @@ def test_a_batch_answers_as_the_ordinary_engine_does(family, truth, keywords, mo
     assert (gaps[:, 1:].T / (ordinary[:, 3] - ordinary[:, 2]) * 4).max() < 0.1
 
 
+@pytest.mark.parametrize(("family", "level"), [("logistic", -1), ("poisson", 0.5)])
+def test_a_tally_of_outcomes_answers_as_the_rows_do(family, level, monkeypatch):
+    seen, answers = [], looks.Look.answers
+
+    def both(look, *arguments):
+        assert look.kinds is not None
+        by_row = looks.replace(look, kinds=None)
+        seen.extend([found := answers(look, *arguments), answers(by_row, *arguments)])
+        return found
+
+    monkeypatch.setattr(looks.Look, "answers", both)
+    simulated(truth={"Intercept": level, EFFECT: 0.5}, family=family, sizes=120, runs=300)
+    np.testing.assert_allclose(seen[0][0], seen[1][0], atol=1e-6)
+
+
 def truth_for(formula, design, **keywords):
     """The refusal of an empty truth lists the names."""
     with pytest.raises(credo.CredoError, match="It needs all of") as refusal:

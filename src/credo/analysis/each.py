@@ -131,6 +131,8 @@ def _separately(analysis: Analysis, chunks: list[Chunk]) -> list[FittedFormula |
     found: list[FittedFormula | str] = []
     for chunk in chunks:
         try:
+            if not chunk.length:
+                raise CredoError("Each of its rows lacks a value that the formula needs.")
             found.append(analysis.fit(ChunkTable(chunk)))
         except CredoError as error:
             found.append(str(error))

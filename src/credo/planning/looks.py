@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from hashlib import blake2b
 
 import numpy as np
 from scipy.special import softmax
@@ -58,7 +59,7 @@ class Look:
     size: int
     # For a batch: the model, its rows and their moments with any outcomes, and how to widen it.
     batch: tuple[Specification, Rows, Moments, Request] | None
-    alike: list[Indices] | None  # sets of rows that differ only in their outcomes, if those are few
+    kinds: Indices | None  # if there are few: rows of one kind differ only in their counted outcome
 
     @staticmethod
     def of(analysis: Analysis, plain: Analysis, chunk: Chunk) -> "Look":
@@ -90,13 +91,35 @@ class Look:
             or kinds.max() >= _FEW_KINDS
         ):
             return look
-        return replace(look, alike=[np.flatnonzero(kinds == at) for at in range(kinds.max() + 1)])
+        return replace(look, kinds=kinds)
 
-    def _of_batch(self, questions: Questions, level: float, y: Array) -> tuple[Array, Mask]:
+    def _distinct(self, y: Array) -> tuple[Batch | None, Indices, Indices]:
+        """Return the distinct studies, the number of the first of each, and each study's place.
+
+        If the rows are of a few kinds, a study is just a tally of each kind's outcomes.
+        """
+        every = np.arange(len(y))
+        if not self.batch:
+            return None, every, every
+        source, span = self.batch[1], y.max() + 1
+        if self.kinds is None or not span * (self.kinds.max() + 1) < self.size:
+            return Batch.of_outcomes(source, y), every, every
+        examples, span = np.unique(self.kinds, return_index=True)[1], int(span)
+        cells, size = y.astype(np.intp) + span * self.kinds, span * len(examples)
+        cells += size * every[:, None]
+        tallies = np.bincount(cells.ravel(), minlength=size * len(y)).reshape(-1, size)
+        tallies, first, places = np.unique(tallies, True, True, axis=0)
+        kinds, outcomes = np.divmod(seen := np.flatnonzero(tallies.any(axis=0)), span)
+        batch = Batch.of_tallies(
+            source, examples[kinds], floats(outcomes), floats(tallies[:, seen])
+        )
+        return batch, first, places.ravel()
+
+    def _of_batch(self, questions: Questions, level: float, batch: Batch) -> tuple[Array, Mask]:
         assert self.batch
-        spec, rows, moments, widening = self.batch
+        spec, _, moments, widening = self.batch
         weights, models = zip(*choices(spec), strict=True)
-        each = [Solved.of(own, moments, Batch.of_outcomes(rows, y), widening) for own in models]
+        each = [Solved.of(own, moments, batch, widening) for own in models]
         with np.errstate(all="ignore"):
             marginals = [[own.marginals(terms) for own in each] for _, terms in questions.sums]
             is_good = np.all([own.is_good & ~has_moved_prior(own) for own in each], axis=0)
@@ -147,24 +170,26 @@ class Look:
         number. `known` remembers what the ordinary engine made of tables that are likely to come
         again.
         """
-        y, places, first = y[:, : self.size], np.arange(len(y)), np.arange(len(y))
-        if self.alike:  # the order within such a set does not matter, so many studies are the same
-            y = y.copy()
-            for rows in self.alike:
-                y[:, rows] = np.sort(y[:, rows], axis=1)
-            keys = np.ascontiguousarray(y).view(f"V{y.itemsize * self.size}").ravel()
-            _, first, places = np.unique(keys, return_index=True, return_inverse=True)
+        batch, first, places = self._distinct(y := y[:, : self.size])
         found, is_good = np.zeros((len(first), len(questions.asked))), np.zeros(len(first), bool)
-        if self.batch:
-            found, is_good = self._of_batch(questions, level, y[first])
+        if batch:
+            found, is_good = self._of_batch(questions, level, batch)
         failures: dict[int, str] = {}
         for at in np.flatnonzero(~is_good).tolist():
-            if (own := known.get(key := y[first[at]].tobytes())) is None:
+            outcomes = y[first[at]]
+            if self.kinds is not None:  # in order within each kind, so that equal studies are equal
+                outcomes = outcomes.copy()
+                outcomes[self.kinds.argsort(kind="stable")] = outcomes[
+                    np.lexsort((outcomes, self.kinds))
+                ]
+            if (own := known.get(key := blake2b(outcomes.tobytes()).digest())) is None:
                 try:
-                    own = self._of_one(questions, level, table(y[first[at]], first[at]))
+                    own = self._of_one(questions, level, table(outcomes, first[at]))
                 except CredoError as error:
                     own = str(error)
-                known.update({key: own} if self.alike and len(known) < _REMEMBERED else {})
+                known.update(
+                    {key: own} if self.kinds is not None and len(known) < _REMEMBERED else {}
+                )
             found[at] = np.nan if isinstance(own, str) else own
             if isinstance(own, str):
                 failures |= dict.fromkeys(np.flatnonzero(places == at).tolist(), own)

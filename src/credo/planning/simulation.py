@@ -62,7 +62,9 @@ class _Size:
         if not all(own.batch for own in self.looks):
             return _STUDIES_A_TASK
         return int(
-            np.clip(BATCH_CELLS * (8 if last.alike else 1) // last.size, 1, _MOST_IN_A_BATCH)
+            np.clip(
+                BATCH_CELLS * (1 if last.kinds is None else 32) // last.size, 1, _MOST_IN_A_BATCH
+            )
         )
 
     def _censored(self, y: Array) -> tuple[Array, Array]:

@@ -177,7 +177,7 @@ class Study:
             facts["Looks"] = f"{most}, of which the last is at the full size"
         return facts | {"Runs": f"{plan.runs:,} at each size"}
 
-    def _cells(self) -> tuple[list[str], list[list[str]]]:
+    def _cells(self) -> tuple[list[str], list[list[tuple[str, str]]]]:
         """Return the heads, and a row for each size, in which each number has its error."""
         plan, table = self._plan, self.summary()
         shown = {"success": plan.success, "futility": plan.futility}
@@ -188,22 +188,24 @@ class Study:
         ]
         if table["failed"].any():
             return [*names, "failed"], [
-                [*own, f"{n:,}"] for own, n in zip(rows, table["failed"], strict=True)
+                [*own, (f"{n:,}", "")] for own, n in zip(rows, table["failed"], strict=True)
             ]
         return names, rows
 
     def _legend(self) -> str:
         plan = self._plan
         return (
-            "Each row is for one size. The simulation's standard error is in brackets, in units of "
-            "the last digit. bias, coverage and width are those of the mean and the "
+            "Each ± is the simulation's standard error. The bias, coverage and width are those of "
+            "the mean and the "
             f"{100 * plan.level:g}% interval of {plan.target}, at the look where a study ends."
         )
 
     def __repr__(self) -> str:
         names, rows = self._cells()
         lines = [text.labelled(label, value) for label, value in self._facts().items()]
-        table = text.aligned([f"{size:,}" for size in self._totals], [names, *rows])
+        sizes = [own for size in self._totals for own in (f"{size:,} rows", "")]
+        cells = [list(part) for own in rows for part in zip(*own, strict=True)]
+        table = text.aligned(sizes, [names, *cells])
         return "\n".join([*lines, "", *table, text.paragraph(self._legend())])
 
     def plot(self) -> "Figure":
@@ -246,7 +248,10 @@ class Study:
         tables = {
             "By size": (
                 ["size", *names],
-                [[f"{size:,}", *own] for size, own in zip(self._totals, rows, strict=True)],
+                [
+                    [f"{size:,}", *map(" ".join, own)]
+                    for size, own in zip(self._totals, rows, strict=True)
+                ],
             )
         }
         if len(looks) > len(rows):

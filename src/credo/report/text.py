@@ -69,12 +69,12 @@ def aligned(row_names: Any, rows: list[list[str]]) -> list[str]:
     return lines
 
 
-def with_error(value: float, error: float) -> str:
-    """Return the number with its error in the last digits, as in 0.802(13)."""
+def with_error(value: float, error: float) -> tuple[str, str]:
+    """Return the number and its error, to the same decimal place, as in 0.802 and ±0.013."""
     if not (isfinite(value) and error > 0 and isfinite(error)):
-        return f"{value:.6g}" if isfinite(value) else "-"
-    places = max(floor(1.3 - log10(error)), 0)  # so that the error shows as 2 to 20
-    return f"{value:.{places}f}({error * 10**places:.0f})"
+        return f"{value:.6g}" if isfinite(value) else "-", ""
+    places = max(floor(1.3 - log10(error)), 0)  # so that the error's digits read 2 to 20
+    return f"{value:.{places}f}", f"±{error:.{places}f}"
 
 
 def for_print(table: "pd.DataFrame", positive: Collection[str]) -> "pd.DataFrame":

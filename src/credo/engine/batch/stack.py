@@ -119,6 +119,7 @@ class Batch:
     places: Indices  # fits x rows, or one line for all
     counts: Indices
     y: Array
+    repeats: Array | None = None  # how often each fit has each row, if not as the source has it
 
     @staticmethod
     def of_segments(source: Rows, segments: list[Indices]) -> "Batch":
@@ -131,14 +132,25 @@ class Batch:
     def of_outcomes(source: Rows, y: Array) -> "Batch":
         return Batch(source, np.arange(len(source))[None], np.full(len(y), len(source)), y)
 
+    @staticmethod
+    def of_tallies(source: Rows, places: Indices, y: Array, repeats: Array) -> "Batch":
+        """All fits have the same rows and outcomes, and differ in how often they have each."""
+        places, y = np.broadcast_to(places, repeats.shape), np.broadcast_to(y, repeats.shape)
+        return Batch(source, places, np.full(len(y), y.shape[1]), y, repeats)
+
     def rows(self, at: int) -> Rows:
+        if self.repeats is not None:
+            had = np.flatnonzero(self.repeats[at])
+            own = self.source[self.places[at, had]]
+            return replace(own, y=self.y[at, had], weights=self.repeats[at, had])
         places = self.places[at % len(self.places), : self.counts[at]]
         return replace(self.source[places], y=self.y[at, : self.counts[at]])
 
     def stacked(self, intercept: bool) -> tuple[Stack, StackedMoments]:
         source, places, count = self.source, self.places, len(self.y)
         is_real = np.arange(places.shape[1]) < self.counts[: len(places), None]
-        weights, X = source.repeats[places] * is_real, dense(source.X)[places]
+        weights = source.repeats[places] * is_real if self.repeats is None else self.repeats
+        X = dense(source.X)[places]
         offset, trials, noise_sd = (
             None if own is None else own[places]
             for own in (source.offset, source.trials, source.noise_sd)
