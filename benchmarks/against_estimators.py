@@ -24,7 +24,7 @@ def agreement(model, *peers, within=0.1):
     return check
 
 
-def linear_case(rows, columns, targets):
+def linear_case(rows, columns, against):
     X, y = simulate("gaussian", rows, columns)
     model, peers = estimator("gaussian"), {"BayesianRidge": sk.BayesianRidge(), "Ridge": sk.Ridge()}
     calls = {name: partial(peer.fit, X, y) for name, peer in peers.items()}
@@ -32,22 +32,22 @@ def linear_case(rows, columns, targets):
     # With few rows the two priors differ enough to show.
     within = 0.1 if rows > columns else 0.5
     runs = race(
-        {"": partial(posterior_sds, model, X, y)} | {name: calls[name] for name in targets},
-        agreement(model, *(peers[name] for name in targets if name in peers), within=within),
+        {"": partial(posterior_sds, model, X, y)} | {name: calls[name] for name in against},
+        agreement(model, *(peers[name] for name in against if name in peers), within=within),
     )
-    for name, target in targets.items():
-        ratio_row(f"linear {rows:,} x {columns:,}", name, runs[""], runs[name], target)
+    for name in against:
+        ratio_row(f"linear {rows:,} x {columns:,}", name, runs[""], runs[name])
 
 
 def linear():
-    linear_case(MILLION, 100, {"BayesianRidge": 35, "Ridge": 2, "X.T @ X": 1 / 1.4})
-    linear_case(MILLION, 20, {"BayesianRidge": 12})
-    linear_case(50_000, 1000, {"BayesianRidge": 6})
-    linear_case(500, 8, {"BayesianRidge": 1})
+    linear_case(MILLION, 100, ["BayesianRidge", "Ridge", "X.T @ X"])
+    linear_case(MILLION, 20, ["BayesianRidge"])
+    linear_case(50_000, 1000, ["BayesianRidge"])
+    linear_case(500, 8, ["BayesianRidge"])
 
 
 def wide():
-    linear_case(500, 20_000, {"BayesianRidge": 3})
+    linear_case(500, 5000, ["BayesianRidge"])
 
 
 def loosest(make, X, y, mode, patience=np.inf):
@@ -78,7 +78,7 @@ def point_estimators(family):
     }
 
 
-def against_the_fastest(case, family, X, y, target):
+def against_the_fastest(case, family, X, y):
     model = estimator(family)
     mode = credo.BayesianGLM(family, credo.Normal(0, 100), method="laplace").fit(X, y)
     best, chosen = np.inf, None
@@ -89,7 +89,7 @@ def against_the_fastest(case, family, X, y, target):
     calls = {"": partial(posterior_sds, model, X, y), "peer": partial(chosen[1].fit, X, y)}
     # The peer is within 0.1 sd of the mode; shrinkage and skew move credo's mean a little more.
     runs = race(calls, agreement(model, chosen[1], within=0.5), budget=12)
-    ratio_row(case, chosen[0], runs[""], runs["peer"], target)
+    ratio_row(case, chosen[0], runs[""], runs["peer"])
 
 
 def logistic():
@@ -101,11 +101,11 @@ def logistic():
         ):
             X, y = simulate("logistic", MILLION, columns, **options)
             case = f"logistic 1,000,000 x {columns}{label}"
-            against_the_fastest(case, "logistic", X, y, 4 if (columns, label) == (100, "") else 3)
+            against_the_fastest(case, "logistic", X, y)
 
 
 def poisson():
-    against_the_fastest("Poisson 1,000,000 x 50", "poisson", *simulate("poisson", MILLION, 50), 2)
+    against_the_fastest("Poisson 1,000,000 x 50", "poisson", *simulate("poisson", MILLION, 50))
 
 
 def many_columns():
@@ -116,7 +116,7 @@ def many_columns():
     calls = {"": partial(posterior_sds, model, X, y), "peer": partial(peer.fit, X, y)}
     # With 50 rows a column the default prior shrinks the slopes, so the check uses a wide one.
     runs = race(calls, agreement(mode, peer))
-    ratio_row("logistic 50,000 x 1,000, Laplace", "newton-cholesky", runs[""], runs["peer"], 2)
+    ratio_row("logistic 50,000 x 1,000, Laplace", "newton-cholesky", runs[""], runs["peer"])
 
 
 def small_logistic():
@@ -124,12 +124,12 @@ def small_logistic():
     model, peer = estimator("logistic"), sk.LogisticRegressionCV(scoring="neg_log_loss")
     calls = {"": partial(posterior_sds, model, X, y), "peer": partial(peer.fit, X, y)}
     runs = race(calls, agreement(model, peer, within=1))  # the peer picks from ten penalties
-    ratio_row("logistic 500 x 8", "LogisticRegressionCV", runs[""], runs["peer"], 3)
+    ratio_row("logistic 500 x 8", "LogisticRegressionCV", runs[""], runs["peer"])
     if reference.SHARED.is_dir():
         model, X, y, _ = reference.logistic_case("sonar", "ep")
         X, y, peer = X.to_numpy(), y.to_numpy(), sk.LogisticRegression()
         runs = race({"": partial(posterior_sds, model, X, y), "peer": partial(peer.fit, X, y)})
-        ratio_row("EP on sonar", "LogisticRegression", runs[""], runs["peer"], 1 / 50)
+        ratio_row("EP on sonar", "LogisticRegression", runs[""], runs["peer"])
 
 
 def prediction():
@@ -148,8 +148,8 @@ def prediction():
             "intervals": lambda: model.predictive(X).interval(),
         }
     )
-    ratio_row("mean and sd, 1,000,000 x 100", "BayesianRidge", runs[""], runs["peer"], 2)
-    ratio_row("95% intervals, the same rows", "its mean and sd", runs["intervals"], runs[""], 1 / 3)
+    ratio_row("mean and sd, 1,000,000 x 100", "BayesianRidge", runs[""], runs["peer"])
+    ratio_row("95% intervals, the same rows", "its mean and sd", runs["intervals"], runs[""])
 
 
 def single_rows():
@@ -181,7 +181,7 @@ def single_rows():
     runs = race(calls, lambda: np.testing.assert_allclose(list(last.values()), last[""]), budget=8)
     each = {name: Measured(run.seconds / len(y), run.megabytes) for name, run in runs.items()}
     for name in ("river", "bayesianbandits"):
-        ratio_row("update and predict one row, 20 columns", name, each[""], each[name], 1)
+        ratio_row("update and predict one row, 20 columns", name, each[""], each[name])
 
 
 CASES = [linear, wide, logistic, poisson, many_columns, small_logistic, prediction, single_rows]

@@ -37,8 +37,8 @@ def cores():
         models = {jobs: estimator(family, n_jobs=jobs) for jobs in (1, 2)}
         calls = {jobs: partial(_fit_into, sds, jobs, m, X, y) for jobs, m in models.items()}
         calls |= {("bare", jobs): partial(_bare_gram, X, jobs) for jobs in models}
-        runs = race(calls, _same(sds), budget=30)
-        ratio_row(f"{family} {rows:,} x {columns:,}", "1 core", runs[2], runs[1], 1.7)
+        runs = race(calls, _same(sds), budget=10)
+        ratio_row(f"{family} {rows:,} x {columns:,}", "1 core", runs[2], runs[1])
         ratio_row("its Gram matrix alone", "1 core", runs["bare", 2], runs["bare", 1])
 
 

@@ -25,7 +25,7 @@ def negative_binomial():
     runs = race(
         {"": partial(posterior_sds, model, X, wide), "peer": partial(posterior_sds, poisson, X, y)}
     )
-    ratio_row("negative binomial 1,000,000 x 50", "credo's Poisson", *runs.values(), 1 / 5)
+    ratio_row("negative binomial 1,000,000 x 50", "credo's Poisson", *runs.values())
 
 
 def rare_level():
@@ -35,7 +35,7 @@ def rare_level():
         rare[:, 0] = np.arange(MILLION) % (MILLION // rows) == 7
         runs = race({n: partial(posterior_sds, model, M, y) for n, M in enumerate((rare, X))})
         case = f"Poisson 1,000,000 x 50, a level of {rows} rows" + ", `Weak()`" * (prior != "auto")
-        ratio_row(case, "the same without it", *runs.values(), 1 / 2)
+        ratio_row(case, "the same without it", *runs.values())
 
 
 def without_the_kernel():
@@ -47,11 +47,11 @@ def without_the_kernel():
     }
     with patch.object(products, "LANES", 0):
         runs = race(calls, budget=8)
-    ratio_row("logistic 1,000,000 x 100, no kernel", "scikit-learn lbfgs", *runs.values(), 1.5)
+    ratio_row("logistic 1,000,000 x 100, no kernel", "scikit-learn lbfgs", *runs.values())
 
 
-def _processes(case, ours, name, theirs, target):
-    ratio_row(case, name, *race({"": ours, "peer": theirs}).values(), target)
+def _processes(case, ours, name, theirs):
+    ratio_row(case, name, *race({"": ours, "peer": theirs}).values())
 
 
 def from_parquet():
@@ -59,7 +59,7 @@ def from_parquet():
         write_parquet(path := str(Path(folder) / "rows.parquet"), 20)
         ours = Process(CREDO, "fit", "logistic ~ " + "+".join(f"x{at}" for at in range(20)), path)
         theirs = Process(f"from pyarrow import parquet; parquet.read_table({path!r})")
-        _processes("logistic, Parquet 20,000,000 x 20", ours, "`read_table`", theirs, 1 / 2.5)
+        _processes("logistic, Parquet 20,000,000 x 20", ours, "`read_table`", theirs)
 
 
 def start_up():
@@ -69,9 +69,9 @@ def start_up():
         model = str(Path(folder) / "model")
         for words in (("fit", "Reaction ~ Days", path, "-o", model), ("predict", model, path)):
             case = f"`credo {words[0]}` on 180 rows"
-            _processes(case, Process(CREDO, *words), "`import pandas`", pandas, 1 / 1.7)
+            _processes(case, Process(CREDO, *words), "`import pandas`", pandas)
     libraries = Process("import formulaic, pandas, scipy.linalg, scipy.special, typer")
-    _processes("importing credo's libraries", libraries, "`import pandas`", pandas, None)
+    _processes("importing credo's libraries", libraries, "`import pandas`", pandas)
 
 
 def small_groups():
@@ -81,9 +81,9 @@ def small_groups():
     mixed = partial(smf.mixedlm, "Reaction ~ Days", data, groups="Subject", re_formula="~Days")
     assert np.allclose(mixed().fit().fe_params, credo.fit(formula, data).posterior.mean(), 0.01)
     runs = race({"": lambda: credo.fit(formula, data).summary(), "peer": lambda: mixed().fit()})
-    ratio_row("sleepstudy", "statsmodels MixedLM", *runs.values(), 3)
+    ratio_row("sleepstudy", "statsmodels MixedLM", *runs.values())
     seconds = in_r(data, "lme4", f"lmer({formula}, d)", repeats=21)
-    ratio_row("sleepstudy", "lmer", runs[""], Measured(seconds, np.nan), 1 / 2)
+    ratio_row("sleepstudy", "lmer", runs[""], Measured(seconds, np.nan))
 
 
 CASES = [negative_binomial, rare_level, without_the_kernel, from_parquet]

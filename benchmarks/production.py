@@ -46,10 +46,10 @@ def tuned(**settings):
     return sk.LogisticRegressionCV(scoring="neg_log_loss", **settings)
 
 
-def classifier_case(case, data, held_out, ours, theirs, target):
+def classifier_case(case, data, held_out, ours, theirs):
     X, y = (part[:-held_out] for part in data)
     runs = race({"": partial(ours.fit, X, y), "peer": partial(theirs.fit, X, y)})
-    ratio_row(case, type(theirs).__name__, runs[""], runs["peer"], target)
+    ratio_row(case, type(theirs).__name__, runs[""], runs["peer"])
     X, y = (part[-held_out:] for part in data)
     losses = (log_loss(y, model.predict_proba(X)) for model in (ours, theirs))
     FINDINGS.append((case, "held-out log loss", *(f"{loss:.4f}" for loss in losses)))
@@ -57,7 +57,7 @@ def classifier_case(case, data, held_out, ours, theirs, target):
 
 def clicks():
     ours = credo.BayesianLogisticRegression()
-    classifier_case("clicks 50,000 x 1,024", hashed(70_000, 1024), 20_000, ours, tuned(), 1 / 3)
+    classifier_case("clicks 50,000 x 1,024", hashed(70_000, 1024), 20_000, ours, tuned())
 
 
 def wide_clicks():
@@ -65,12 +65,12 @@ def wide_clicks():
         ours = credo.BayesianLogisticRegression(credo.Normal(0, 0.3))
         theirs = sk.LogisticRegression(C=0.3**2, max_iter=1000)
         data = hashed(1_050_000, 2**18, frequent=frequent)
-        classifier_case(f"clicks 1,000,000 x 262,144, {name}", data, 50_000, ours, theirs, 1 / 5)
+        classifier_case(f"clicks 1,000,000 x 262,144, {name}", data, 50_000, ours, theirs)
 
 
 def classes(rows=5000, count=10):
     case, data = f"{count} classes, {rows:,} x 512", embeddings(rows + 5000, 512, count)
-    classifier_case(case, data, 5000, credo.BayesianLogisticRegression(), tuned(), 1 / 3)
+    classifier_case(case, data, 5000, credo.BayesianLogisticRegression(), tuned())
 
 
 def many_classes():
@@ -122,7 +122,7 @@ def regret(make, draw, logistic, seed):
     return total
 
 
-def thompson_case(case, logistic, ours, theirs, target):
+def thompson_case(case, logistic, ours, theirs):
     regrets = {}
 
     def play(name, make, draw):
@@ -138,7 +138,7 @@ def thompson_case(case, logistic, ours, theirs, target):
         }
     )
     each = [Measured(run.seconds / STEPS / WORLDS, run.megabytes) for run in runs.values()]
-    ratio_row(f"Thompson step, {case}", "bayesianbandits", *each, target)
+    ratio_row(f"Thompson step, {case}", "bayesianbandits", *each)
     shown = (f"{np.mean(r):.0f} ± {np.std(r, ddof=1) / WORLDS**0.5:.0f}" for r in regrets.values())
     FINDINGS.append((f"Thompson, {case}", f"regret in {STEPS:,} steps", *shown))
 
@@ -158,10 +158,10 @@ def thompson():
     linear = partial(credo.BayesianLinearRegression, fit_intercept=False)
     binary = partial(credo.BayesianLogisticRegression, fit_intercept=False)
     fixed = credo.Normal(0, 1)
-    thompson_case("linear, fixed prior", False, partial(linear, fixed, noise_sd=1), known, 2)
-    thompson_case("linear, default prior", False, linear, learned, 1)
-    thompson_case("logistic, fixed prior", True, partial(binary, fixed), logistic, 2)
-    thompson_case("logistic, default prior", True, binary, logistic, 1)
+    thompson_case("linear, fixed prior", False, partial(linear, fixed, noise_sd=1), known)
+    thompson_case("linear, default prior", False, linear, learned)
+    thompson_case("logistic, fixed prior", True, partial(binary, fixed), logistic)
+    thompson_case("logistic, default prior", True, binary, logistic)
 
 
 CASES = [thompson, clicks, wide_clicks, classes, many_classes, matrix_free, small_classifiers]

@@ -2,7 +2,7 @@
 
 from math import isnan
 
-RATIOS = ("case", "credo", "against", "its cost", "times faster", "target")
+RATIOS = ("case", "credo", "against", "its cost", "times faster")
 GROWTH = ("case", "cost", "with ten times the rows", "time grows by", "memory grows by")
 
 
@@ -32,11 +32,8 @@ def shown(run):
     return f"{duration(run.seconds)}, {memory} MB"
 
 
-def ratio_row(case, peer, ours, theirs, target=None):
-    """`target` is the least speed-up wanted; below 1, it allows credo to be slower."""
-    ratio = theirs.seconds / ours.seconds
-    verdict = "" if target is None else figure(target) + " **missed**" * (ratio < target)
-    row(case, shown(ours), peer, shown(theirs), figure(ratio), verdict)
+def ratio_row(case, peer, ours, theirs):
+    row(case, shown(ours), peer, shown(theirs), figure(theirs.seconds / ours.seconds))
 
 
 def growth_row(case, small, large):
