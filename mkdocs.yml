@@ -13,7 +13,7 @@ theme:
 extra_css: [site.css]
 hooks: [docs/hooks.py]
 exclude_docs: |
-  hooks.py
+  *.py
   __pycache__/
 markdown_extensions:
   - pymdownx.highlight: {noclasses: true}
@@ -38,19 +38,25 @@ plugins:
             show_source: false
 nav:
   - Home: index.md
-  - Tutorial:
+  - Glossary: glossary.md
+  - Worked analyses:
       - tutorial.md
-  - How-to:
+      - textbook.md
+      - ab-test.md
+      - groups.md
+      - repeated-measures.md
+      - survival.md
+      - time-and-space.md
+      - missing-values.md
+      - planning.md
+      - many-fits.md
+      - production.md
+  - How to:
       - questions.md
       - families.md
-      - groups.md
-      - time-and-space.md
       - priors.md
       - checking.md
-      - intervals.md
       - large-data.md
-      - production.md
-      - textbook.md
       - coming-from.md
       - upgrading.md
   - Reference:
@@ -59,9 +65,11 @@ nav:
       - api/priors.md
       - api/comparing.md
       - reference.md
+      - commands.md
       - model-file.md
       - limits.md
   - Explanation:
+      - intervals.md
       - accuracy.md
       - speed.md
       - maths.md

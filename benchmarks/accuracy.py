@@ -142,7 +142,7 @@ def relevance():
         row(
             rows,
             *_held_out(
-                [Linear(credo.ARD()), Linear()],
+                [Linear(credo.ARD(), method="ep"), Linear()],
                 rows,
                 lambda _: np.append([2, -1.5, 1], np.zeros(47)),
                 20,

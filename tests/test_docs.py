@@ -1,35 +1,56 @@
-"""The examples in the docs run, and the docs name everything that is public."""
+"""The output that the manual shows is current, and the manual names everything that is public."""
 
 import doctest
 import inspect
 import re
 import runpy
-import shlex
-from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import credo
-from credo.cli.main import app
+from docs.refresh import PAGES, ROOT, refreshed
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+_NUMBER = re.compile(r"(-?\d+\.\d+|-?\d{3,})")
+
+
+def in_words(text):
+    """Return the words between the numbers, and the numbers. Small whole ones count as words."""
+    parts = _NUMBER.split(text)
+    return " # ".join(parts[::2]).split(), parts[1::2]
+
+
+def stale_numbers(shown, printed):
+    """Other libraries and processors change random draws, and so the last digits."""
+    return [
+        (old, new)
+        for old, new in zip(shown, printed, strict=True)
+        if float(new) != pytest.approx(float(old), 0.01, 2.5 / 10 ** len(old.partition(".")[2]))
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_and_links(page, tmp_path, monkeypatch):
+def test_the_output_shown_is_current(page, tmp_path, monkeypatch):
+    """If this fails after an intended change, run `python -m docs.refresh`."""
     monkeypatch.chdir(tmp_path)
-    text, names = page.read_text(encoding="utf-8"), {}
-    for language, code in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-        for line in code.splitlines() if language == "sh" else ():
-            words = shlex.split(line.replace("make demo", "credo demo"), comments=True)
-            if words[0].endswith("credo"):
-                assert CliRunner().invoke(app, words[1:]).exit_code == 0, line
-    for target in re.findall(r"\]\(([^)#]+)\)", text):
-        assert (page.parent / target).exists(), target
+    text = page.read_text("utf-8")
+    (words, numbers), (new_words, new_numbers) = in_words(text), in_words(refreshed(text))
+    assert words == new_words
+    assert stale_numbers(numbers, new_numbers) == []
+
+
+def test_stale_output_is_noticed():
+    page = "```python\nprint('mean', 0.25)\n```\n\n```text\nmean 0.31\n```\n"
+    assert stale_numbers(in_words(page)[1], in_words(refreshed(page))[1]) == [("0.31", "0.25")]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_a_file_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", own).replace(" ", "-") for own in headings]
 
 
 def test_the_reference_names_all_that_is_exported():

@@ -211,7 +211,10 @@ class Model:
                 "held out."
             )
         if self.spec.forgetting < 1:
-            raise CredoError(f"{purpose} needs a model without forgetting: old rows are part gone.")
+            raise CredoError(
+                f"{purpose} needs a model without forgetting, in which every row still has its "
+                "full weight. Fit it again with forgetting=1."
+            )
         with naming_causes(self.spec, source):
             given = measure(source)
         if not self.moments.describes_same_rows(given):

@@ -244,7 +244,7 @@ def test_the_outcome_cannot_be_its_own_predictor(random):
 @pytest.mark.parametrize("outcome", ["y", "I(y > 0)"])
 def test_weights_that_are_no_counts_need_their_kind(weights, outcome, random):
     data = {"u": random.uniform(size=200), "y": random.normal(size=200)}
-    with pytest.raises(CredoError, match="hardly count") as error:
+    with pytest.raises(CredoError, match="unlikely to be counts") as error:
         credo.fit(f"{outcome} ~ 1", data, weights=weights)
     fit = credo.fit(
         f"{outcome} ~ 1", data, weights=weights, weight_kind=remedy(error, "weight_kind")

@@ -274,3 +274,14 @@ def test_two_kinds_of_heavy_tails_are_refused():
     options = {"prior": {"x0": credo.ARD(), "*": credo.Cauchy()}}
     with pytest.raises(credo.CredoError, match="cannot be mixed"):
         estimator("logistic", **options).fit(*problem("logistic")[:2])
+
+
+@pytest.mark.slow
+def test_a_limit_among_the_rare_nonzero_values_of_a_slope_does_not_end_the_fit():
+    random, slopes = np.random.default_rng(0), np.append([2, -1.5, 1], np.zeros(47))
+    for _ in range(4):
+        X = random.standard_normal((120, 50))
+        y = X @ slopes + random.standard_normal(120)
+    model = credo.BayesianLinearRegression(credo.ARD()).fit(X[:20], y[:20])
+    lower, upper = model.predictive(X[20:]).interval()
+    assert np.mean((lower < y[20:]) & (y[20:] < upper)) > 0.85

@@ -9,6 +9,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import credo
+from benchmarks import interval_ends
 from benchmarks.exact_groups import PRIOR, Exact, simulated, worst_errors
 from benchmarks.small_groups import FORMULA, errors_of_levels
 from credo.engine.factors.quadrature import Marginal
@@ -127,3 +128,9 @@ def test_other_designs_need_no_draws_and_pass_the_check(terms, family, random):
     fit = credo.fit(f"y ~ x + {terms}", data, family=family, robust=False)
     assert fit.method == "quadrature"
     assert fit.check(data).ok
+
+
+@pytest.mark.slow
+def test_a_rare_column_beside_groups_is_not_left_too_narrow():
+    """Five rows with one event, where Laplace's sd is 7% too small."""
+    assert interval_ends.random_case(185)["end"] < 0.1

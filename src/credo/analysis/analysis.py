@@ -67,8 +67,8 @@ def _check_family(encoding: Encoding) -> None:
     if "precision" in encoding.per_row and "precision" not in family.per_row:
         raise CredoError(
             f"The {family.name} family takes no precision weights. Give trials for shares or "
-            "exposure for counts. Else weight_kind='sampling' weighs the rows alike, and takes the "
-            "intervals from their residuals."
+            "exposure for counts. Or pass weight_kind='sampling', which gives the same estimates "
+            "and robust intervals."
         )
     if "exposure" in encoding.extras and not (family.ratio_words or encoding.log_unit == 1):
         raise CredoError(

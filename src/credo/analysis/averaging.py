@@ -262,7 +262,8 @@ class Averaging:
         weights = weights * once
         if not weights.any():
             raise CredoError(
-                "All rows have no weight, so there is nothing to average. Give other weights."
+                "Every row has a weight of zero, so there is nothing to average. Give other "
+                "weights."
             )
         given_rows = chunk.length - int(floats(chunk.columns.get(IS_FURTHER, ())).sum())
         self.count, kept = (

@@ -118,7 +118,9 @@ def r2(fit: FittedFormula, data: Any, level: float) -> "pd.Series[float]":
     )
     weights = row_weights(encoding, chunk)[0] * floats(chunk.columns.get(SHARE, 1.0))
     if not weights.any():
-        raise CredoError("There are no complete rows with weight. Give a table that has some.")
+        raise CredoError(
+            "There are no complete rows with a positive weight. Give a table that has some."
+        )
     with using_cores():
         shares = variation.r_squared(fit.answering, encoding.rows(chunk, False), weights)
     return summarised(["r2"], shares, level).iloc[0]
@@ -129,7 +131,8 @@ def _products(fit: FittedFormula) -> list[Array]:
     groups = fit.encoding.groups
     if any(group["blocks"] and group["products"] is None for group in groups):
         raise CredoError(
-            "This model's file lacks what icc needs of its group slopes. Fit it again."
+            "This model comes from an earlier release, whose files lack the sums that icc needs "
+            "for group slopes. Fit it again."
         )
     return [group["products"] if group["blocks"] else np.ones((1, 1)) for group in groups]
 

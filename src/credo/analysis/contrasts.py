@@ -77,7 +77,8 @@ def _combination(text: str, names: Sequence[str]) -> tuple[Array, float]:
             node
         ):
             raise CredoError(
-                f"{unknown!r} is no coefficient, nor a sum of them: {listing(names, 20)}."
+                f"{unknown!r} is neither a coefficient nor a sum of coefficients: "
+                f"{listing(names, 20)}."
             )
         raise CredoError(
             f"{unknown!r} is not a coefficient.{nearest(unknown, names)} They are "

@@ -161,7 +161,7 @@ class Fit:
     def group_effects(
         self, level: float = 0.95, *, total: bool = False, median: bool = False
     ) -> pd.DataFrame:
-        """Summarise each level's departure from the common coefficients.
+        """Summarise each group's departure from the coefficients that all groups share.
 
         Parameters
         ----------
@@ -298,7 +298,7 @@ class Fit:
         draws: int | None = None,
         horizon: float | None = None,
     ) -> pd.DataFrame:
-        """The expected outcome, averaged over rows. With trials it is a probability.
+        """Return the expected outcome, averaged over rows. With trials it is a probability.
 
         Parameters
         ----------
@@ -333,7 +333,8 @@ class Fit:
 
         Returns
         -------
-        Summary rows. They print with words on what was averaged, which are `attrs["description"]`.
+        Summary rows. They print with a description of what was averaged, which is also in
+        `attrs["description"]`.
 
         Examples
         --------
@@ -373,7 +374,7 @@ class Fit:
         draws: int | None = None,
         horizon: float | None = None,
     ) -> pd.DataFrame:
-        """How the average of `means` changes as one column goes from `low` to `high`.
+        """Return the change in the average outcome as one column goes from `low` to `high`.
 
         Parameters
         ----------
@@ -415,7 +416,8 @@ class Fit:
 
         Returns
         -------
-        Summary rows, with words as `means` has. A ratio's `p_positive` is the chance of over 1.
+        Summary rows, which print with a description. For a ratio, `p_positive` is the chance that
+        it is over 1.
 
         Examples
         --------
@@ -480,7 +482,7 @@ class Fit:
         )
 
     def prior_predictive(self, data: Any, kind: str = "outcome") -> Distribution:
-        """As `predictive`, from the priors alone. Default priors keep the fitted table's scale.
+        """Predict from the priors alone. Default priors keep the scale of the fitted table.
 
         Parameters
         ----------
@@ -677,7 +679,7 @@ class Fit:
     def predictive_check(
         self, data: Any, level: float = 0.95, random_state: Seed = 0
     ) -> pd.DataFrame:
-        """Set statistics of the outcomes beside those of outcomes that the model draws.
+        """Compare statistics of the real outcomes with those of outcomes drawn from the model.
 
         Parameters
         ----------
@@ -837,7 +839,7 @@ class Fit:
             return imputing.completed_tables(self._fitted, data, copies)
 
     def edf(self) -> "pd.Series[float]":
-        """Each smooth's effective degrees of freedom: 1 for a straight line, more as it bends.
+        """Return each smooth's effective degrees of freedom, which are 1 for a straight line.
 
         Returns
         -------
@@ -860,7 +862,7 @@ class Fit:
         data
             The table that the model was fitted to.
         factor
-            By which the width of every proper prior is divided, and multiplied.
+            The width of every proper prior is divided by this, and then multiplied by it.
 
         Returns
         -------
@@ -981,7 +983,7 @@ class Fit:
         by: str | None = None,
         level: float = 0.95,
     ) -> "Figure":
-        """Draw the fit.
+        """Plot the fit.
 
         Parameters
         ----------

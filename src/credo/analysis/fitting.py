@@ -62,20 +62,21 @@ def fit(
     censor_below, censor_above
         A number or a column. An outcome at that limit is only known to lie beyond it.
     power
-        Fixes the Tweedie's, between 1 and 2.
+        Fixes the power of the Tweedie family, between 1 and 2.
     neighbours
         For `icar(area)`: a table or file with one pair of neighbouring areas in each row.
     covariance
         For `(1 | species)`, {"species": table}: the known covariance among the levels' effects, up
         to a factor. The table is a square frame labelled by level, or a file.
     prior
-        For the slopes, or a dict by row of the summary or by term. "auto" is `Weak()`.
+        One prior for all slopes, or a dict whose keys are rows of the summary or terms of the
+        formula. "auto" is `Weak()`.
     method
         "laplace", "corrected_laplace", "ep", or "refined": finished against the exact
         posterior, with no limit on the work. "variational" and "matrix_free" are for
         thousands of coefficients. "auto" picks the cheapest that is accurate.
     weights, offset, trials, noise_sd
-        Each a column or an expression: the rows' weights, a known part of the
+        Each is a column or an expression: the rows' weights, a known part of the
         predictor, binomial totals, and the known noise sd, which may also be a number.
     exposure
         A column or an expression whose logarithm is an offset, such as years at risk.
@@ -95,7 +96,8 @@ def fit(
     unknown
         What a prediction does with a category that the fit never saw: "error"; "missing", which
         leaves NaN in that row; or "prior", which draws its coefficients from their prior.
-        `update` adds such levels unless this is "error". New groups are always welcome.
+        `update` adds such levels unless this is "error". New levels of a group term are always
+        accepted.
     forgetting
         Below 1, each row's weight is multiplied by this for every row that follows it.
     encoding, sheet, decimal
@@ -128,7 +130,7 @@ def analysis_of(formula: str, keywords: dict[str, Any]) -> Analysis:
     usual = dict(fit.__kwdefaults__ or {})
     if odd := [name for name in keywords if name not in usual]:
         raise CredoError(
-            f"{odd[0]!r} is no keyword of credo.fit.{nearest(odd[0], list(usual))} They are "
+            f"{odd[0]!r} is not a keyword of credo.fit.{nearest(odd[0], list(usual))} They are "
             f"{listing(usual, 30)}."
         )
     given = {name: value for name, value in keywords.items() if value is not None}

@@ -132,7 +132,7 @@ def in_cells(
             f"The subgroup {names[int(totals.argmin())]!r} is empty" if by else "The table is empty"
         )
         raise CredoError(
-            f"{which_rows}: all its rows have no weight. Drop them, or give other weights."
+            f"{which_rows}: all its rows have a weight of zero. Drop them, or give other weights."
         )
     kept = np.flatnonzero(rows.weights)
     kept = kept[np.argsort(cells[kept], kind="stable")]

@@ -15,12 +15,22 @@ from credo.errors import CredoError
 
 By = Annotated[list[str] | None, Option(help="Split the rows by this column. May be repeated.")]
 At = Annotated[list[str] | None, Option(help="Set a column, as in 'dose=1,2'. May be repeated.")]
-Weights = Annotated[str | None, Option(help="A column of row weights. Default: the model's own.")]
+Weights = Annotated[
+    str | None, Option(help="A column of weights for the rows. The default is the model's own.")
+]
 Balanced = Annotated[
-    bool, Option("--balanced", help="Every level equally, and numbers at their means.")
+    bool,
+    Option(
+        "--balanced",
+        help="Weight every level equally and hold numbers at their means, in place of averaging "
+        "over the rows.",
+    ),
 ]
 Horizon = Annotated[
-    float | None, Option(help="For times to an event: the mean of the time up to this horizon.")
+    float | None,
+    Option(
+        help="For times to an event, give the mean time up to this horizon (the restricted mean)."
+    ),
 ]
 Draws = Annotated[
     int | None, Option(help="Write so many joint draws as CSV, in place of the summary.")
@@ -96,10 +106,21 @@ def effect(
     data: o.Data,
     column: Annotated[str, Argument(metavar="COLUMN", help="The column to change.")],
     low: Annotated[
-        str | None, Option(help="From: the reference level, or the lower quartile.")
+        str | None,
+        Option(
+            help="The value to start from. The default is the reference level, or the lower "
+            "quartile."
+        ),
     ] = None,
-    high: Annotated[str | None, Option(help="To: each other level, or the upper quartile.")] = None,
-    scale: Annotated[str, Option(help="difference, ratio, odds_ratio or slope.")] = "difference",
+    high: Annotated[
+        str | None,
+        Option(
+            help="The value to change to. The default is each other level, or the upper quartile."
+        ),
+    ] = None,
+    scale: Annotated[
+        str, Option(help="How to express the change: difference, ratio, odds_ratio or slope.")
+    ] = "difference",
     pairs: Annotated[bool, Option("--pairs", help="Compare every pair of levels.")] = False,
     by: By = None,
     at: At = None,
@@ -116,7 +137,7 @@ def effect(
     sheet: o.Sheet = None,
     decimal: o.Decimal = None,
 ) -> None:
-    """Print how that average changes with one column."""
+    """Print how the average outcome changes with one column."""
     with _fit_and_table(model, data, encoding, sheet, decimal) as (fit, table):
         found = fit.effect(
             table,

@@ -11,7 +11,7 @@ from credo.cli.results import print_json
 def compare(
     data: o.Data,
     formulas: Annotated[
-        list[str], Argument(metavar="FORMULA...", help="Two or more, of one outcome.")
+        list[str], Argument(metavar="FORMULA...", help="Two or more formulas for the same outcome.")
     ],
     family: o.Family = "auto",
     prior: o.Priors = None,

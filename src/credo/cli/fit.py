@@ -18,7 +18,7 @@ def _covariance_files(given: list[str]) -> dict[str, Path]:
 
 def fit(
     formula: Annotated[
-        str, Argument(metavar="FORMULA", help="Such as 'y ~ x + s(z) + (1 | site)'.")
+        str, Argument(metavar="FORMULA", help="The model, such as 'y ~ x + s(z) + (1 | site)'.")
     ],
     data: o.Data,
     output: Annotated[Path | None, Option("--output", "-o", help="Save the model here.")] = None,
@@ -31,9 +31,12 @@ def fit(
     event: o.Event = None,
     censor_below: o.CensorBelow = None,
     censor_above: o.CensorAbove = None,
-    power: Annotated[float | None, Option(help="Fix the Tweedie's power.")] = None,
+    power: Annotated[
+        float | None, Option(help="Fix the power of the Tweedie family, between 1 and 2.")
+    ] = None,
     neighbours: Annotated[
-        Path | None, Option(help="For icar(area): a file with a pair of areas a row.")
+        Path | None,
+        Option(help="A file with a pair of neighbouring areas in each row, for icar(area)."),
     ] = None,
     covariance: Annotated[
         list[str] | None,
@@ -50,13 +53,20 @@ def fit(
     robust: o.Robust = None,
     cluster: o.Cluster = None,
     missing: Annotated[
-        str, Option(help="For incomplete rows: drop (with a warning), error, or impute.")
+        str,
+        Option(
+            help="What to do with incomplete rows: drop them with a warning, stop with an error, "
+            "or impute their predictors."
+        ),
     ] = "drop",
     using: Annotated[
         list[str] | None, Option(help="A further column that helps to impute. May be repeated.")
     ] = None,
     copies: Annotated[
-        int | None, Option(help="How many completed tables to pool. Default: as many as needed.")
+        int | None,
+        Option(
+            help="How many completed tables to pool. By default credo makes as many as it needs."
+        ),
     ] = None,
     unknown: o.Unknown = None,
     forgetting: o.Forgetting = None,

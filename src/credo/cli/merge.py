@@ -9,7 +9,13 @@ from credo.errors import CredoError
 
 
 def merge(
-    models: Annotated[list[Path], Argument(metavar="MODEL...", help="Two or more like models.")],
+    models: Annotated[
+        list[Path],
+        Argument(
+            metavar="MODEL...",
+            help="Two or more files of the same model, fitted to different rows.",
+        ),
+    ],
     output: Annotated[Path, Option("--output", "-o", help="Save the merged model here.")],
     level: o.Level = 0.95,
     as_json: o.Json = False,

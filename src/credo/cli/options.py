@@ -10,7 +10,8 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A CSV, TSV, Parquet or Excel file, a folder, a quoted glob, or - for stdin.",
+        help="The table: a CSV, TSV, Parquet, Excel, Stata, SPSS or SAS file, a folder, a quoted "
+        "pattern such as 'data/*.csv', or - for standard input.",
     ),
 ]
 Level = Annotated[float, Option(help="The probability that each interval holds.")]
@@ -19,55 +20,120 @@ KeepRows = Annotated[
     bool, Option("--keep-rows", help="Store recent rows in the model file, for more exact updates.")
 ]
 Encoding = Annotated[
-    str | None, Option(help="The text encoding of DATA, such as cp1252. Default: utf-8.")
+    str | None, Option(help="The text encoding of the table, such as cp1252. The default is utf-8.")
 ]
-Sheet = Annotated[str | None, Option(help="The Excel sheet. Default: the first that is shown.")]
+Sheet = Annotated[
+    str | None,
+    Option(help="The Excel sheet. By default it is the one that has the formula's columns."),
+]
 Decimal = Annotated[
-    str | None, Option(help="The decimal mark, . or , for where 1,234 is ambiguous.")
+    str | None,
+    Option(
+        help="The decimal mark, '.' or ','. It is needed only if a number such as 1,234 could be "
+        "read either way."
+    ),
 ]
 Family = Annotated[
-    str, Option(help="Such as gaussian, logistic or poisson. A wrong name lists them all.")
+    str,
+    Option(
+        help="The distribution of the outcome, such as gaussian, logistic or poisson. An unknown "
+        "name prints the whole list."
+    ),
 ]
 Method = Annotated[
     str,
     Option(
-        help="laplace, corrected_laplace, ep, refined, variational or matrix_free; auto takes the "
-        "cheapest that is accurate."
+        help="How to compute the posterior: laplace, corrected_laplace, ep, refined, variational "
+        "or matrix_free. auto takes the fastest one that is accurate."
     ),
 ]
 Priors = Annotated[
     list[str] | None,
     Option(
         "--prior",
-        help="NAME=PRIOR, as in 'dose=normal(0,1)' or 'sigma=halfnormal(5)'; or a prior for all "
-        "slopes: weak, shrinkage, ard, flat. May be repeated.",
+        help="A prior for one parameter, as in 'dose=normal(0,1)' or 'sigma=halfnormal(5)', or "
+        "for all slopes: weak, shrinkage, ard or flat. May be repeated.",
     ),
 ]
-Weights = Annotated[str | None, Option(help="A column of weights: see --weight-kind.")]
+Weights = Annotated[str | None, Option(help="A column of weights for the rows.")]
 WeightKind = Annotated[
-    str | None, Option(help="frequency (repeats, the default), precision, or sampling (surveys).")
+    str | None,
+    Option(
+        help="What the weights are: frequency (counts of repeated rows), precision (inverse "
+        "variances) or sampling (a survey's weights)."
+    ),
 ]
-Exposure = Annotated[str | None, Option(help="A column whose logarithm is an offset.")]
+Exposure = Annotated[
+    str | None,
+    Option(
+        help="A column of exposures for counts, such as years at risk. Its logarithm is added to "
+        "the linear predictor."
+    ),
+]
 Median = Annotated[bool, Option("--median", help="Add the medians.")]
-Above = Annotated[float | None, Option(help="Add p_above: the chance of a value above this.")]
-Groups = Annotated[
-    str, Option(help="population (averaged over all levels), fitted (these levels) or typical.")
+Above = Annotated[
+    float | None,
+    Option(help="Add the column p_above, which is the chance of a value above this one."),
 ]
-Offset = Annotated[str | None, Option(help="A column or expression, such as 'log(exposure)'.")]
+Groups = Annotated[
+    str,
+    Option(
+        help="Which group effects to use: fitted (each row's own), population (averaged over all "
+        "possible groups) or typical (zero)."
+    ),
+]
+Offset = Annotated[
+    str | None,
+    Option(
+        help="A known part of the linear predictor: a column, or an expression such as "
+        "'log(years)'."
+    ),
+]
 Trials = Annotated[str | None, Option(help="A column of trials, for the binomial family.")]
 NoiseSd = Annotated[str | None, Option(help="The known noise sd: a number, or a column.")]
-Missing = Annotated[str, Option(help="drop incomplete rows with a warning, or make them an error.")]
+Missing = Annotated[
+    str,
+    Option(
+        help="What to do with incomplete rows: drop them with a warning, or stop with an error."
+    ),
+]
 Unknown = Annotated[
     str | None,
-    Option(help="For a category never seen: error, missing (no prediction) or prior (a wide one)."),
+    Option(
+        help="What to do with a category that the fit never saw: stop with an error, leave the "
+        "prediction missing, or use the prior."
+    ),
 ]
 Forgetting = Annotated[
-    float | None, Option(help="Each row multiplies the weight of all earlier rows by this.")
+    float | None,
+    Option(
+        help="Let old rows fade: each new row multiplies the weights of all earlier ones by this "
+        "number, such as 0.99."
+    ),
 ]
-Link = Annotated[str | None, Option(help="probit, cloglog, log or identity.")]
-Event = Annotated[str | None, Option(help="True where a time was observed, as in 'status == 2'.")]
-CensorBelow = Annotated[str | None, Option(help="A lower limit: a number or a column.")]
-CensorAbove = Annotated[str | None, Option(help="An upper limit: a number or a column.")]
+Link = Annotated[
+    str | None,
+    Option(help="Use another link than the family's usual one: probit, cloglog, log or identity."),
+]
+Event = Annotated[
+    str | None,
+    Option(
+        help="A column or an expression that is true where the event was observed, as in 'status "
+        "== 2'."
+    ),
+]
+CensorBelow = Annotated[
+    str | None,
+    Option(
+        help="A number or a column. An outcome at this limit is only known to lie at or below it."
+    ),
+]
+CensorAbove = Annotated[
+    str | None,
+    Option(
+        help="A number or a column. An outcome at this limit is only known to lie at or above it."
+    ),
+]
 Robust = Annotated[
     bool | None,
     Option(
@@ -78,7 +144,11 @@ Robust = Annotated[
     ),
 ]
 Cluster = Annotated[
-    str | None, Option(help="A column of clusters, or 'a:b', for a sandwich covariance.")
+    str | None,
+    Option(
+        help="Give robust intervals that allow for dependence within the levels of this column, "
+        "or of two columns written 'a:b'."
+    ),
 ]
 Scheduler = Annotated[str | None, Option(help="Run on the Dask cluster at this address.")]
 

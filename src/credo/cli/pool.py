@@ -16,7 +16,7 @@ def pool(
     level: o.Level = 0.95,
     as_json: o.Json = False,
 ) -> None:
-    """Combine models of copies of one table whose missing values were imputed elsewhere."""
+    """Combine models of tables that were imputed elsewhere."""
     from credo.cli.inputs import load_fit
     from credo.posterior.base import check_level
     from credo.tables.paths import matching, refuse_overwriting

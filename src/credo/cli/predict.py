@@ -16,7 +16,13 @@ def predict(
     model: o.Model,
     data: o.Data,
     output: Annotated[Path | None, Option("--output", "-o", help="Write the CSV here.")] = None,
-    kind: Annotated[str, Option(help="outcome (a new observation), mean or link.")] = "outcome",
+    kind: Annotated[
+        str,
+        Option(
+            help="What to predict: outcome (a new observation), mean (its expected value) or link "
+            "(the linear predictor)."
+        ),
+    ] = "outcome",
     above: o.Above = None,
     groups: o.Groups = "fitted",
     median: o.Median = False,

@@ -34,13 +34,20 @@ def simulate(
     ],
     truth: Annotated[
         list[str] | None,
-        Option(help="NAME=VALUE or NAME=PRIOR, for each row of the summary. May be repeated."),
+        Option(
+            help="The true value of a parameter, as in 'dose=0.5' or 'dose=normal(0.5,0.2)'. "
+            "Repeat it for each row of the summary."
+        ),
     ] = None,
-    pilot: Annotated[Path | None, Option(help="A model file, in place of --truth.")] = None,
+    pilot: Annotated[
+        Path | None, Option(help="The model file of a pilot study, in place of --truth.")
+    ] = None,
     sizes: Annotated[str | None, Option(help="The numbers of rows to try, as 100,200,400.")] = None,
     looks: Annotated[str, Option(help="Interim analyses, as shares of a size: 0.5,1.")] = "1",
-    success: Annotated[str | None, Option(help="A rule, such as 'P(dose > 0) > 0.975'.")] = None,
-    futility: Annotated[str | None, Option(help="A rule for giving up.")] = None,
+    success: Annotated[
+        str | None, Option(help="A rule for success, such as 'P(dose > 0) > 0.975'.")
+    ] = None,
+    futility: Annotated[str | None, Option(help="A rule for stopping without success.")] = None,
     target: Annotated[str | None, Option(help="The coefficient whose bias is measured.")] = None,
     runs: Annotated[int, Option(help="How many studies to simulate at each size.")] = 1000,
     seed: Annotated[int, Option(min=0, help="The same seed gives the same result.")] = 0,
@@ -67,7 +74,7 @@ def simulate(
     decimal: o.Decimal = None,
     scheduler: o.Scheduler = None,
 ) -> None:
-    """Simulate a planned study, for its power, its expected size and its error rates."""
+    """Simulate a planned study, for its power and error rates."""
     from credo.cli.inputs import load_fit, on_cluster, opened
     from credo.tables.paths import refuse_overwriting
     from credo.tables.readers import Options

@@ -268,7 +268,7 @@ class BayesianGLM(Regressor):
     link
         In place of the family's usual one.
     power
-        Fixes the Tweedie's, between 1 and 2.
+        Fixes the power of the Tweedie family, between 1 and 2.
     prior
         For the slopes, or a dict by name. "auto" is `Shrinkage()`.
     intercept_prior

@@ -44,6 +44,6 @@ def difference(one: Encoding, other: Encoding) -> str:
 def require_same(one: Encoding, other: Encoding) -> None:
     if found := difference(one, other):
         raise CredoError(
-            f"The models differ in {found}. Only like models can be merged; update one of them "
-            "with the other's rows."
+            f"The models differ in {found}. Only fits of the same model can be merged. Update one "
+            "of them with the other's rows."
         )

@@ -93,8 +93,8 @@ def require_counts(encoding: Encoding, rows: Selection) -> None:
     if broken or large:
         reason = "are not all whole numbers" if broken else f"average {total / count:,.0f}"
         raise CredoError(
-            f"The weights {reason}, so they hardly count repeated rows. As such they would stand "
-            f"for {total:,.6g} rows, not {count:,.0f}. Say what they are, with "
+            f"The weights {reason}, so they are unlikely to be counts of repeated rows. As counts "
+            f"they would stand for {total:,.6g} rows, not {count:,.0f}. Say what they are, with "
             'weight_kind="sampling" for a survey, weight_kind="precision" for inverse variances, '
             'or weight_kind="frequency" for repeats after all.'
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 from credo import limits
 from credo.arrays import Indices
+from credo.engine import plan
 from credo.errors import CredoError, NotConvergedError, listing
 from credo.fitted import Model
 from credo.formula.encoding import Encoding
@@ -181,7 +182,7 @@ def pooled(
     sampler, progress = start(), Progress("fitting completed tables")
     sweeps, fewest = sampler.usual_sweeps, copies or _FEWEST_COPIES
     spec = sampler.outcome.spec
-    aim = _AIMED_ERROR if spec.family.is_exact and not spec.latent else _COSTLY_ERROR
+    aim = _AIMED_ERROR if plan.has_statistics(spec) and not spec.latent else _COSTLY_ERROR
     while sweeps <= _MOST_SWEEPS:
         models = filter(None, sampler.tables(sweeps, fit, is_own))
         pool = Pool(next(models), fewest)

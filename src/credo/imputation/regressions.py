@@ -128,7 +128,7 @@ def _specified(
     """`classes` is zero for amounts."""
     family = {0: "gaussian", 2: "logistic"}.get(classes, "ordinal" if is_ordered else "multinomial")
     labels = tuple(map(str, range(classes)))
-    each = labels if family == "multinomial" else ()
+    levels, each = (labels * (classes > 2 and is_ordered == own) for own in (True, False))
     parts = [floats(y == at) for at in range(classes)] if each else [floats(y)]
     groups = tuple(
         Group(name, ("1",), own.labels, (1.0,), classes=each)
@@ -149,7 +149,7 @@ def _specified(
             default_slope_prior=Weak(),
             method="laplace",
             groups=groups,
-            options=FamilyOptions(levels=labels if family == "ordinal" else ()),
+            options=FamilyOptions(levels=levels),
         )
     )
 

@@ -84,8 +84,8 @@ def assign(spec: Specification) -> Assignment:
         valid = list(dict.fromkeys([*allowed, *every_sd, "*", *spec.terms, *spec.columns]))
         if key not in valid:
             raise CredoError(
-                f"The prior names {key!r}, which is no parameter of this model that takes one."
-                f"{nearest(str(key), valid)} Valid keys: {listing(valid, 60)}."
+                f"The prior names {key!r}, which is not a parameter of this model that takes a "
+                f"prior.{nearest(str(key), valid)} Valid keys: {listing(valid, 60)}."
             )
     named = {name: given.pop(name) for name in allowed if name in given}
     for name, argument, prior in (

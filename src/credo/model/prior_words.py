@@ -42,7 +42,9 @@ def describe_priors(spec: Specification, prior: Prior) -> dict[str, str]:
         centred = spec.as_written is not None and not isinstance(given, (*IN_OWN_UNITS, Flat))
         text = repr(given) + ", on centred columns" * centred
         if isinstance(given, Weak):
-            shown = [f"{sds[at]:.3g} for {spec.columns[at]}" for at in own[:_SDS_SHOWN]]
+            shown = [
+                f"{float(f'{sds[at]:.3g}'):,g} for {spec.columns[at]}" for at in own[:_SDS_SHOWN]
+            ]
             more = f", and {len(own) - len(shown):,} more" * (len(own) > len(shown))
             text += f": normal, with sd {', '.join(shown)}{more}"
         words[others if key == "*" else key] = text

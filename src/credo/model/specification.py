@@ -216,5 +216,5 @@ class Specification:
             if name not in _MAY_DIFFER and np.any(ours != theirs):
                 raise CredoError(
                     f"The models differ in {setting}: {ours!r:.200} against "
-                    f"{theirs!r:.200}. Only like models can be {combined}."
+                    f"{theirs!r:.200}. Only fits of the same model can be {combined}."
                 )

@@ -178,7 +178,7 @@ def _drawn_results(model: Model, question: Question, draws: JointDraws) -> Array
                 results = results / before
         if np.isnan(results).any():
             raise CredoError(
-                "In some draws an average is beyond what numbers can hold, so the comparison is "
+                "In some draws an average overflows, so the comparison is "
                 "undefined. Set narrower priors, or use groups='typical' or scale='difference'."
             )
     return results.reshape(-1, results.shape[-1])

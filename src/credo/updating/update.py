@@ -32,9 +32,9 @@ from credo.threads import using_cores
 
 def _without_summary(spec: Specification) -> CredoError:
     return CredoError(
-        f"This {spec.family_name} model has no summary of its rows, so it takes more only while it "
-        f"holds them all: up to {capacity(no_rows(spec)):,}, in memory, and in a file only if "
-        "saved with keep_rows=True. Fit all rows at once."
+        f"This {spec.family_name} model can be updated only while it holds all its rows. It holds "
+        f"up to {capacity(no_rows(spec)):,}, in memory, and in a file only if saved with "
+        "keep_rows=True. Fit all rows at once."
     )
 
 

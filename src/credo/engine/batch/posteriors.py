@@ -137,7 +137,7 @@ class Posteriors:
             self.point[at] + means @ self.basis[at].T,
             SharedBasis(self.basis[at], variances),
             float(self.log_evidence[at]),
-            **(for_linear_model(prior) if spec.family.is_exact else method)._asdict(),
+            **(method if self.skew.shape[1] else for_linear_model(prior))._asdict(),
         )
 
     def posterior(self, spec: Specification, at: int) -> Posterior:

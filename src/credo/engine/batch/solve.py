@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from credo.arrays import Array, Mask, dense, floats
+from credo.engine import plan
 from credo.engine.batch import linear
 from credo.engine.batch.marginals import Marginals, Quantiles
 from credo.engine.batch.posteriors import Posteriors
@@ -69,7 +70,7 @@ class Solved:
         with np.errstate(all="ignore"):
             stack, moments = batch.stacked(spec.intercept)
             priors = Priors.rescaled(spec, prior, typical, moments)
-            if family.is_exact:
+            if plan.route(spec, prior, None) is plan.Route.STATISTICS:
                 posteriors, errors = linear.solve(spec, prior, stack, moments, priors)
             else:
                 start = np.zeros((len(stack), prior.size))
@@ -140,7 +141,7 @@ class Solved:
         typical = np.average(variances, 1, leverage + 1e-300)
         margin = 1 + (
             _MARGIN / stack.weights.sum(axis=1)
-            if family.is_exact
+            if self.tails is None
             else typical * (_MARGIN + typical)
         )
         perhaps, surely = (

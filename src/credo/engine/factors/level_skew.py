@@ -50,7 +50,7 @@ class Measured(NamedTuple):
     """What a method finds along some directions in the head."""
 
     cumulants: Array  # the third and fourth
-    widening: Array  # the relative error of the variance
+    widening: Array  # the error of a limit, in sds, that comes from the error of the variance
     missed: Array  # what the direction's shape adds to the log evidence
     missed_in_levels: float  # by the method, in the last term
 
@@ -95,9 +95,12 @@ def by_differences(
     white[:size] = np.random.default_rng(0).choice([-1.0, 1.0], (size, _WIDENING_PAIRS))
     draws, here = factorisation.unwhiten(np.hstack([white, -white])).T, marginal.expand(mean)
     change = np.mean([marginal.expand(mean + d).curvature for d in draws], axis=0) - here.curvature
+    # A rise in the mean curvature narrows the posterior, and its skew widens it. The two usually
+    # cancel in part. Where they do not, a limit moves by about the variance's relative error.
+    narrowing = ((change @ moves[:size]) * moves[:size]).sum(axis=0)
     return Measured(
         np.array([third, fourth + 3 * third**2]),
-        np.abs(((change @ moves[:size]) * moves[:size]).sum(axis=0)),
+        np.maximum(LAPLACE_WIDENING * np.abs(narrowing), third**2 / 2 - narrowing),
         np.abs(fourth / 8 + 5 * third**2 / 24) / 2,  # Shun and McCullagh, 1995
         abs(marginal.value(mean, _FINER) - here.value),
     )
@@ -176,7 +179,7 @@ def _of_head(problem: Problem, posterior: Posterior, measure: Measure) -> tuple[
     left = found.cumulants - [loadings**3 @ cumulants[0], loadings**4 @ cumulants[1]]
     # The shapes mend the symmetry, but the means and variances are only right to first order.
     errors = limit_error(*left) + limit_error(0 * left[0], found.cumulants[0] ** 2)
-    errors += LAPLACE_WIDENING * found.widening
+    errors += found.widening
     latent, missed = [term for term in prior.terms if term.latent][:-1], found.missed_in_levels
     for number, term in enumerate(latent):
         missed += len(term.at) * float(found.missed[owners == number].mean())

@@ -181,9 +181,10 @@ def _conjugate(spectrum: _Spectrum, noise: Conjugate) -> Posterior:
     shape = noise.shape + spectrum.count / 2
     if shape < 1e-9:
         raise CredoError(
-            "There are too few rows to infer the noise (1 sample is never enough, each flat "
-            "coefficient takes one more, and a weight counts as that many rows). Add rows, "
-            "give noise_sd, or use a proper noise prior."
+            "There are too few rows to estimate the noise. That needs more than 1 sample, and one "
+            "further row for each coefficient with a flat prior. Weights count as numbers of rows, "
+            "so check that they do not sum to 1. Add rows, give noise_sd, or use a proper noise "
+            "prior."
         )
 
     def rate_and_evidence(log_ratio: Array) -> tuple[Array, Array]:

@@ -405,6 +405,12 @@ def chain_draws(
         if length >= longest:
             nodes, w, stride, wanted = nodes[:, 1::2], w[..., 1::2], 2 * stride, wanted / 2
         more = int(np.ceil(min(wanted, longest - nodes.shape[1])))
+    if error > PROMISED and posterior.prior.is_peaked:
+        # A slope that is nearly always zero has such a tail too, where it is not zero.
+        by_mass, flat = True, w.reshape(size, -1)
+        error = monte_carlo_error(
+            posterior, directions, nodes.ravel(), flat, weights, slice(None), by_mass
+        )
     seen = np.bincount(nodes.ravel(), minlength=len(posterior.weights)) / nodes.size
     return Sample(
         nodes.ravel(),
