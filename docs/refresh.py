@@ -31,7 +31,8 @@ _TABLE = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL
 
 
 def _show_warning(message, category, *_):
-    print(textwrap.fill(f"{category.__name__}: {message}", 80))
+    if issubclass(category, credo.CredoWarning):
+        print(textwrap.fill(f"{category.__name__}: {message}", 80))
 
 
 def _run_python(code, names):

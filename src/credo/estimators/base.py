@@ -354,7 +354,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def sample_functions(self, n: int, random_state: Seed = None) -> Callable[..., Array]:
         """Draw regression functions from the posterior, or before any rows from proper priors.
 
-        While rows arrive one at a time, one draw takes microseconds: docs/large-data.md says how.
+        While rows arrive one at a time, one draw takes microseconds: docs/production.md says how.
 
         Parameters
         ----------

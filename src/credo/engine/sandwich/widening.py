@@ -25,7 +25,7 @@ from credo.engine.sandwich.scatter import Dependence, Scatter, measure
 from credo.rows.sources import Rows, Source
 
 # How often each kind of check may widen a fit whose model is right. These were tuned on simulated
-# and real tables, so that such fits are on average under 4% wider. See docs/intervals.md.
+# and real tables, so that such fits are on average under 4% wider. See docs/accuracy.md.
 _ROWS_LEVEL, _CLUSTERS_LEVEL, SERIAL_LEVEL = 0.04, 0.05, 0.05
 # Once the rows contradict the model, a false alarm costs little and a missed one as much as ever.
 _CLUSTERS_LEVEL_AFTER_MISFIT = 0.4
