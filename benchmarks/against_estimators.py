@@ -47,7 +47,7 @@ def linear():
 
 
 def wide():
-    linear_case(500, 5000, ["BayesianRidge"])
+    linear_case(500, 20_000, ["BayesianRidge"])
 
 
 def loosest(make, X, y, mode, patience=np.inf):

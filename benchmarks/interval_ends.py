@@ -77,7 +77,7 @@ def _trial_errors(events):
 
 
 def trials():
-    heads("two-arm trials", "worst mean", "worst end", "worst `p_positive`")
+    heads("two-arm trials", "worst mean", "worst limit", "worst `p_positive`")
     errors = on_all_cores(_trial_errors, product(range(11), repeat=2))
     row("0 to 10 events in 100, in each arm", *(f"{e:.4f}" for e in np.max(errors, axis=0)))
 
@@ -163,9 +163,9 @@ def random_problems():
     met, worst = (found["mean"] <= 0.05) & (found["end"] <= 0.1), found[["mean", "end"]].max(axis=1)
     heads("200 random problems", "result")
     row("methods", ", ".join(f"{n} {name}" for name, n in Counter(found["method"]).most_common()))
-    row("meet the promise", f"{met.mean():.1%}")
+    row("meet the aim", f"{met.mean():.1%}")
     row(
-        "ends within 0.1 sd, with nothing allowed for the long run's error",
+        "limits within 0.1 sd, with nothing allowed for the long run's error",
         f"{(found['raw end'] <= 0.1).mean():.1%}",
     )
     row("worst error without a warning, in sds", worst[~found["warned"]].max())
