@@ -49,7 +49,11 @@ def _against(name, method, summary, truth):
 
 def posteriors():
     heads(
-        "case", "method", "worst mean error, in sds", "worst sd error", "worst interval limit, in sds"
+        "case",
+        "method",
+        "worst mean error, in sds",
+        "worst sd error",
+        "worst interval limit, in sds",
     )
     for name, formula, data, prior, truth in reference.posteriordb_cases():
         _against(
