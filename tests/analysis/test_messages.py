@@ -47,7 +47,7 @@ def test_contrasts():
     assert_allclose(fit.contrast("h[T.v] - h[T.u]"), fit.summary().loc["h[T.v]"])
     for text, words in (
         ("x > 2", "'x > 2' is a comparison"),
-        ("exp(x)", r"'exp\(x\)' is no coefficient"),
+        ("exp(x)", r"'exp\(x\)' is neither a coefficient"),
         ("xx", "Did you mean 'x'"),
     ):
         with pytest.raises(CredoError, match=words):

@@ -255,7 +255,7 @@ def test_gross_outliers_do_not_move_the_student_t(data):
         ("cost ~ x", {"family": "tweedie", "power": 2}, "between 1 and 2"),
         ("real ~ x", {"power": 1.5}, "tweedie family"),
         ("status ~ x", {"family": "ordinal"}, "family='logistic'"),
-        ("time ~ x", {"family": "cox", "prior": {"Intercept": credo.Flat()}}, "no parameter"),
+        ("time ~ x", {"family": "cox", "prior": {"Intercept": credo.Flat()}}, "not a parameter"),
     ],
 )
 def test_bad_input(formula, keywords, words, data):
