@@ -24,6 +24,7 @@ from credo.engine.factors.expansion import (
 from credo.engine.factors.level_skew import by_differences, by_rows, with_skewness
 from credo.engine.factors.methods import METHODS
 from credo.engine.factors.modes import mixed, other_modes
+from credo.engine.factors.row_pairs import with_pairs
 from credo.engine.factors.skew import Skew, drift_excess, measure_skew
 from credo.engine.factors.tabulated import started_from_sample, tabulated
 from credo.engine.factors.warm_start import warm_start
@@ -39,6 +40,7 @@ from credo.posterior.posterior import Posterior
 from credo.rows.sources import Rows
 
 _ONE_FACTOR_ERROR = 0.02  # in posterior sds: well inside the 0.05 that a mean may be off
+_NEGLIGIBLE_TILT = 0.05  # in sds of θ, by an estimate that is usually several times too large
 _SEEN_MODE = 0.01  # the odds of a second mode, from which it could move an interval's limit
 _BETTER_MODE = 0.5  # log odds, from which another mode is taken as the first
 
@@ -197,14 +199,19 @@ def approximate(problem: Problem, asked: str, head_start: Quadratic | None = Non
 
 
 def _with_errors(result: Result) -> tuple[Result, Errors]:
-    """Group effects get their skew, where the method's means and variances are close enough."""
+    """Group effects get their skew, and EP's evidence gets its correction, where they matter."""
     posterior, problem = result.posterior, result.problem
     if posterior.method == plan.BY_QUADRATURE.method and posterior.modes is None:
         posterior, errors = with_skewness(problem, posterior, by_differences)
         return result._replace(posterior=posterior), errors
     errors = result.errors()
-    if posterior.method == "ep" and max(errors) > ACCEPTED and plan.has_level_integrals(problem):
+    if posterior.method != "ep" or posterior.modes is not None:
+        return result, errors
+    if (left := errors.hyperparameters) > _NEGLIGIBLE_TILT:
+        posterior, left = with_pairs(posterior, problem.likelihood)
+    if max(errors.common, errors.levels) > ACCEPTED and plan.has_level_integrals(problem):
         posterior, errors = with_skewness(problem, posterior, by_rows)
+    errors = errors._replace(hyperparameters=left)
     return result._replace(posterior=posterior), errors
 
 
@@ -221,5 +228,7 @@ def improved(result: Result, asked: str) -> tuple[Result, Errors]:
         problem, chosen, FactorAt(result.factor), theta, 0.0, near=posterior.nodes
     )
     other = _with_errors(Result(replace(posterior, **chosen._asdict()), factor, problem, None))
-    is_better = other[1].common < max(errors.common, ACCEPTED) and not posterior.is_unconverged
+    is_better = (
+        other[1].of_summary < max(errors.of_summary, ACCEPTED) and not posterior.is_unconverged
+    )
     return other if is_better else (result, errors)

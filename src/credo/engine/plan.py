@@ -166,7 +166,7 @@ BY_QUADRATURE = Plan("quadrature", "a level's few rows make its effect skewed")
 
 def retries(problem: Problem, asked: str, used: str, errors: Errors) -> bool:
     """Whether quadrature may mend what a cheaper method has left, and so spare the draws."""
-    error = errors.common if used == "ep" else max(errors)
+    error = errors.of_summary if used == "ep" else max(errors)
     untried = asked == "auto" and used != BY_QUADRATURE.method
     return untried and error > ACCEPTED and has_level_integrals(problem)
 
@@ -256,7 +256,7 @@ def tolerates_levels(asked: str, posterior: Posterior, errors: Errors, rows: int
     tolerable = _TOLERABLE_LEVELS * (rows > SLOW_CHAINS)
     if posterior.skewness and posterior.prior.size > _MANY_EFFECTS:
         tolerable = max(tolerable, _TOLERABLE_WITH_SKEW)
-    return asked == "auto" and errors.common <= ACCEPTED < errors.levels <= tolerable
+    return asked == "auto" and errors.of_summary <= ACCEPTED < errors.levels <= tolerable
 
 
 def for_refits(spec: Specification, posterior: Posterior) -> str:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import lapack, solve_triangular
 
 from credo.arrays import BLOCK_ELEMENTS, EPSILON, Array, Indices, Matrix, dense, floats, slices
-from credo.threads import in_order, threaded_blas
+from credo.threads import LARGE_MATRIX, in_order, threaded_blas
 
 _SMALLEST_PIVOT = 200 * EPSILON  # as a share of its diagonal entry: below it, only rounding is left
 
@@ -160,7 +160,10 @@ class Factorisation(ABC):
         return self.substituted(inverse)
 
     def leading_variances(self, count: int) -> Array:
-        return (self.head if count <= len(self.head.upper) else self).variances[:count]
+        size = len(self.head.upper)
+        if size >= LARGE_MATRIX and count < size / 4:  # a few solves then cost less than an inverse
+            return self.head.variances_along(np.eye(size, count))
+        return (self.head if count <= size else self).variances[:count]
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,6 +223,11 @@ class Cholesky(Factorisation):
     @cached_property
     def variances(self) -> Array:
         return floats((self.root**2).sum(axis=-1))
+
+    def variances_along(self, directions: Array) -> Array:
+        """Return dᵀSd for each column d."""
+        white = solve_triangular(self.upper, directions, trans="T", check_finite=False)
+        return floats((white**2).sum(axis=0))
 
     @property
     def head(self) -> "Cholesky":

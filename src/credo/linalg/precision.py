@@ -141,5 +141,9 @@ class Bordered(Precision):
         roots = inverse_roots(self.blocks)
         cross = np.zeros((levels * size, self.head.shape[-1])) if self.cross is None else self.cross
         coupling = blockwise(roots @ roots.mT, cross)
-        complement = self.head - dense(transposed(cross) @ coupling)
+        removed = dense(transposed(cross) @ coupling)
+        if sparse.issparse(cross):  # it is large and symmetric, and SciPy stored it by columns
+            complement = np.subtract(self.head, removed.T, out=removed.T)
+        else:
+            complement = self.head - removed
         return Schur(Cholesky.of(complement, self.head), roots, coupling)

@@ -129,8 +129,7 @@ class Coefficients(PosteriorMixture):
         if len(sums := np.flatnonzero((mixing != 0) @ (1 + moved) > 1)):
             features = self._map(sums)
             if not features[posterior.prior.dense_size :].any():
-                rows = Features(features[: posterior.prior.dense_size].T, False)
-                variances[sums] = covariances.of_rows(rows)
+                variances[sums] = covariances.of_leading(features[: posterior.prior.dense_size].T)
             else:
                 products = (
                     covariances.times(alone, features) for alone in np.eye(len(posterior.weights))

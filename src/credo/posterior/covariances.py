@@ -55,6 +55,10 @@ class Covariances(ABC):
     def leading_diagonals(self, count: int) -> Array:
         return self.diagonals()[:, :count]
 
+    def of_leading(self, sums: Array) -> Array:
+        """Sums x components: variances, from a row of weights on the dense coefficients."""
+        return self.of_rows(Features(sums, False))
+
     def average(self, weights: Array, size: int) -> Array:
         """The weighted sum of the covariances, as a dense matrix."""
         return self.times(weights, np.eye(size))
@@ -155,6 +159,11 @@ class Factorised(Covariances):
             return floats(((dense(design.explicit()) @ roots) ** 2).sum(axis=2).T)
         return np.stack([design.variances(each) for each in self.factorisations], axis=-1)
 
+    def of_leading(self, sums: Array) -> Array:
+        if sums.shape[1] < LARGE_MATRIX or len(sums) > sums.shape[1] / 4:
+            return super().of_leading(sums)
+        return np.column_stack([each.head.variances_along(sums.T) for each in self.factorisations])
+
     def loadings(self, design: Design, component: int) -> Loadings:
         own = self.factorisations[component]
         assert isinstance(own, Schur)
@@ -168,11 +177,7 @@ class Factorised(Covariances):
         return np.vstack([0 * head, own.white_coupling @ head])
 
     def stretched(self, head: Array) -> "Factorised":
-        inverse = floats(np.linalg.inv(head))
-        if self._stack:
-            moved = self._stack.substituted(inverse)
-            return Factorised(tuple(moved[at] for at in range(len(self.factorisations))))
-        return Factorised(tuple(each.substituted(inverse) for each in self.factorisations))
+        return _Stretched(self, head)
 
     def only(self, component: int) -> "Factorised":
         return Factorised((self.factorisations[component],))
@@ -215,6 +220,32 @@ class Factorised(Covariances):
 
     def log_det(self, component: int) -> float:
         return float(self.factorisations[component].log_det)
+
+
+class _Stretched(Factorised):
+    """It factorises again only when a question needs more than a summary's variances."""
+
+    def __init__(self, before: Factorised, head: Array) -> None:
+        self._before, self._head = before, head
+
+    @cached_property
+    def factorisations(self) -> tuple[Factorisation, ...]:  # type: ignore[override]
+        before, inverse = self._before, floats(np.linalg.inv(self._head))
+        if before._stack:
+            moved = before._stack.substituted(inverse)
+            return tuple(moved[at] for at in range(len(before.factorisations)))
+        return tuple(each.substituted(inverse) for each in before.factorisations)
+
+    def of_sums(self, summed: Callable[[Array], Array]) -> Array | None:
+        return None if len(self._before.factorisations) > 1 else super().of_sums(summed)
+
+    def of_leading(self, sums: Array) -> Array:
+        return self._before.of_leading(sums @ self._head)
+
+    def leading_diagonals(self, count: int) -> Array:
+        if count > len(self._head):
+            return super().leading_diagonals(count)
+        return self._before.of_leading(self._head[:count]).T
 
 
 @dataclass(frozen=True, eq=False)

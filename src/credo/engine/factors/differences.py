@@ -241,4 +241,4 @@ def laplace_errors(problem: Problem, posterior: Posterior, start: Array) -> Erro
     found = [measured(node) for node in {wide_node(posterior), *_outer_nodes(posterior)}]
     # An error in the evidence that changes with the family's parameters tilts their posterior.
     tilt = np.nan_to_num(np.ptp([skew.missed for skew in found]), nan=np.inf, posinf=np.inf)
-    return Errors(*np.max([(tilt, 0.0), *(skew.errors for skew in found)], axis=0).tolist())
+    return Errors(*np.max([(0.0, 0.0, tilt), *(skew.errors for skew in found)], axis=0).tolist())

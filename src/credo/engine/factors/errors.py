@@ -33,10 +33,15 @@ LAPLACE_WIDENING = 0.6  # a limit's error, for each unit of relative change in t
 
 
 class Errors(NamedTuple):
-    """The errors of interval limits, in sds: of the summary's rows, and of single levels."""
+    """The errors of interval limits, in sds: of coefficients, of single levels, and of θ."""
 
     common: float
     levels: float = 0.0
+    hyperparameters: float = 0.0
+
+    @property
+    def of_summary(self) -> float:
+        return max(self.common, self.hyperparameters)
 
     @staticmethod
     def of(posterior: Posterior, watched: Array, theta: float) -> "Errors":
@@ -48,7 +53,7 @@ class Errors(NamedTuple):
         )
         split = len(watched) - sum(min(len(term.at), WATCHED_OF_A_TERM) for term in terms)
         found = np.nan_to_num(
-            [np.max([*watched[:split], theta]), watched[split:].max(initial=0)],
+            [watched[:split].max(initial=0), watched[split:].max(initial=0), theta],
             nan=np.inf,
             posinf=np.inf,
         )
@@ -126,47 +131,23 @@ def errors_of_moments(
         directions = np.column_stack([widest, extreme, directions])
     cumulants = row_cumulants(posterior, likelihood, directions, node)
     theta = hyperparameter_error(posterior, cumulants[0] ** 2 / 12)
-    if likelihood is not None and likelihood.row_count > SLOW_CHAINS and 1 < theta / ACCEPTED < 4:
-        theta = _measured_tilt(posterior, likelihood)
-    return Errors.of(posterior, limit_error(*cumulants[:2]), theta)
-
-
-def _measured_tilt(posterior: Posterior, likelihood: Likelihood) -> float:
-    """What `hyperparameter_error` guesses, from the nodes at which each term is narrow and wide."""
-    weights, worst = posterior.weights, 0.0
-    for term in (term for term in posterior.prior.terms if term.latent):
-        widths = np.log(posterior.diagonals[:, term.at]).mean(axis=1)
-        widths = (widths - weights @ widths) / np.sqrt(np.cov(widths, aweights=weights, ddof=0))
-        nodes = [int(np.abs(widths - side).argmin()) for side in (-1.5, 1.5)]
-        if not np.ptp(widths[nodes]) > 1:
-            return np.inf
-        chosen = term.at[evenly_by_rank(posterior.variance[term.at], WATCHED_OF_A_TERM)]
-        directions = floats(np.arange(posterior.prior.size)[:, None] == chosen)
-        thirds = np.array([row_cumulants(posterior, likelihood, directions, at)[0] for at in nodes])
-        missed = len(term.at) * (thirds**2).mean(axis=1) / 12
-        worst = max(worst, float(np.ptp(missed) / np.ptp(widths[nodes])))
-    return worst
+    return Errors.of(posterior, limit_error(*cumulants), theta)
 
 
 def row_cumulants(
     posterior: Posterior, likelihood: Likelihood | None, directions: Array, node: int
 ) -> Array:
-    """Return the third and fourth cumulants along each direction, at one node.
-
-    A last row has the sum of the squares of the single rows' parts of the third.
-    """
+    """Return the third and fourth cumulants along each direction, at one node."""
     prior, layout, mean = posterior.prior, posterior.layout, posterior.means[node]
     covariances = posterior.covariances
     moves = covariances.times(floats(np.arange(len(posterior.weights)) == node), directions)
     moves /= np.sqrt((directions * moves).sum(axis=0) + np.finfo(float).tiny)
-    theta, cumulants = posterior.nodes.points[node], np.zeros((3, moves.shape[1]))
+    theta, cumulants = posterior.nodes.points[node], np.zeros((2, moves.shape[1]))
 
-    def summed(own: Array, covariance: Array, sds: Array, copies: Array | float = 1.0) -> Array:
+    def summed(own: Array, covariance: Array, sds: Array) -> Array:
         correlations = covariance / np.maximum(sds, 1e-150)[:, None]
         cubes = correlations * correlations * correlations
-        return np.array(
-            [own[0] @ cubes, own[1] @ (cubes * correlations), own[0] ** 2 / copies @ cubes**2]
-        )
+        return np.array([own[0] @ cubes, own[1] @ (cubes * correlations)])
 
     if likelihood is not None:
         family, alone = likelihood.family.at(theta), covariances.only(node)
@@ -177,7 +158,7 @@ def row_cumulants(
             a = layout.predictor(rows, mean)[:, None] + sds[:, None] * hermite(12)[0]
             with np.errstate(over="ignore", invalid="ignore"):
                 own = _own_cumulants(rows.weigh(family.kernel(a, rows.outcomes[:, None])))
-                return summed(own, design.times(moves), sds, np.maximum(rows.repeats, 1))
+                return summed(own, design.times(moves), sds)
 
         def of_rows(rows: Rows) -> Array:
             parts = slices(len(rows), 4 * BLOCK_ELEMENTS // moves.shape[1])

@@ -71,15 +71,9 @@ def _marginal(problem: Problem, posterior: Posterior, node: int) -> Marginal:
 
 
 def by_rows(problem: Problem, posterior: Posterior, node: int, directions: Array) -> Measured:
-    """For EP, whose evidence misses only the products of different rows' skews."""
-    last = posterior.prior.terms[-1].at
-    chosen = last[evenly_by_rank(posterior.variance[last], WATCHED_OF_A_TERM)]
-    of_last = floats(np.arange(posterior.prior.size)[:, None] == chosen)
-    found = row_cumulants(posterior, problem.likelihood, np.hstack([directions, of_last]), node)
-    missed, count = np.abs(found[0] ** 2 - found[2]) / 12, directions.shape[1]
-    return Measured(
-        found[:2, :count], np.zeros(count), missed[:count], len(last) * missed[count:].mean()
-    )
+    """For EP, whose variances are right. `row_pairs.py` measures what its evidence misses."""
+    none = np.zeros(directions.shape[1])
+    return Measured(row_cumulants(posterior, problem.likelihood, directions, node), none, none, 0.0)
 
 
 def by_differences(
@@ -185,8 +179,8 @@ def _of_head(problem: Problem, posterior: Posterior, measure: Measure) -> tuple[
         missed += len(term.at) * float(found.missed[owners == number].mean())
     grouped = [at for at, term in enumerate(latent) if term.block_size]
     of_levels = np.isin(owners, grouped + [_PREDICTION] * bool(grouped))
-    common = max(errors[~of_levels].max(initial=0), tilt_error(posterior, missed))
-    return cumulants, Errors(float(common), float(errors[of_levels].max(initial=0)))
+    common, levels = (float(errors[own].max(initial=0)) for own in (~of_levels, of_levels))
+    return cumulants, Errors(common, levels, tilt_error(posterior, missed))
 
 
 def with_skewness(
@@ -205,4 +199,4 @@ def with_skewness(
         return posterior, Errors(np.inf)
     levels = max(errors.levels, float(np.bincount(nearest, weights, len(lost)) @ lost))
     skewed = replace(posterior, skewness=Skewness(measured, nearest, cumulants))
-    return skewed, Errors(errors.common, levels)
+    return skewed, errors._replace(levels=levels)
