@@ -24,6 +24,7 @@ from credo.engine.factors.expansion import (
 from credo.engine.factors.level_skew import by_differences, by_rows, with_skewness
 from credo.engine.factors.methods import METHODS
 from credo.engine.factors.modes import mixed, other_modes
+from credo.engine.factors.newton import concave
 from credo.engine.factors.row_pairs import with_pairs
 from credo.engine.factors.skew import Skew, drift_excess, measure_skew
 from credo.engine.factors.tabulated import started_from_sample, tabulated
@@ -34,6 +35,7 @@ from credo.engine.likelihood.likelihood import Likelihood
 from credo.engine.likelihood.problem import Problem
 from credo.engine.plan import Plan
 from credo.errors import Unconverged
+from credo.linalg.factorisation import SingularError
 from credo.linalg.quadratic import Quadratic
 from credo.posterior.nodes import Nodes
 from credo.posterior.posterior import Posterior
@@ -169,8 +171,8 @@ def _near(problem: Problem, asked: str, mode: FactorAt, theta: Array) -> Result:
 def _with_other_modes(problem: Problem, asked: str, result: Result) -> Result:
     def search(found: Result) -> tuple[Array, list[tuple[float, Array]]]:
         theta = found.posterior.nodes.points[found.posterior.weights.argmax()]
-        density = problem.density(theta)
-        return theta, other_modes(problem.likelihood.at(theta), density, found.factor.point)
+        at = problem.likelihood.at(theta), problem.density(theta), found.factor.point
+        return theta, other_modes(*at, found.posterior.method == plan.BY_QUADRATURE.method)
 
     theta, modes = search(result)
     if modes and modes[0][0] > _BETTER_MODE:
@@ -181,6 +183,19 @@ def _with_other_modes(problem: Problem, asked: str, result: Result) -> Result:
     each = (first_mode(problem, point, theta) for point in (result.factor.point, *others))
     parts = [_at_each_value(problem, asked, mode, theta).posterior for mode in each]
     return result._replace(posterior=mixed(parts))
+
+
+def _first_factor(problem: Problem, asked: str, start: Array | None, theta: Array) -> FactorAt:
+    """Quadrature needs no joint mode. There is none if effects can match rows with their own sd."""
+    try:
+        mode = first_mode(problem, start, theta)
+    except SingularError:
+        if not plan.starts_with_quadrature(problem, asked):
+            raise
+    else:
+        if not (mode.unconverged and plan.starts_with_quadrature(problem, asked)):
+            return mode
+    return FactorAt(concave(problem.likelihood.at(theta)).expand(problem.origin))
 
 
 def approximate(problem: Problem, asked: str, head_start: Quadratic | None = None) -> Result:
@@ -194,7 +209,7 @@ def approximate(problem: Problem, asked: str, head_start: Quadratic | None = Non
     theta = problem.prior.start
     if plan.starts_by_gradients(problem):
         start, theta = warm_start(problem, head_start)
-    result = _near(problem, asked, first_mode(problem, start, theta), theta)
+    result = _near(problem, asked, _first_factor(problem, asked, start, theta), theta)
     return _with_other_modes(problem, asked, result) if plan.seeks_modes(problem) else result
 
 

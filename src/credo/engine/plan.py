@@ -154,11 +154,16 @@ def has_level_integrals(problem: Problem) -> bool:
     return is_plain and is_smooth and 0 < prior.terms[-1].block_size <= MOST_EFFECTS
 
 
-def _has_many_small_levels(problem: Problem) -> bool:
-    """With one row a level, EP is as exact, and it is better for the other terms."""
-    last, rows = problem.prior.terms[-1], problem.likelihood.row_count
-    is_small = max(_MANY_LEVELS, rows / _FEW_ROWS) <= len(last.at) < rows
-    return has_level_integrals(problem) and last.block_size == 1 and is_small
+def starts_with_quadrature(problem: Problem, asked: str) -> bool:
+    """Whether the levels are so small that no cheaper method is worth a try."""
+    if asked != "auto" or not has_level_integrals(problem):
+        return False
+    family, last = problem.likelihood.family, problem.prior.terms[-1]
+    rows, effects = problem.likelihood.row_count, len(last.at)
+    if not (has_ep(family) and family.has_closed_skew):
+        return last.block_size < MOST_EFFECTS and rows / _FEW_ROWS <= effects
+    # With one row a level, EP is as exact, and it is better for the other terms.
+    return last.block_size == 1 and max(_MANY_LEVELS, rows / _FEW_ROWS) <= effects < rows
 
 
 BY_QUADRATURE = Plan("quadrature", "a level's few rows make its effect skewed")
@@ -180,7 +185,7 @@ def method(problem: Problem, asked: str, skew: Skew | None) -> Plan:
     if skew is None and with_ep and problem.prior.heavy_tailed and problem.prior.is_dense:
         return Plan("ep", "the prior is heavy-tailed")
     if skew is None and not problem.prior.is_dense:
-        if asked == "auto" and _has_many_small_levels(problem):
+        if starts_with_quadrature(problem, asked):
             return BY_QUADRATURE
         if with_ep and (family.has_closed_skew or not has_level_integrals(problem)):
             return Plan("ep", BY_QUADRATURE.reason)

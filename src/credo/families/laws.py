@@ -25,6 +25,12 @@ def softplus(x: Array) -> Array:
     return floats(np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))))
 
 
+@np.errstate(over="ignore")
+def logistic(x: Array) -> Array:
+    """Return SciPy's `expit`, which takes three times as long."""
+    return floats(1 / (1 + np.exp(-x)))
+
+
 class Law(ABC):
     """`density` and `tail` yield a log, then its first and second derivatives, as far as asked."""
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,23 @@ from credo.families.links import FOR_PROBABILITIES, Identity, Link
 from credo.families.stepped import Stepped, between, in_order
 from credo.families.support import Support
 from credo.rows.outcomes import Outcomes
+
+
+class _Cut(NamedTuple):
+    """One of the two cuts around each row's level."""
+
+    pull: Array  # the slope of the level's log chance
+    slope: Array  # the first two derivatives of the log density at the cut
+    bend: Array
+    variance: Array
+
+    def skew(self, other: "_Cut", covariance: Array) -> Array:
+        """Return the derivative in this cut of the log chance's Hessian times the covariance."""
+        pull, slope, both = self.pull, self.slope, self.pull * other.pull
+        own = pull * (slope**2 + self.bend - pull * (3 * slope - 2 * pull))
+        mixed = 2 * covariance * (2 * pull - slope)
+        mixed += other.variance * (2 * other.pull - other.slope)
+        return self.variance * own + both * mixed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +81,12 @@ class Ordinal(Stepped):
     def check(self, outcomes: Outcomes, what: str, where: Where) -> None:
         """The formula codes the labels itself."""
 
-    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
-        y, law = outcomes.values, self.law
-        lowest, highest = y == 0, y == self.thresholds.later + 1
+    def _interval(self, a: Array, y: Array) -> Iterator[Any]:
+        """Yield the log chance of each row's level, and then what the two cuts around it add.
+
+        For each cut, that is the log chance's slope in it, and the derivatives of its log density.
+        """
+        law, lowest, highest = self.law, y == 0, y == self.thresholds.later + 1
         low, high, ordered = between(a, y - 1)
         low, high = low - a[:, 0], high - a[:, 0]
         # The difference is taken in the nearer tail.
@@ -77,8 +98,12 @@ class Ordinal(Stepped):
         value = larger + log_one_minus_exp(lesser - larger)
         yield np.where(ordered, value, -np.inf)
         below, above = law.density(low), law.density(high)
-        down = np.where(lowest, 0.0, -np.exp(next(below) - value))
-        up = np.where(highest, 0.0, np.exp(next(above) - value))
+        yield np.where(lowest, 0.0, -np.exp(next(below) - value)), below
+        yield np.where(highest, 0.0, np.exp(next(above) - value)), above
+
+    def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        yield next(interval := self._interval(a, y := outcomes.values))
+        (down, below), (up, above) = interval
         own = range(1, self.thresholds.later + 1)
         yield stacked(-down - up, *(up * (y == k) + down * (y == k + 1) for k in own))
         downs, ups, both = down * (down - next(below)), up * (up - next(above)), down * up
@@ -88,6 +113,22 @@ class Ordinal(Stepped):
             found[k, k] = ups * (y == k) + downs * (y == k + 1)
             found |= {(k - 1, k): both * (y == k)} if k > 1 else {}
         yield symmetric(found)
+
+    def skew(
+        self, a: Array, outcomes: Outcomes, gradient: Array, curvature: Array, variance: Array
+    ) -> Array:
+        """A row depends only on the two cuts around its level, less the predictor."""
+        _, (down, below), (up, above) = self._interval(a, y := outcomes.values)
+        cuts = np.eye(self.dimensions)
+        cuts[:, 0] = -1
+        low, high = (cuts.take(at.astype(np.intp), 0, mode="clip") for at in (y - 1, y))
+        of_low, of_high = (np.einsum("nab,nb->na", variance, own) for own in (low, high))
+        shared = np.vecdot(low, of_high)
+        lower = _Cut(down, *below, np.vecdot(low, of_low))
+        upper = _Cut(up, *above, np.vecdot(high, of_high))
+        return floats(
+            low * lower.skew(upper, shared)[:, None] + high * upper.skew(lower, shared)[:, None]
+        )
 
     def _cuts(self, a: Array) -> Array:
         """Return the cuts less the predictor, as rows x cuts, and perhaps x draws."""

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit
 
 from credo.arrays import Array, Mask, floats
 from credo.errors import CredoError
 from credo.families.base import Family, Intercept, Where, Words, stacked, symmetric
 from credo.families.counts import NegativeBinomial, Poisson
 from credo.families.gamma import Gamma
-from credo.families.laws import log_one_minus_exp, softplus
+from credo.families.laws import log_one_minus_exp, logistic, softplus
 from credo.families.links import Log
 from credo.families.location import Lognormal
 from credo.families.outcomes import refuse_rows
@@ -52,7 +51,7 @@ class _WithZeros(Family):
 
     def _share(self, a: Array) -> Array:
         """Return what the inner family's chance of each positive outcome is multiplied by."""
-        return floats(expit(-a[:, 1]))
+        return floats(logistic(-a[:, 1]))
 
     def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
         own, share = self.inner.moments(a[:, 0], outcomes), self._share(a)
@@ -61,20 +60,20 @@ class _WithZeros(Family):
 
     def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
         own = self._share(a) * self.inner.probability(a[:, 0], outcomes, upper)
-        return own if upper else own + expit(a[:, 1])
+        return own if upper else own + logistic(a[:, 1])
 
     def _draw_unless_zero(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
         return self.inner.draw(a, outcomes, random)
 
     def draw(self, a: Array, outcomes: Outcomes, random: np.random.Generator) -> Array:
         values = self._draw_unless_zero(a[:, 0], outcomes, random)
-        return floats(values * (random.random(values.shape) < expit(-a[:, 1])))
+        return floats(values * (random.random(values.shape) < logistic(-a[:, 1])))
 
 
 def _hurdle(a: Array, is_zero: Mask, positive: Iterator[Array]) -> Iterator[Array]:
     """Yield the derivatives of a hurdle model, from those of its positive outcomes."""
     yield np.where(is_zero, a[:, 1], next(positive)) - softplus(a[:, 1])
-    yield stacked(np.where(is_zero, 0.0, next(positive)), is_zero - (chance := expit(a[:, 1])))
+    yield stacked(np.where(is_zero, 0.0, next(positive)), is_zero - (chance := logistic(a[:, 1])))
     yield symmetric({(0, 0): np.where(is_zero, 0.0, next(positive)), (1, 1): chance * (1 - chance)})
 
 
@@ -115,7 +114,10 @@ class ZeroInflatedPoisson(_Counts):
         zero, is_zero = a[:, 1], outcomes.values == 0
         count = next(own := self.inner.derivatives(a[:, 0], outcomes))
         yield np.where(is_zero, zero + softplus(count - zero), count) - softplus(zero)
-        extra, chance = is_zero * expit(zero - count), expit(zero)  # given the outcome, and before
+        extra, chance = (
+            is_zero * logistic(zero - count),
+            logistic(zero),
+        )  # given the outcome, and before
         yield stacked((1 - extra) * (slope := next(own)), extra - chance)
         doubt = extra * (1 - extra)
         first = (1 - extra) * next(own) - doubt * slope**2
@@ -149,7 +151,7 @@ class HurdlePoisson(_Counts):
 
     def _share(self, a: Array) -> Array:
         positive = -np.expm1(next(self._of_zero(a)))
-        return floats(expit(-a[:, 1]) / np.maximum(positive, np.finfo(float).tiny))
+        return floats(logistic(-a[:, 1]) / np.maximum(positive, np.finfo(float).tiny))
 
     def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
         above = super().tail(a, outcomes, True)

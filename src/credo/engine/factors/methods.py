@@ -18,8 +18,10 @@ from credo.linalg.quadratic import Normalised, Quadratic
 from credo.linalg.quadrature import hermite
 from credo.rows.outcomes import Outcomes
 from credo.rows.sources import Rows
+from credo.terms.prior import Prior
 
 _SHIFT_ERROR = 0.02  # in posterior sds: well inside the 0.05 that a mean may be off
+_SHIFT_AN_SD = 0.008  # how much a shift of the mean may change, as the posterior moves by an sd
 
 
 @dataclass(eq=False)
@@ -42,8 +44,13 @@ class Laplace(Method):
     ) -> FactorAt:
         return find_mode(likelihood, density, near.factor.point, self.tolerance)
 
-    def correction(self, likelihood: Likelihood, found: FactorAt, posterior: Normalised) -> Array:
-        """Return what to add to the factor's gradient, so that its mean is the posterior's."""
+    def correction(
+        self, likelihood: Likelihood, found: FactorAt, posterior: Normalised, fall: float
+    ) -> Array:
+        """Return what to add to the factor's gradient, so that its mean is the posterior's.
+
+        `fall` is that of the log density of θ from its highest so far.
+        """
         return np.zeros(len(found.factor.point))
 
     def find(self, theta: Array, density: Quadratic, near: FactorAt, rough: bool) -> FactorAt:
@@ -86,14 +93,17 @@ class Laplace(Method):
         return expected if family.parameters else lambda _: 0.0
 
     def mean(self, theta: Array, found: FactorAt, posterior: Normalised, log_joint: float) -> Array:
-        gradient = self.correction(self.likelihood.at(theta), found, posterior)
+        fall = max(self.best[0] - log_joint, 0.0) if np.isfinite(log_joint) else 0.0
+        gradient = self.correction(self.likelihood.at(theta), found, posterior, fall)
         if log_joint > self.best[0]:
             self.best = log_joint, found.factor.tilted(gradient)
         return posterior.mean + (posterior.factorisation.solve(gradient) if gradient.any() else 0.0)
 
 
 class CorrectedLaplace(Laplace):
-    def correction(self, likelihood: Likelihood, found: FactorAt, posterior: Normalised) -> Array:
+    def correction(
+        self, likelihood: Likelihood, found: FactorAt, posterior: Normalised, fall: float
+    ) -> Array:
         return mean_correction(likelihood, found.factor.point, posterior)
 
 
@@ -119,7 +129,8 @@ class ExpectationPropagation(Laplace):
 
 
 class _Shift(NamedTuple):
-    widths: Array  # the logs of the posterior sds, where it was found
+    means: Array  # of the posterior, where it was found
+    sds: Array
     size: float  # of the largest move, in those sds
     gradient: Array
     of_effects: Array
@@ -127,8 +138,6 @@ class _Shift(NamedTuple):
 
 class Quadrature(Laplace):
     """The last group term's effects are integrated out, and the others have corrected Laplace."""
-
-    exact_terms = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -140,21 +149,40 @@ class Quadrature(Laplace):
     ) -> FactorAt:
         return marginal_factor(likelihood, density, near.factor)
 
+    def is_skewed(self, prior: Prior) -> bool:
+        """The last term's effects are exact, given a head that has no skew of its own."""
+        return sum(term.latent for term in prior.terms) > 1 or bool(self.likelihood.family.further)
+
     def _shift(
-        self, likelihood: Likelihood, found: FactorAt, posterior: Normalised
+        self, likelihood: Likelihood, found: FactorAt, posterior: Normalised, fall: float
     ) -> tuple[Array, Array]:
-        """Return `Marginal.mean_shift`, or that at a value of θ with nearly the same widths."""
-        widths = np.log(posterior.factorisation.variances) / 2
-        for known in self.shifts:
-            if known.size * np.abs(widths - known.widths).max() < _SHIFT_ERROR:
-                return known.gradient, known.of_effects
+        """Return `Marginal.mean_shift`, or that at a value of θ with nearly the same widths.
+
+        A value of little weight has little say in the means, so it may err by more.
+        """
+        sds, head = (
+            np.sqrt(posterior.factorisation.variances),
+            len(posterior.factorisation.head.upper),
+        )
+        if self.shifts:
+            means, widths, sizes = (floats([own[at] for own in self.shifts]) for at in range(3))
+            errors = sizes * np.abs(np.log(sds / widths)).max(axis=1)
+            # A shift that was small far away may be large here.
+            errors += _SHIFT_AN_SD * np.abs((posterior.mean - means) / sds)[:, :head].max(1)
+            if errors.min() < _SHIFT_ERROR * np.exp(min(fall / 2, 3)):
+                nearest = self.shifts[errors.argmin()]
+                return nearest.gradient, nearest.of_effects
         gradient, shifts = Marginal(likelihood, found.state).mean_shift(posterior)
-        moves = np.append(posterior.factorisation.head.solve(gradient), shifts) / np.exp(widths)
-        self.shifts.append(_Shift(widths, float(np.abs(moves).max()), gradient, shifts))
+        moves = np.append(posterior.factorisation.head.solve(gradient), shifts) / sds
+        self.shifts.append(
+            _Shift(posterior.mean, sds, float(np.abs(moves).max()), gradient, shifts)
+        )
         return gradient, shifts
 
-    def correction(self, likelihood: Likelihood, found: FactorAt, posterior: Normalised) -> Array:
-        gradient, shifts = self._shift(likelihood, found, posterior)
+    def correction(
+        self, likelihood: Likelihood, found: FactorAt, posterior: Normalised, fall: float
+    ) -> Array:
+        gradient, shifts = self._shift(likelihood, found, posterior, fall)
         # The factor's precision turns the shift of the effects into a gradient.
         moved = np.append(0 * gradient, shifts)
         pulls = shifts.reshape(-1, len(found.state)) @ found.state

@@ -33,14 +33,24 @@ def _subsets(likelihood: Likelihood, rows: Rows, point: Array) -> list[Array]:
 
 
 def other_modes(
-    likelihood: Likelihood, prior: Quadratic, start: Array
+    likelihood: Likelihood, prior: Quadratic, start: Array, has_integrated_levels: bool
 ) -> list[tuple[float, Array]]:
-    """Return each with its log odds against the mode near `start`. Rows must be in memory."""
+    """Return each with its log odds against the mode near `start`. Rows must be in memory.
+
+    An integral over each level's effects already covers the modes that differ only in those.
+    """
     rows = likelihood.samples[0] if likelihood.samples else likelihood.source
     if not isinstance(rows, Rows) or (likelihood.large and not likelihood.samples):
         return []
     whole, found = likelihood.on_sample(rows), list[tuple[float, Array]]()
     known = find_mode(whole, prior, start, 1e-4).factor + prior
+    head = known.normalised.factorisation.head.upper
+
+    def squared(gap: Array) -> float:
+        if has_integrated_levels:
+            return float(((head @ gap[: len(head)]) ** 2).sum())
+        return float(gap @ known.precision.times(gap))
+
     for weights in _subsets(whole, rows, known.point):
         try:
             part = find_mode(whole.on_sample(rows.reweighted(weights)), prior, known.point, 0.3)
@@ -48,7 +58,7 @@ def other_modes(
         except FAILURES:
             continue
         gaps = other.mean - np.array([known.normalised.mean, *(mode for _, mode in found)])
-        if all(gap @ known.precision.times(gap) > _APART**2 for gap in gaps):
+        if all(squared(gap) > _APART**2 for gap in gaps):
             found.append((float(other.log_mass - known.normalised.log_mass), other.mean))
     return sorted(found, key=lambda pair: -pair[0])
 

@@ -25,7 +25,7 @@ _NEWTON_STEPS = 200  # separated data, the slowest case, need about 40
 
 
 @dataclass(frozen=True, kw_only=True)
-class AbsoluteCurvature(Wrapper):
+class _Absolute(Wrapper):
     """A family in which each row's curvature has the absolute values of its eigenvalues."""
 
     def derivatives(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
@@ -37,6 +37,12 @@ class AbsoluteCurvature(Wrapper):
         sizes = np.sqrt(np.abs(curvature.diagonal(0, 1, 2)).mean(axis=0) + np.finfo(float).tiny)
         values, vectors = np.linalg.eigh(curvature / (units := np.outer(sizes, sizes)))
         yield (vectors * np.abs(values)[:, None]) @ vectors.mT * units
+
+
+def concave(likelihood: Likelihood) -> Likelihood:
+    """Return it with any negative curvature removed. Units of several rows have none."""
+    family = likelihood.family
+    return likelihood if family.unit_name else replace(likelihood, family=_Absolute(inner=family))
 
 
 def improves(reached: float, value: float, promised: float) -> bool:
@@ -68,8 +74,7 @@ def find_mode(
         except FAILURES:
             if likelihood.family.unit_name:  # it is concave, and its rows have no own curvature
                 raise
-            concave = replace(likelihood, family=AbsoluteCurvature(inner=likelihood.family))
-            data, enough = concave.expand(point), _AT_SADDLE
+            data, enough = concave(likelihood).expand(point), _AT_SADDLE
             value, step, decrement = _step(data, prior)
         if decrement < enough or last <= decrement < _STALLED:
             return FactorAt(data)

@@ -181,7 +181,7 @@ class _Fits:
             raise np.linalg.LinAlgError(fit.found.unconverged)
         self.searched.append((fit, posterior))
         prior, sites = self.prior, fit.sites
-        if sum(term.latent for term in prior.terms) > self.data.exact_terms:  # their skew moves it
+        if self.data.is_skewed(prior):
             posterior = replace(
                 posterior, mean=self.data.mean(theta, fit.found, posterior, -np.inf)
             )

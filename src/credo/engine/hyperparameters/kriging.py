@@ -26,6 +26,7 @@ _LEAST_NOISE = (
     0.5  # a gradient's variance in those units, so that no one point outweighs the others
 )
 _MOST_NUMBERS = 1000  # values and slopes, whose Gaussian process then takes a fifth of a second
+_LEAST_HEADROOM = 2.0  # in the log density, by which a correction may exceed all known ones
 _STEP = 1e-5  # of central differences in θ
 
 
@@ -129,7 +130,11 @@ def kriged(
     def smooth(theta: Array) -> Array:
         return floats(rough(theta) + parabola(coordinates(theta)))
 
-    if points.size + len(points) > _MOST_NUMBERS:
-        return smooth
-    missed = _process(*places, *less(smooth))
-    return lambda theta: rough(theta) + parabola(x := coordinates(theta)) + missed(x)
+    is_small = points.size + len(points) <= _MOST_NUMBERS
+    missed = _process(*places, *less(smooth)) if is_small else lambda _: 0.0
+    # Far from the known points, the correction could otherwise raise a peak of its own.
+    known_gains = values - rough(points)
+    most = known_gains.max() + max(np.ptp(known_gains), _LEAST_HEADROOM)
+    return lambda theta: (
+        rough(theta) + np.minimum(parabola(x := coordinates(theta)) + missed(x), most)
+    )

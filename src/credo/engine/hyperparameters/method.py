@@ -8,6 +8,7 @@ import numpy as np
 
 from credo.arrays import Array
 from credo.linalg.quadratic import Normalised, Quadratic
+from credo.terms.prior import Prior
 
 
 class FactorAt(NamedTuple):
@@ -27,7 +28,6 @@ class Method:
     follows_prior = False  # if so, it is sought again for each value; else many are taken at once
     has_one_precision = True  # up to its `multiple`, unless it follows the prior
     state_bytes = 0
-    exact_terms = 0  # the latent terms whose means need no correction
     row_work = 0.0  # roughly the microseconds that it spends on the rows, for each value
 
     def find(self, theta: Array, density: Quadratic, near: FactorAt, rough: bool) -> FactorAt:
@@ -49,6 +49,10 @@ class Method:
         `used` is the trace of the factor's precision times the posterior's covariance.
         """
         return lambda _: 0.0
+
+    def is_skewed(self, prior: Prior) -> bool:
+        """Whether the gradient in θ needs `mean`, because a skew moves the latent terms."""
+        return any(term.latent for term in prior.terms)
 
     def mean(self, theta: Array, found: FactorAt, posterior: Normalised, log_joint: float) -> Array:
         """Return the posterior mean. `log_joint` is -inf for a value of θ that is not kept."""

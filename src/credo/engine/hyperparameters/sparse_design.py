@@ -36,6 +36,7 @@ Counted = Callable[[Integral[Any] | None], int]
 _SOUND = 0.2  # the error in a log density that moves interval limits by up to 0.1 sd
 _WEIGHABLE = 0.8  # and that at which importance weights keep half of the points' worth
 _WORST_ERROR = 3.0  # a point whose error is further below the typical one has next to no weight
+_FALSE_PEAK = 2.0  # an excess in the log density that no error of shape explains
 _IMPOSSIBLE = 1e3  # stands for an infinite error
 _MOST_KNOWN = 1000  # fits
 _TELLING_FALL = 10.0  # in the log density, past which a point says little about the bulk
@@ -88,6 +89,7 @@ class Design(NamedTuple):
     cloud: Array
     log_integral: float
     is_kriged: bool = False
+    error_at_peak: float = 0.0  # the true log density less this one, where the former was highest
 
     @staticmethod
     def of(
@@ -113,7 +115,7 @@ class Design(NamedTuple):
             len(self.cloud),
         )
         weights = np.exp(errors - (total := float(log_sum_exp(errors))))
-        if not weights @ weights < 4 / count:
+        if not weights @ weights < 4 / count or self.is_misplaced(total - np.log(count)):
             return None
         cloud = resampled(self.cloud, weights, count)
         return Design(true, cloud, self.log_integral + total - np.log(count), True)
@@ -133,6 +135,10 @@ class Design(NamedTuple):
         mean = float(np.average(errors, weights=shares))
         return floats(shares * (errors - mean)), mean
 
+    def is_misplaced(self, mean_error: float) -> bool:
+        """Whether the cloud lies on a false peak, of which even the shape may be right."""
+        return self.error_at_peak - mean_error > _FALSE_PEAK + self.cloud.shape[1] / 10
+
     def nodes(self, evaluate: Evaluate[Payload], count: int) -> tuple[Integral[Payload], float]:
         """Return so many nodes, and the sd of the cheap log density's error at them."""
         points = spread_like(self.cloud, count)
@@ -143,6 +149,7 @@ class Design(NamedTuple):
         cells = log_weights + total - np.array(values)
         plain = Nodes(points, np.full(count, 1 / count), cells, cloud=self.cloud)
         error = float(errors.std()) if np.isfinite(values).all() else np.inf
+        error = np.inf if self.is_misplaced(shift) else error
         if error > _sound(size := points.shape[1]):
             return (plain, total, []), error
         if size >= MANY:  # the errors at so few nodes would be mostly noise
@@ -177,7 +184,8 @@ class _Known:
             spread = floats(np.linalg.inv(curvature))
         design = Design.of(log_density, centre, floats(spread), wanted, self.df)
         self._has_cloud = True
-        return design and design._replace(is_kriged=True)
+        error = values.max() - log_density(points[[values.argmax()]])[0]
+        return design and design._replace(is_kriged=True, error_at_peak=float(error))
 
 
 def _foretold_error(known: _Known, design: Design) -> float:
@@ -190,7 +198,8 @@ def _foretold_error(known: _Known, design: Design) -> float:
     true = floats([known.slopes(at)[0] for at in points])
     if not (fitted := np.isfinite(true)).any():
         return np.inf
-    return float(np.sqrt(np.mean(design.errors(points[fitted], true[fitted])[0] ** 2)))
+    errors, mean = design.errors(points[fitted], true[fitted])
+    return np.inf if design.is_misplaced(mean) else float(np.sqrt(np.mean(errors**2)))
 
 
 def _learned(known: _Known, cloud: Array) -> Design | None:

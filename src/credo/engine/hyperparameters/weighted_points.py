@@ -8,10 +8,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammainccinv, gammaln, ndtr, ndtri
 
 from credo.arrays import Array, floats, log_sum_exp
-from credo.linalg.quadrature import even_cube
+from credo.linalg.student_mixture import StudentMixture, effective_count
 
 # Degrees of freedom: so that the tails outlast a log sd's, which fall only exponentially; and for a
 # density that is known to be nearly Gaussian.
@@ -23,7 +22,6 @@ _OFFERED, _EXCHANGES = (
     2048,
     100,
 )  # of points, in choosing a few; more match the moments little better
-_EVEN_AXES = 8  # beyond which evenly spread points leave larger gaps than random ones
 _LEAST_SHARE = 0.03  # of effective points, below which the weights are tempered for the next fit
 
 
@@ -34,65 +32,7 @@ class Weighted(NamedTuple):
 
     @property
     def effective(self) -> float:
-        return _effective(self.weights)
-
-
-def _effective(weights: Array) -> float:
-    return float(weights.sum() ** 2 / (weights @ weights))
-
-
-class _Mixture(NamedTuple):
-    shares: Array
-    centres: Array
-    roots: Array
-    df: float
-
-    def log_parts(self, points: Array) -> Array:
-        """Return the log of each part's share times its density, with a row for each part."""
-        size, df = points.shape[1], self.df
-        white = (points - self.centres[:, None]) @ np.linalg.inv(self.roots).mT
-        constant = gammaln((df + size) / 2) - gammaln(df / 2) - size / 2 * np.log(df * np.pi)
-        constant += np.log(self.shares) - np.log(self.roots.diagonal(0, 1, 2)).sum(axis=1)
-        return floats(constant[:, None] - (df + size) / 2 * np.log1p(np.vecdot(white, white) / df))
-
-    def draw(self, count: int, random: np.random.Generator) -> Array:
-        size, df = self.centres.shape[1], self.df
-        if size <= _EVEN_AXES:
-            cube = (even_cube(count, size + 2) + random.random(size + 2)) % 1
-        else:
-            cube = random.random((count, size + 2))
-        parts = np.cumsum(self.shares)[:-1].searchsorted(cube[:, 0])
-        # A table of quantiles, because their function is slow.
-        scores = np.linspace(-5, 5, 101)
-        stretches = np.sqrt(df / 2 / gammainccinv(df / 2, ndtr(scores)))
-        points = ndtri(cube[:, 2:]) * np.interp(ndtri(cube[:, 1]), scores, stretches)[:, None]
-        for part, (centre, root) in enumerate(zip(self.centres, self.roots, strict=True)):
-            points[parts == part] = centre + points[parts == part] @ root.T
-        return floats(points)
-
-    def split(self) -> "_Mixture":
-        """Return it with its largest part cut in two, along that part's longest axis."""
-        at = int(self.shares.argmax())
-        axes, lengths, _ = np.linalg.svd(self.roots[at])
-        shares, centres, roots = (np.concatenate([own, own[[at]]]) for own in self[:3])
-        shares[[at, -1]] /= 2
-        centres[[at, -1]] += np.outer([-0.6, 0.6], axes[:, 0] * lengths[0])
-        return _Mixture(shares, centres, roots, self.df)
-
-    def fitted(self, points: Array, weights: Array) -> "_Mixture":
-        """One step of EM. A part with few points keeps some of its old shape."""
-        logs, size = self.log_parts(points), points.shape[1]
-        own = np.exp(logs - log_sum_exp(logs, 0)) * weights + 1e-100
-        shares, centres, roots = own.sum(axis=1), self.centres.copy(), self.roots.copy()
-        for part, row in enumerate(own / shares[:, None]):
-            count, mean = _effective(row), row @ points
-            gaps, trust = points - mean, count / (count + 2 * size + size**2 / 4)
-            scatter = (gaps.T * row) @ gaps * (1 - 1 / self.df)
-            centres[part] += (mean - centres[part]) * count / (count + 3)
-            roots[part] = np.linalg.cholesky(
-                trust * scatter + (1 - trust) * roots[part] @ roots[part].T
-            )
-        return _Mixture((shares + 0.01) / (shares + 0.01).sum(), centres, roots, self.df)
+        return effective_count(self.weights)
 
 
 def _normalised(logs: Array) -> Array:
@@ -112,8 +52,10 @@ def weighted_points(
     Each point is weighed as a draw from all the rounds' mixtures together (Cornuet et al., 2012).
     """
     size, random = len(centre), np.random.default_rng(0)
-    mixture = _Mixture(np.ones(1), centre[None], floats(np.linalg.cholesky(covariance))[None], df)
-    rounds, count = list[tuple[_Mixture, int]](), max(wanted // 4, 40 * size)
+    mixture = StudentMixture(
+        np.ones(1), centre[None], floats(np.linalg.cholesky(covariance))[None], df
+    )
+    rounds, count = list[tuple[StudentMixture, int]](), max(wanted // 4, 40 * size)
     points, values, offered = np.zeros((0, size)), np.zeros(0), np.zeros(0)
     while True:
         new = mixture.draw(count, random)
@@ -130,11 +72,15 @@ def weighted_points(
         if found.effective >= wanted or len(points) >= most:
             return found
         weights, power = found.weights, 1.0
-        while _effective(weights) < _LEAST_SHARE * min(len(points), 2 * count) and power > 1e-3:
+        while (
+            effective_count(weights) < _LEAST_SHARE * min(len(points), 2 * count) and power > 1e-3
+        ):
             power *= 0.8
             weights = _normalised(power * logs)
         heavy = np.flatnonzero(weights > 0.02 / len(weights))
-        parts = min(_effective(weights) / (_POINTS_A_NUMBER * size * (size + 3) / 2), _MOST_PARTS)
+        parts = min(
+            effective_count(weights) / (_POINTS_A_NUMBER * size * (size + 3) / 2), _MOST_PARTS
+        )
         is_near = power > 0.5  # until then, many small rounds of one part get there soonest
         is_good = df == LIGHT_TAILS and found.effective > _EFFICIENT * len(points)
         for _ in range(0 if is_good else 3):

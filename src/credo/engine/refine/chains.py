@@ -2,6 +2,7 @@
 
 The Gaussian part of the motion is a rotation, so only what the Gaussians miss limits the step
 (Shahbaba et al., 2014). Between trajectories, each chain tries another node of the hyperparameters.
+With few coefficients, it also tries the jumps of `jumps.py`.
 """
 
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import numpy as np
 from credo.arrays import Array, Indices, dense, floats
 from credo.engine.factors.errors import ACCEPTED, PROMISED
 from credo.engine.refine.gibbs import GibbsChains
+from credo.engine.refine.jumps import Jumps
 from credo.engine.refine.sample import Sample, monte_carlo_error, reweighted
 from credo.engine.refine.target import Target
 from credo.linalg.factorisation import Schur
@@ -36,6 +38,9 @@ _RESCALINGS, _LONGEST_STRIDE = 3, 16
 # The nodes up to which a chain may leap among them, and the levels from which their effects pin θ
 # down.
 _FEW_NODES, _MANY_LEVELS = 200, 100
+# The shares of jumps that are taken, below which they do not pay, and from which they do most of
+# the work; the steps then between Hamiltonian moves; and the most jumps that a step offers.
+_POOR_JUMPS, _GOOD_JUMPS, _STEPS_A_MOVE, _MOST_JUMPS = 0.05, 0.25, 4, 8
 _MOST_ELEMENTS, _MOST_DRAWS = 2**20, 2**17  # limits on the draws that are held while the chains run
 _STUCK = 0.4  # an error which says that a few chains have found a tail that the others have not
 _HOPELESS = 0.06  # an error that the whole budget of a check would leave
@@ -165,6 +170,8 @@ class _Team:
         widths -= self.offered @ widths
         self.widths = np.clip(widths / np.sqrt(self.offered @ widths**2 + 0.01), -4, 4)
         self.w, self.log_density = self._at(self.nodes, self.u)
+        self.jumps: Jumps | None = None
+        self.jump_rate, self.steps = 0.0, 0
 
     def _offers(self, count: int) -> Indices:
         return np.cumsum(self.offered)[:-1].searchsorted(self.random.random(count))
@@ -315,10 +322,38 @@ class _Team:
                 np.hstack([u[:, moving] for u in visited[3:]]),
                 np.hstack([k[moving] for k in nodes[3:]]),
             )
+        if len(self.u) <= _FULL_COVARIANCE:
+            self.jumps = Jumps(len(self.u), self.offered)
+            for state in zip(nodes, visited, strict=True):
+                self.jumps.record(*state)
+
+    def _jump(self, jumps: Jumps, times: int) -> float:
+        """Offer each chain so many jumps in turn, and return the share that were taken."""
+        count, here = len(self.nodes), jumps.log_density(self.nodes, self.u)
+        nodes, u = jumps.draw(times * count, self.random)
+        (w, true), offered = self._at(nodes, u), jumps.log_density(nodes, u)
+        nodes, u, w, true = (
+            np.concatenate(pair, axis=-1)
+            for pair in ((self.nodes, nodes), (self.u, u), (self.w, w), (self.log_density, true))
+        )
+        log_weights, at, taken = true - np.append(here, offered), np.arange(count), 0
+        for offers in np.arange(count, len(nodes)).reshape(times, count):
+            is_taken = log_weights[offers] - log_weights[at] > -self.random.exponential(size=count)
+            at, taken = np.where(is_taken, offers, at), taken + is_taken.sum()
+        self.nodes, self.u, self.w, self.log_density = nodes[at], u[:, at], w[:, at], true[at]
+        return float(taken / (times * count))
 
     def step(self) -> tuple[Indices, Array]:
         """Move each chain, and return their nodes and their coefficients, a column each."""
-        self._move()
+        self.steps += 1
+        if (jumps := self.jumps) and jumps.learn():
+            self.jump_rate = self._jump(jumps, 2)
+        if self.jump_rate < _GOOD_JUMPS or self.steps % _STEPS_A_MOVE == 0:
+            self._move()
+        if jumps and self.jump_rate > _POOR_JUMPS:
+            self._jump(jumps, min(int(1.5 / self.jump_rate) + 1, _MOST_JUMPS))
+        if jumps:
+            jumps.record(self.nodes, self.u)
         return self.nodes, self.w
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from credo.arrays import Array, Mask, dense
-from credo.engine.factors.newton import AbsoluteCurvature
+from credo.engine.factors.newton import concave
 from credo.engine.likelihood.likelihood import Likelihood
 from credo.engine.likelihood.sampling import NONLINEAR_VARIANCE
 from credo.engine.refine.target import Target
@@ -58,10 +58,9 @@ def _split(posterior: Posterior, family: Family, every: bool, rows: Rows) -> tup
 def _expected_factor(posterior: Posterior, likelihood: Likelihood) -> Quadratic:
     """The mean of the log likelihood's expansions at draws, with any negative curvature removed."""
     family = likelihood.family.at(posterior.weights @ posterior.parameters)
-    family = family if family.unit_name else AbsoluteCurvature(inner=family)
-    concave = replace(likelihood, family=family)
+    expand = concave(replace(likelihood, family=family)).expand
     gaps = posterior.draw(_EXPANSIONS // 2, np.random.default_rng(0))[1].T - posterior.mean
-    factors = [concave.expand(posterior.mean + gap) for gap in (*gaps, *-gaps)]
+    factors = [expand(posterior.mean + gap) for gap in (*gaps, *-gaps)]
     return reduce(add, factors) * (1 / len(factors))
 
 
