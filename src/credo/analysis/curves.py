@@ -17,7 +17,7 @@ from credo.analysis.columns import (
 from credo.analysis.population import Population
 from credo.analysis.unknown import with_forecasts
 from credo.arrays import Array, Mask, dense, floats
-from credo.errors import CredoError
+from credo.errors import CredoError, collecting_warnings
 from credo.fitted import Model
 from credo.formula.categories import Tally
 from credo.formula.encoding import Encoding
@@ -147,7 +147,10 @@ class Curves:
         return [(v, {by: v}, labels.codes == labels.names.index(v)) for v in levels]
 
     def _bands(self, grid: Chunk, ways: list[str]) -> Array:
-        """The mean and the ends: 3 x rows x classes."""
+        """Return the mean and the interval's limits, as 3 x rows x classes.
+
+        The median stands in for a mean that is infinite, as it can be with few groups.
+        """
         encoding, is_relative = self.encoding, bool(self.model.spec.family.why_no_outcomes)
         if is_relative:
             encoding = replace(encoding, options=replace(encoding.options, conditional=False))
@@ -156,7 +159,10 @@ class Curves:
             rows = Rows(dense(rows.X) - dense(encoding.rows(self.typical, False, ways).X))
         posterior = with_forecasts(self.model.posteriors[0], self.encoding, grid)
         expected = predictive(self.model.spec, [posterior], rows, "link" if is_relative else "mean")
-        return np.reshape([expected.mean(), *expected.interval(self.level)], (3, grid.length, -1))
+        with collecting_warnings():
+            centre = expected.mean()
+        centre = centre if np.isfinite(centre).all() else expected.ppf(0.5)
+        return np.reshape([centre, *expected.interval(self.level)], (3, grid.length, -1))
 
     def surface(self, names: list[str], ways: list[str]) -> Surface:
         """Return the surface over two columns, for the first class.

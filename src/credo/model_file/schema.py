@@ -154,7 +154,7 @@ RECORDS: dict[str, dict[str, Any]] = {
     "skewness": {"measured": "places", "nearest": "places", "shapes": "stack"},
     "draws": {"values": "matrix", "components": "places", "start": "text"},
     "nodes": {"points": "matrix", "weights": "vector", "log_cells": "vector", "widths": "matrix?",
-              "sds": "vector?", "cloud": "matrix?", "stencil": "integer"},
+              "sds": "vector?", "cloud": "matrix?", "stencil": "integer", "headroom": "number?"},
     "shared_basis": {"basis": "matrix", "variances": "matrix"},
     "sketch": {"basis": "matrix", "variances": "matrix"},
     "factorised": {"factorisations": ("cholesky|schur|sparse_schur", ...)},

@@ -13,6 +13,7 @@ _ADDED: dict[str, Record] = {
     "fit": {"imputation": None},
     "model": {"pooling": None},
     "moments": {"compared": None},
+    "nodes": {"headroom": None},
     "prior": {"residuals": None},
     "retired": {"mixture": [], "strict": False, "coupling": None},
     "posterior": {"modes": None, "skewness": None, "baselines": None, "mixture_weights": None},

@@ -229,7 +229,7 @@ class _Stretched(Factorised):
         self._before, self._head = before, head
 
     @cached_property
-    def factorisations(self) -> tuple[Factorisation, ...]:  # type: ignore[override]
+    def factorisations(self) -> tuple[Factorisation, ...]:
         before, inverse = self._before, floats(np.linalg.inv(self._head))
         if before._stack:
             moved = before._stack.substituted(inverse)

@@ -37,6 +37,9 @@ class Nodes:
     # Many points of equal weight, where the nodes are too few to show it.
     cloud: Array | None = None
     stencil: int = 5  # points that give a slope: a log sd's density falls too fast for three
+    # If given, the cubics go through log(headroom + the fall in log density), which a cliff in the
+    # density leaves smooth.
+    headroom: float | None = 4.0
 
     @staticmethod
     def single(point: Array) -> "Nodes":
@@ -57,13 +60,16 @@ class Nodes:
                 [0.0, 1.0]
             )
         log_density = np.log(np.bincount(where, self.weights) / self.widths[first, axis])
-        slopes, gaps = _slopes(grid, log_density, self.stencil), np.diff(grid)
+        top = log_density.max() + (self.headroom or 0.0)
+        values = -np.log(top - log_density) if self.headroom else log_density
+        slopes, gaps = _slopes(grid, values, self.stencil), np.diff(grid)
         t = (np.arange(FINE_POINTS)[:, None] + 0.5) / FINE_POINTS
-        left = (1 + 2 * t) * log_density[:-1] + t * gaps * slopes[:-1]
-        right = (3 - 2 * t) * log_density[1:] - (1 - t) * gaps * slopes[1:]
+        left = (1 + 2 * t) * values[:-1] + t * gaps * slopes[:-1]
+        right = (3 - 2 * t) * values[1:] - (1 - t) * gaps * slopes[1:]
+        curve = (1 - t) ** 2 * left + t**2 * right
+        curve = top - np.exp(-curve) if self.headroom else curve
         # A cliff makes a cubic overshoot.
-        ceiling = np.maximum(log_density[:-1], log_density[1:]) + 1
-        curve = np.minimum((1 - t) ** 2 * left + t**2 * right, ceiling)
+        curve = np.minimum(curve, np.maximum(log_density[:-1], log_density[1:]) + 1)
         cumulative = np.cumsum((np.exp(curve - curve.max()) * gaps).T)
         return (grid[:-1] + (t + 0.5 / FINE_POINTS) * gaps).T.ravel(), cumulative / cumulative[-1]
 

@@ -86,6 +86,15 @@ class Prior:
         return self.where(lambda term: isinstance(term, Uniform))
 
     @cached_property
+    def is_sd(self) -> Mask:
+        """Which hyperparameters are logs of sds or the like, which the data may leave near zero."""
+        others = (
+            isinstance(own.prior, PartialCorrelation) or own.is_precision
+            for own in self.hyperparameters
+        )
+        return ~np.fromiter(others, bool)
+
+    @cached_property
     def heavy_tailed(self) -> HeavyTailed | None:
         """The term that is not Gaussian given the hyperparameters, if there is one."""
         return next((term for term in self.terms if isinstance(term, HeavyTailed)), None)

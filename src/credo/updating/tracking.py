@@ -37,7 +37,11 @@ class Tracker:
         self.data, self.shift, self.df = np.asfortranarray(data), shift, degrees_of_freedom
         self.first = int(not prior.layout.intercept)
         count = _THETA_VALUES if len(nodes.weights) > 1 else 1
-        picked = np.searchsorted(np.cumsum(nodes.weights), (np.arange(count) + 0.5) / count)
+        # In order, so that the values are quantiles, and none is an outlying node of little weight.
+        order = np.argsort(nodes.points.sum(axis=1))
+        picked = order[
+            np.cumsum(nodes.weights[order]).searchsorted((np.arange(count) + 0.5) / count)
+        ]
         points = np.vstack([nodes.points[picked], nodes.weights @ nodes.points])  # typical: last
         self.family = family and family.at(points[-1])
         self.noise = prior.noise_at(points)

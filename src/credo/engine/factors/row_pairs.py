@@ -21,7 +21,7 @@ from credo.rows.sources import Rows
 
 _SAMPLED_ROWS = 128  # each is paired with all rows, which gives the sum to about 5%
 _POINTS, _MATCHING_STEPS = 24, 5
-_OUTER = 0.07  # the weight of the nodes that lie beyond those at which the sum is measured
+_REACH = 1.5  # in sds of θ, at which the sum is measured on each side
 # The share of the correction that may be wrong. Against quadrature it was at most 0.19, in binary
 # and count outcomes with 2 to 30 rows a level and sds from 0.7 to 4.
 _DOUBTFUL_SHARE = 0.2
@@ -89,29 +89,27 @@ class _AtNode:
         return float(stand_for @ (skewness * with_others)) / 12
 
 
-def _widths(posterior: Posterior) -> Array:
-    """Return, for each node, the few numbers in which the sum is nearly linear."""
-    latent = (term for term in posterior.prior.terms if term.latent)
-    variances = (posterior.diagonals[:, term.at].mean(axis=1) for term in latent)
-    found = np.column_stack([*variances, posterior.parameters])
-    found -= posterior.weights @ found
-    return floats(found / np.sqrt(posterior.weights @ found**2 + 1e-300))
+def _coordinates(posterior: Posterior) -> Array:
+    """Return the nodes in standardised coordinates, in which the sum is nearly linear."""
+    weights, points = posterior.weights, posterior.nodes.points
+    found = posterior.prior.natural_coordinates(points, weights @ points + 1)
+    found -= weights @ found
+    return floats(found / np.sqrt(weights @ found**2 + 1e-300))
 
 
 def with_pairs(posterior: Posterior, likelihood: Likelihood) -> tuple[Posterior, float]:
     """Return it with the nodes weighed again, and the error that is left in θ, in sds."""
-    weights, points, widths = posterior.weights, posterior.nodes.points, _widths(posterior)
-    central = int((widths**2).sum(axis=1).argmin())
-    nodes = {central}
-    for order in np.argsort(widths, axis=0).T:
-        nodes.update(order[np.cumsum(weights[order])[:-1].searchsorted([_OUTER, 1 - _OUTER])])
+    weights, points, places = posterior.weights, posterior.nodes.points, _coordinates(posterior)
+    axes = _REACH * np.eye(points.shape[1])
+    wanted = np.vstack([0 * axes[0], axes, -axes])
+    central, *outer = ((places - wanted[:, None]) ** 2).sum(axis=2).argmin(axis=1).tolist()
     sampler = partial(_AtNode(posterior, likelihood, central).sample, likelihood.row_count)
     parts, stand_for = zip(*likelihood.source.reduce(sampler), strict=True)
-    sample, measured = (Rows.joined(parts), np.concatenate(stand_for)), sorted(nodes)
+    sample, measured = (Rows.joined(parts), np.concatenate(stand_for)), sorted({central, *outer})
     missed = [_AtNode(posterior, likelihood, at).missed(likelihood, *sample) for at in measured]
     if not np.isfinite(missed).all():
         return posterior, np.inf
-    lines = np.column_stack([np.ones(len(weights)), np.clip(widths, -4, 4)])
+    lines = np.column_stack([np.ones(len(weights)), np.clip(places, -4, 4)])
     logs = np.log(weights + 1e-300) + lines @ np.linalg.lstsq(lines[measured], missed, 0.02)[0]
     moved = np.exp(logs - (total := float(log_sum_exp(logs))))
     shifts = (moved - weights) @ points / np.sqrt(weights @ (points - weights @ points) ** 2)

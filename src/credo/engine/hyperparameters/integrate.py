@@ -323,7 +323,11 @@ def integrate(
     budget = budget if fits.stack > 1 else min(budget, _SEPARATE_FITS)
     found = _by_design(fits, start, _work(data, prior, fits), budget, near)
     nodes, log_evidence, kept = found or best_rule(
-        fits.nodes, *fits.peak(start), budget, stacked=fits.values if fits.stack > 1 else None
+        fits.nodes,
+        *fits.peak(start),
+        prior,
+        budget,
+        stacked=fits.values if fits.stack > 1 else None,
     )
     means, troubles = np.array([node.mean for node in kept]), [node.unconverged for node in kept]
     posterior = Posterior(

@@ -4,14 +4,16 @@ The trapezoid rule converges exponentially on smooth densities, so steps near on
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from scipy.special import expit
 
-from credo.arrays import Array, floats, log_sum_exp, slices
+from credo.arrays import Array, Indices, floats, log_sum_exp, slices
 from credo.engine.hyperparameters.weighted_points import resampled, spread_like, weighted_points
 from credo.errors import CredoError, NotConvergedError
 from credo.posterior.nodes import Nodes
+from credo.terms.prior import Prior
 
 Payload = TypeVar("Payload")
 # For a density that costs a fit at each point: from points to their log densities and fits.
@@ -27,6 +29,14 @@ _FINE, _COARSE = (0.6, 20.0), (1.7, 3.0)
 _STRETCH = 0.22  # cells widen as cosh(this × sds), so they are twice as wide six sds out
 # In a log sd. Its density falls so fast on the right that wider steps would miss the edge.
 _WIDEST_SD = 0.7
+# Where an sd may be zero, that edge is a cliff. From this sd of its log, the cells above the mode
+# narrow, by up to this share.
+_LOOSE_SD, _NARROWING = 0.2, 0.5
+# Further falls in log mass, past the one at which a lattice stops growing. All cells within the
+# first are kept, and a few within the second.
+_NEGLIGIBLE, _CLIFF = 8.0, 40.0
+_LIKELY_REACH = 4  # cells on each side of the mode, among which the first front is chosen
+_CELLS_AN_AXIS = 2**14  # more than any budget, so that each cell has a number of its own
 # Effective points. Independent ones would give a 95% limit to 0.03 sd, or at worst to 0.085.
 _WANTED_POINTS, _FEWEST_POINTS, _MOST_POINTS = 8000, 1000, 200_000
 CLOUD = 8192  # points of equal weight that are kept to show the posterior of θ
@@ -87,6 +97,7 @@ def best_rule(
     evaluate: Evaluate[Payload],
     mode: Array,
     curvature: Array,
+    prior: Prior,
     budget: int,
     fine: bool = False,
     stacked: Values | None = None,
@@ -102,69 +113,78 @@ def best_rule(
     settings = [_FINE] * fine + [_LATTICES[size]] if size in _LATTICES else []
     roomy = [setting for setting in settings if budget > 6 * 3**size]
     sds = np.minimum(curvature.diagonal() ** -0.5, _WIDEST_SD)
-    ahead = curvature if stacked else None
+    narrowing = _NARROWING * prior.is_sd * np.clip(sds / _LOOSE_SD - 1, 0, 1)
     for step, drop in roomy + [_COARSE] * (size <= 3):
-        if (found := _lattice(evaluate, mode, sds, step, drop, budget, ahead)) is not None:
+        axes = _Axes(sds, narrowing, step, _STRETCH if drop < _FINE[1] else _STRETCH / 4)
+        first = axes.likely_cells(curvature, drop) if stacked else np.zeros((1, size), np.intp)
+        if (found := _lattice(evaluate, mode, axes, first, drop, budget)) is not None:
             return found
-    return _sampled(evaluate, mode, floats(np.linalg.inv(curvature)), budget, stacked)
+    return _sampled(evaluate, mode, floats(np.linalg.inv(curvature)), prior, budget, stacked)
 
 
-def _likely_cells(
-    sds: Array, spacing: Array, curvature: Array, drop: float
-) -> list[tuple[int, ...]]:
-    """Return the cells that a Gaussian would fill. `spacing` has the places on an axis, in sds."""
-    reach = len(spacing) // 2
-    cells = np.indices((len(spacing),) * len(sds)).reshape(len(sds), -1).T
-    away = spacing[cells] * sds
-    return list(map(tuple, (cells[np.vecdot(away @ curvature, away) < 2 * drop] - reach).tolist()))
+class _Axes(NamedTuple):
+    """Where a lattice's cells lie. They widen toward the tails, but narrow above a loose sd."""
+
+    sds: Array
+    narrowing: Array
+    step: float
+    stretch: float
+
+    def at(self, cells: Indices) -> tuple[Array, Array]:
+        """Return the cells' offsets from the mode, and their widths."""
+        z = self.step * cells
+        offsets = np.sinh(self.stretch * z) / self.stretch
+        offsets -= self.narrowing * (np.logaddexp(0, z + 1) - np.logaddexp(0, 1))
+        widths = np.cosh(self.stretch * z) - self.narrowing * expit(z + 1)
+        return self.sds * offsets, self.sds * self.step * widths
+
+    def likely_cells(self, curvature: Array, drop: float) -> Indices:
+        """Return the cells that a Gaussian would fill."""
+        size = len(self.sds)
+        cells = np.indices((2 * _LIKELY_REACH + 1,) * size).reshape(size, -1).T - _LIKELY_REACH
+        away = self.at(cells)[0]
+        return cells.compress(np.vecdot(away @ curvature, away) < 2 * drop, axis=0)
 
 
 def _lattice(
-    evaluate: Evaluate[Payload],
-    mode: Array,
-    sds: Array,
-    step: float,
-    drop: float,
-    budget: int,
-    curvature: Array | None,
+    evaluate: Evaluate[Payload], mode: Array, axes: _Axes, front: Indices, drop: float, budget: int
 ) -> Integral[Payload] | None:
-    """Fill outward from the mode, a whole front in each call. Cells widen toward the tails.
-
-    With a `curvature`, the first front is all that a Gaussian would fill.
-    """
-    stretch = _STRETCH if drop < _FINE[1] else _STRETCH / 4
-    moves = np.concatenate([np.eye(len(mode), dtype=int), -np.eye(len(mode), dtype=int)])
-    front, best, cells = [(0,) * len(mode)], -np.inf, list[Any]()
-    if curvature is not None:
-        front = _likely_cells(
-            sds, np.sinh(stretch * step * np.arange(-4, 5)) / stretch, curvature, drop
-        )
-    seen = set(front)
-    while front:
-        if len(cells) + len(front) > budget:
+    """Fill outward from the first `front` of cells, a whole front in each call."""
+    size, best = len(mode), -np.inf
+    moves = np.vstack([np.eye(size, dtype=np.intp), -np.eye(size, dtype=np.intp)])
+    strides = _CELLS_AN_AXIS ** np.arange(size)
+    seen, fronts, payloads = set((front @ strides).tolist()), [], list[Payload]()
+    while len(front):
+        if len(seen) > budget:
             return None
-        z = stretch * step * np.array(front)
-        away, widths = sds * np.sinh(z) / stretch, sds * step * np.cosh(z)
+        away, widths = axes.at(front)
         if np.abs(away).max() > 200:
             raise ImproperError
-        values, payloads = zip(*evaluate(mode + away), strict=True)
-        masses = np.array(values) + np.log(widths).sum(axis=1)
-        cells += zip(masses, mode + away, widths, values, payloads, strict=True)
+        values, fits = zip(*evaluate(mode + away), strict=True)
+        masses = values + np.log(widths).sum(axis=1)
+        fronts.append((masses, mode + away, widths, values))
+        payloads += fits
         best, order = max(best, masses.max()), np.argsort(-masses)
-        heavy = np.array(front)[order[masses[order] > best - drop]]
-        beside = map(tuple, (heavy[:, None] + moves).reshape(-1, len(mode)).tolist())
-        seen.update(front := [cell for cell in dict.fromkeys(beside) if cell not in seen])
-    _, points, sizes, values, payloads = zip(
-        *(c for c in cells if c[0] > best - drop - 8), strict=True
-    )
-    edges = np.array(sizes)
-    return *_nodes(np.array(points), np.array(values), np.log(edges).sum(axis=1), edges), list(
-        payloads
-    )
+        beside = (front[order[masses[order] > best - drop], None] + moves).reshape(-1, size)
+        new = {key: at for at, key in enumerate((beside @ strides).tolist()) if key not in seen}
+        seen.update(new)
+        front = beside[list(new.values())]
+    masses, points, widths, logs = map(np.concatenate, zip(*fronts, strict=True))
+    is_kept, order = masses > best - drop - _NEGLIGIBLE, np.argsort(-masses)
+    for along in points[order].T:  # the heaviest cell at each place shows where a cliff lies
+        is_kept[order[np.unique(along, return_index=True)[1]]] = True
+    kept = np.flatnonzero(is_kept & (masses > best - drop - _CLIFF))
+    nodes = _nodes(points[kept], logs[kept], np.log(widths[kept]).sum(axis=1), widths[kept])
+    return *nodes, [payloads[at] for at in kept.tolist()]
 
 
 def _sampled(
-    evaluate: Evaluate[Payload], mode: Array, covariance: Array, budget: int, stacked: Values | None
+    evaluate: Evaluate[Payload],
+    mode: Array,
+    covariance: Array,
+    prior: Prior,
+    budget: int,
+    stacked: Values | None,
 ) -> Integral[Payload]:
     """Many weighted points give the posterior of θ. A few that spread like them are the nodes."""
 
@@ -180,7 +200,7 @@ def _sampled(
             "drop the correlations, or give their sds narrower priors."
         )
     cloud = resampled(found.points, found.weights, CLOUD)
-    points = spread_like(cloud, max(min(budget, _SAMPLED_NODES), 2 * len(mode) + 3))
+    points = spread_like(cloud, max(min(budget, _SAMPLED_NODES), 2 * len(mode) + 3), prior)
     values, payloads = zip(*evaluate(points), strict=True)
     kept = np.flatnonzero(np.isfinite(values))
     weights = np.full(len(kept), 1 / len(kept))

@@ -16,7 +16,7 @@ import numpy as np
 from credo.arrays import Array, floats, log_sum_exp
 from credo.engine.hyperparameters.kriging import Function, kriged
 from credo.engine.hyperparameters.mode import by_differences, find_peak
-from credo.engine.hyperparameters.rules import CLOUD, MOST_ON_LATTICE, Evaluate, Integral, Payload
+from credo.engine.hyperparameters.rules import CLOUD, MOST_ON_LATTICE, Integral
 from credo.engine.hyperparameters.stand_in import find_stand_in, near_mode, star
 from credo.engine.hyperparameters.weighted_points import (
     HEAVY_TAILS,
@@ -46,6 +46,10 @@ _MOST_POINTS, _FEWEST_EFFECTIVE = (
     25_000,
     100,
 )  # that it then tries, and that give the evidence to 0.1
+# The posterior sd of a hyperparameter, from which a stand-in may miss a shoulder, such as that of
+# an sd which could be zero.
+_LOOSE = 0.12
+_FAR = 2.0  # times as far as a cloud's outermost points, at which such a shoulder is first sought
 _STRETCH = 1.2  # of the cloud, for new points to reach a tail that the kriging makes too light
 # A larger cloud, for the far limits of sds that rest on few subjects: its points, and its numbers.
 _LARGE_CLOUD, _CLOUD_NUMBERS, _FEW_SUBJECTS = 4 * CLOUD, 2**19, 80
@@ -137,12 +141,12 @@ class Design(NamedTuple):
 
     def is_misplaced(self, mean_error: float) -> bool:
         """Whether the cloud lies on a false peak, of which even the shape may be right."""
-        return self.error_at_peak - mean_error > _FALSE_PEAK + self.cloud.shape[1] / 10
+        return bool(self.error_at_peak - mean_error > _FALSE_PEAK + self.cloud.shape[1] / 10)
 
-    def nodes(self, evaluate: Evaluate[Payload], count: int) -> tuple[Integral[Payload], float]:
+    def nodes(self, density: Density, count: int) -> tuple[Integral[Any], float]:
         """Return so many nodes, and the sd of the cheap log density's error at them."""
-        points = spread_like(self.cloud, count)
-        values, payloads = zip(*evaluate(points), strict=True)
+        points = spread_like(self.cloud, count, density.prior)
+        values, payloads = zip(*density.nodes(points), strict=True)
         errors, shift = self.errors(points, floats(values))
         log_weights = errors - log_sum_exp(errors)
         total = self.log_integral + shift + float(log_sum_exp(errors)) - np.log(count)
@@ -188,13 +192,13 @@ class _Known:
         return design and design._replace(is_kriged=True, error_at_peak=float(error))
 
 
-def _foretold_error(known: _Known, design: Design) -> float:
+def _foretold_error(known: _Known, design: Design, reach: float) -> float:
     """Add true values, out into the design's tails, and return the sd of its errors at them."""
     cloud, random = design.cloud, np.random.default_rng(len(known.found))
     centre, wanted = np.median(cloud, axis=0), max(4, len(known.found) // 4 - 2 * cloud.shape[1])
     outermost = cloud[cloud.argsort(axis=0)[[len(cloud) // 50, -len(cloud) // 200]].ravel()]
     others = cloud[random.choice(len(cloud), wanted, False)]
-    points = np.vstack([outermost, centre + _STRETCH * (others - centre)])
+    points = centre + np.vstack([reach * (outermost - centre), _STRETCH * (others - centre)])
     true = floats([known.slopes(at)[0] for at in points])
     if not (fitted := np.isfinite(true)).any():
         return np.inf
@@ -209,8 +213,11 @@ def _learned(known: _Known, cloud: Array) -> Design | None:
     weighed by the true density.
     """
     size, design, errors = cloud.shape[1], known.design(cloud), [np.inf] * 2
+    if design and size < MANY:
+        _foretold_error(known, design, _FAR)
+        design = known.design(design.cloud) or design
     while design and len(known.found) < min(_MOST_KNOWN, 20 * size**2 + 20):
-        errors.append(error := _foretold_error(known, design))
+        errors.append(error := _foretold_error(known, design, 1.0))
         is_sound = error < _sound(size) / (1 if size >= MANY else 2)  # a heavy tail needs that
         has_stalled = size > MOST_ON_LATTICE and _WEIGHABLE > error > 0.7 * errors[-3]
         better = known.design(design.cloud, is_sound or has_stalled)
@@ -228,7 +235,7 @@ def _with_nodes(
     for _ in range(_ATTEMPTS):
         if design is None:
             break
-        result, error = design.nodes(density.nodes, count)
+        result, error = design.nodes(density, count)
         if error > _sound(size := design.cloud.shape[1]) / (1 if design.is_kriged else 2):
             weighs = density.is_cheap and size > MOST_ON_LATTICE and error < _WEIGHABLE
             design = design.weighed(density.values) if weighs else _learned(known, design.cloud)
@@ -241,7 +248,7 @@ def _with_nodes(
 
 def _add_points(known: _Known, cloud: Array) -> None:
     centre = cloud.mean(axis=0)
-    for point in spread_like(cloud, 2 * len(centre) + 3):
+    for point in spread_like(cloud, 2 * len(centre) + 3, known.density.prior):
         known.slopes(centre + _STRETCH * (point - centre))
 
 
@@ -294,6 +301,10 @@ def designed(
         return None
     stand_in, covariance = found
     design = Design.of(stand_in, stand_in.centre, covariance)
+    if design and (design.cloud.std(axis=0) > _LOOSE).any():
+        if len(start) <= 2 and effort is not Effort.LEAST:  # a lattice then costs about the same
+            return None
+        return _with_nodes(known, _learned(known, design.cloud), max(count, counted(None)), counted)
     if design and effort is Effort.LEAST and (ends := star(stand_in, design.cloud)):
         points, weights = ends
         values, payloads = zip(*density.nodes(points), strict=True)

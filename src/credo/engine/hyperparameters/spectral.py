@@ -218,5 +218,7 @@ def solve(data: LeastSquares, prior: Prior, fine: bool = True) -> Posterior:
     else:
         density = spectrum.log_joint
         peak = find_peak(partial(by_differences, density), prior.start)
-        nodes, total, _ = best_rule(lambda at: [(v, None) for v in density(at)], *peak, 4000, fine)
+        nodes, total, _ = best_rule(
+            lambda at: [(v, None) for v in density(at)], *peak, prior, 4000, fine
+        )
     return spectrum.posterior(nodes, total)

@@ -11,6 +11,7 @@ import numpy as np
 
 from credo.arrays import Array, floats, log_sum_exp
 from credo.linalg.student_mixture import StudentMixture, effective_count
+from credo.terms.prior import Prior
 
 # Degrees of freedom: so that the tails outlast a log sd's, which fall only exponentially; and for a
 # density that is known to be nearly Gaussian.
@@ -130,13 +131,16 @@ def moved(log_density: Callable[[Array], Array], cloud: Array) -> Array:
     return cloud
 
 
-def spread_like(cloud: Array, count: int) -> Array:
+def spread_like(cloud: Array, count: int, prior: Prior) -> Array:
     """Return a few of the cloud's own points, chosen by exchanges to have its first moments.
 
-    Points that were moved to match those exactly could leave a narrow ridge of the density.
+    Points that were moved to match those exactly could leave a narrow ridge of the density. The
+    moments are of the sds, which the coefficients follow. Those of their logs would mostly show how
+    near zero the smallest ones lie.
     """
     random = np.random.default_rng(0)
-    z = (cloud - cloud.mean(axis=0)) / cloud.std(axis=0)
+    z = prior.natural_coordinates(cloud, np.quantile(cloud, 0.75, axis=0))
+    z = (z - z.mean(axis=0)) / z.std(axis=0)
     first, second = np.triu_indices(z.shape[1] * (z.shape[1] ** 2 < 2 * count), 1)
     moments = np.hstack([2 * z, z**2, z[:, first] * z[:, second], z**3 / 5, z**4 / 25])
     offered = random.permutation(len(cloud))[: max(_OFFERED, 2 * count)]

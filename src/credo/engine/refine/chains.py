@@ -332,10 +332,8 @@ class _Team:
         count, here = len(self.nodes), jumps.log_density(self.nodes, self.u)
         nodes, u = jumps.draw(times * count, self.random)
         (w, true), offered = self._at(nodes, u), jumps.log_density(nodes, u)
-        nodes, u, w, true = (
-            np.concatenate(pair, axis=-1)
-            for pair in ((self.nodes, nodes), (self.u, u), (self.w, w), (self.log_density, true))
-        )
+        nodes, true = np.append(self.nodes, nodes), np.append(self.log_density, true)
+        u, w = np.hstack([self.u, u]), np.hstack([self.w, w])
         log_weights, at, taken = true - np.append(here, offered), np.arange(count), 0
         for offers in np.arange(count, len(nodes)).reshape(times, count):
             is_taken = log_weights[offers] - log_weights[at] > -self.random.exponential(size=count)
