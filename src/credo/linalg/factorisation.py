@@ -204,7 +204,7 @@ class Cholesky(Factorisation):
 
     def _solve(self, columns: Array) -> Array:
         if self.upper.ndim > 2:
-            if columns.shape[-1] == 1 and len(self.upper) > 60:
+            if columns.shape[-1] == 1 and (len(self.upper) > 60 or self.upper.size > 20_000):
                 return _substituted(self.upper, columns)
             return floats(self.root @ (self.root.mT @ columns))
         return floats(lapack.dpotrs(self.upper, columns)[0]) if columns.size else columns

@@ -38,7 +38,7 @@ from credo.terms.prior import Prior
 from credo.threads import in_order
 
 # The memory for recent fits to start from, and for a stack of fits that stays in the cache.
-_WARM_START_BYTES, _STACK_BYTES = 2**27, 2**22
+_WARM_START_BYTES, _STACK_BYTES = 2**27, 2**23
 _SEPARATE_FITS = 1400  # the most, where each value of θ needs a call of its own
 FEWEST_NODES = 30  # that a coarse lattice in two dimensions needs
 _DIFFERENCE = 2e-4  # a step in θ, at which rounding and bias in a second difference are both small

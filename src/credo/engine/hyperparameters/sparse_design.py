@@ -41,6 +41,7 @@ _IMPOSSIBLE = 1e3  # stands for an infinite error
 _MOST_KNOWN = 1000  # fits
 _TELLING_FALL = 10.0  # in the log density, past which a point says little about the bulk
 _ATTEMPTS = 5  # at nodes that agree with the kriging; two are usually enough
+_WEIGHINGS = 2  # of a whole cloud, after which sampling the true density costs no more
 MANY = 12  # hyperparameters, from which importance sampling needs help
 _MOST_POINTS, _FEWEST_EFFECTIVE = (
     25_000,
@@ -111,18 +112,6 @@ class Design(NamedTuple):
         if wanted >= CLOUD and found.effective < (0.7 if df == HEAVY_TAILS else 0.4) * CLOUD:
             cloud = moved(log_density, cloud)
         return Design(log_density, cloud, found.log_integral)
-
-    def weighed(self, true: Function) -> "Design | None":
-        """Return the design of the true density, which costs a fit at each point of the cloud."""
-        errors, count = (
-            np.fmax(true(self.cloud) - self.log_density(self.cloud), -_IMPOSSIBLE),
-            len(self.cloud),
-        )
-        weights = np.exp(errors - (total := float(log_sum_exp(errors))))
-        if not weights @ weights < 4 / count or self.is_misplaced(total - np.log(count)):
-            return None
-        cloud = resampled(self.cloud, weights, count)
-        return Design(true, cloud, self.log_integral + total - np.log(count), True)
 
     def errors(self, points: Array, true: Array) -> tuple[Array, float]:
         """Return its errors at these points, less their mean; and that mean.
@@ -206,6 +195,28 @@ def _foretold_error(known: _Known, design: Design, reach: float) -> float:
     return np.inf if design.is_misplaced(mean) else float(np.sqrt(np.mean(errors**2)))
 
 
+def _weighed(known: _Known, design: Design | None) -> Design | None:
+    """Return the design of the true density, which costs a fit at each point of the cloud.
+
+    If a few points take most of the weight, the kriging has missed a region, and learns from them.
+    """
+    true = known.density.values
+    for _ in range(_WEIGHINGS):
+        if design is None:
+            break
+        cloud, count = design.cloud, len(design.cloud)
+        errors = np.fmax(true(cloud) - design.log_density(cloud), -_IMPOSSIBLE)
+        weights = np.exp(errors - (total := float(log_sum_exp(errors))))
+        if design.is_misplaced(mean := total - np.log(count)):
+            break
+        if weights @ weights < 4 / count:
+            return Design(true, resampled(cloud, weights, count), design.log_integral + mean, True)
+        for at in np.argsort(-weights)[: cloud.shape[1]]:
+            known.slopes(cloud[at])
+        design = known.design(cloud, is_final=True)
+    return None
+
+
 def _learned(known: _Known, cloud: Array) -> Design | None:
     """Add true values until the kriging foretells the next ones.
 
@@ -222,7 +233,7 @@ def _learned(known: _Known, cloud: Array) -> Design | None:
         has_stalled = size > MOST_ON_LATTICE and _WEIGHABLE > error > 0.7 * errors[-3]
         better = known.design(design.cloud, is_sound or has_stalled)
         if better and (is_sound or has_stalled):
-            return better if is_sound else better.weighed(known.density.values)
+            return better if is_sound else _weighed(known, better)
         design = better or design
     return None
 
@@ -238,7 +249,7 @@ def _with_nodes(
         result, error = design.nodes(density, count)
         if error > _sound(size := design.cloud.shape[1]) / (1 if design.is_kriged else 2):
             weighs = density.is_cheap and size > MOST_ON_LATTICE and error < _WEIGHABLE
-            design = design.weighed(density.values) if weighs else _learned(known, design.cloud)
+            design = _weighed(known, design) if weighs else _learned(known, design.cloud)
         elif (wanted := counted(result)) > count:
             count = wanted
         else:
