@@ -124,8 +124,8 @@ class Ordinal(Stepped):
         low, high = (cuts.take(at.astype(np.intp), 0, mode="clip") for at in (y - 1, y))
         of_low, of_high = (np.einsum("nab,nb->na", variance, own) for own in (low, high))
         shared = np.vecdot(low, of_high)
-        lower = _Cut(down, below[0], below[1], np.vecdot(low, of_low))
-        upper = _Cut(up, above[0], above[1], np.vecdot(high, of_high))
+        lower = _Cut(down, next(below), next(below), np.vecdot(low, of_low))
+        upper = _Cut(up, next(above), next(above), np.vecdot(high, of_high))
         return floats(
             low * lower.skew(upper, shared)[:, None] + high * upper.skew(lower, shared)[:, None]
         )

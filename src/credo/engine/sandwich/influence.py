@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from credo.arrays import Array, Indices, Mask, floats, slices
+from credo.engine.sandwich.averaged import changes
 from credo.families.base import Family
 from credo.linalg.quadratic import Quadratic
 from credo.posterior.covariances import Covariances, SharedBasis
@@ -176,21 +177,16 @@ class Influence:
         step = max(step, fewest, _FEWEST_BLOCK_ROWS)
         return iter([rows]) if len(rows) <= step else (rows[at] for at in slices(len(rows), step))
 
-    def _gradient_change(self, rows: Rows, a: Array, gradient: Array, variances: Array) -> Array:
-        """Return how a gradient changes when averaged over the uncertain effects of levels.
-
-        At the posterior mean it is the average gradient that balances the prior. The gradient at
-        the mean itself is off by as much as a small group's whole contribution.
-        """
-        found, layout = np.zeros(gradient.shape), self.layout
-        for at in sorted({at for term in range(len(rows.groups)) for at in layout.fed_by(term)}):
-            step = np.zeros(gradient.shape)
-            step[:, at] = np.sqrt(3 * variances[:, at, at])  # Gauss-Hermite's three points
-            sides = (a + sign * step.reshape(a.shape) for sign in (1, -1))
-            change = floats(sum(self.family.gradient(side, rows.outcomes) for side in sides))
-            change = change.reshape(gradient.shape) - 2 * gradient
-            found += np.where(np.isfinite(change), change / 6, 0.0)
-        return found
+    def _over_levels(
+        self, rows: Rows, a: Array, gradient: Array, curvature: Array, variances: Array
+    ) -> tuple[Array, Array]:
+        """Return the derivatives, averaged over the uncertain effects of the rows' levels."""
+        fed = {at for term in range(len(rows.groups)) for at in self.layout.fed_by(term)}
+        sds, at_mean = np.sqrt(np.maximum(variances.diagonal(0, 1, 2), 0)), (gradient, curvature)
+        for at in sorted(fed):
+            found = changes(self.family, a, rows.outcomes, at, sds[:, at], at_mean)
+            gradient, curvature = gradient + found[0], curvature + found[1]
+        return gradient, curvature
 
     def scores(self, rows: Rows, leverages: bool = True) -> Scores:
         size, weights = self.layout.dimensions, rows.repeats
@@ -200,9 +196,9 @@ class Influence:
         leverage = np.zeros(len(a))
         if leverages:
             variances = self.covariance.of_rows(self.layout.design(rows)).reshape(curvature.shape)
-            leverage = np.maximum(np.einsum("nab,nab->n", variances, curvature) / size, 0)
             if rows.groups and not self.is_at_mode:
-                gradient = gradient + self._gradient_change(rows, a, gradient, variances)
+                gradient, curvature = self._over_levels(rows, a, gradient, curvature, variances)
+            leverage = np.maximum(np.einsum("nab,nab->n", variances, curvature) / size, 0)
         if rows.weights is None:
             return Scores(gradient, curvature, leverage, weights, weights, weights)
         own = rows.own_weight
