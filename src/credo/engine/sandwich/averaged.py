@@ -16,8 +16,8 @@ from credo.families.base import Family
 from credo.rows.outcomes import Outcomes
 
 _NEARLY_NORMAL_SD = 0.4  # in the family's `width`; up to this, three Hermite points are enough
-_LEFT, _SPACING = 5.0, 0.8  # the grid's reach in sds, and its widest step in the family's `width`
-_FEWEST_POINTS, _MOST_POINTS = 13, 161
+_REACH, _SPACING = 5.0, 0.8  # of the grid: in sds, and at most in the family's `width`
+_GRID_SIZES = np.array([13, 25, 49, 97, 193])
 _CELLS = 2**16  # rows x points x predictors, few enough to stay in the processor's cache
 _STEPS, _CONVERGED = 30, 1e-4  # of Newton's method, and the error of the moments that ends it
 
@@ -38,9 +38,12 @@ def _matched(log_likelihood: Array, grid: Array) -> Array:
         if not (np.abs(mean) + np.abs(square - 1) > _CONVERGED).any():
             break
         own, cross, other = square - mean**2, third - mean * square, fourth - square**2
-        step = np.stack(
-            [cross * (square - 1) - other * mean, cross * mean - own * (square - 1)], axis=1
-        ) / (own * other - cross**2 + 1e-12)[:, None]
+        step = (
+            np.stack(
+                [cross * (square - 1) - other * mean, cross * mean - own * (square - 1)], axis=1
+            )
+            / (own * other - cross**2 + 1e-12)[:, None]
+        )
         natural += step / np.maximum(np.abs(step) @ [0.5, 2.0], 1)[:, None]
     return floats(weights / total[:, None])
 
@@ -48,8 +51,8 @@ def _matched(log_likelihood: Array, grid: Array) -> Array:
 def _on_grid(
     family: Family, a: Array, outcomes: Outcomes, at: int, sds: Array, points: int
 ) -> tuple[Array, Array]:
-    """Return the mean gradient, and the curvature of the Gaussian factor that stands for the row."""
-    (count, size), grid = a.shape, np.linspace(-_LEFT, _LEFT, points)
+    """Return the mean gradient, and the curvature of the Gaussian that stands for the row."""
+    (count, size), grid = a.shape, np.linspace(-_REACH, _REACH, points)
     spread = a.repeat(points, axis=0)
     spread[:, at] += np.outer(sds, grid).ravel()
     value, gradient, curvature = family.evaluate(
@@ -77,11 +80,9 @@ def changes(
     of_gradient = (floats(sum(sides)).reshape(gradient.shape) - 2 * gradient) / 6
     of_curvature, widths = np.zeros(curvature.shape), sds / family.width
     wide = np.flatnonzero(widths > _NEARLY_NORMAL_SD)
-    # Rows of like sd go together, so that each gets about as many points as it needs.
-    wide = wide[np.argsort(widths[wide], kind="stable")]
-    doublings = np.ceil(np.log2(np.maximum(2 * _LEFT * widths[wide] / _SPACING / 12, 1)))
-    for doubled in np.unique(np.minimum(doublings, 4)):
-        rows, points = wide[np.minimum(doublings, 4) == doubled], 12 * 2 ** int(doubled) + 1
+    sizes = _GRID_SIZES[_GRID_SIZES[:-1].searchsorted(2 * _REACH * widths[wide] / _SPACING)]
+    for points in np.unique(sizes).tolist():
+        rows = wide[sizes == points]
         for part in slices(len(rows), max(_CELLS // (points * gradient.shape[1]), 1)):
             own = rows[part]
             averaged = _on_grid(
@@ -89,4 +90,7 @@ def changes(
             )
             of_gradient[own] = averaged[0] - gradient[own]
             of_curvature[own] = averaged[1] - curvature[own]
-    return np.nan_to_num(of_gradient, posinf=0, neginf=0), np.nan_to_num(of_curvature, posinf=0, neginf=0)
+    # Under a link with limits, a row's range may hold impossible values.
+    possible = np.isfinite(of_gradient).all(axis=1) & np.isfinite(of_curvature).all(axis=(1, 2))
+    of_gradient[~possible], of_curvature[~possible] = 0.0, 0.0
+    return of_gradient, of_curvature

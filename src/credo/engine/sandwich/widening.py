@@ -12,6 +12,7 @@ import numpy as np
 from credo.arrays import Array, Mask, floats
 from credo.engine.sandwich import sampling
 from credo.engine.sandwich.estimate import (
+    TINY,
     Estimate,
     at_least,
     beyond,
@@ -96,6 +97,20 @@ def misfit_of_rows(
     return np.asarray((levels > sums.chances(influence).T).T & (variances > notable))
 
 
+def _error_of_ratios(influence: Influence, rows: RowScatter) -> float:
+    """Return roughly by how much the rows of a right model may seem to vary too much.
+
+    The test takes what a level's other rows say of its effect to be normal. That fails as far as
+    the effect rests on single rows and is uncertain. The test of whole levels does not need it.
+    """
+    if influence.is_at_mode or len(influence.mean) == influence.count:
+        return 0.0
+    first = Sums(*rows.sums[:, influence.count])
+    leverage = float(first.leverage / np.maximum(first.expected, TINY))
+    variance = leverage * rows.weight / np.maximum(first.expected, TINY)
+    return float(np.clip(leverage * min(variance / influence.family.width**2, 1), 0, 1))
+
+
 def gather(
     influence: Influence, source: Source, dependence: Dependence, plan: Plan, is_whole: bool
 ) -> Scatter:
@@ -139,7 +154,8 @@ class _Widener:
         self.influence, self.plan, count = influence, plan, influence.count
         self.sums, self.causes = Sums(*rows.sums), dict[Cause, float]()
         self.own = Sums(*rows.sums[:, :count])
-        misfit = misfit_of_rows(influence, self.sums, plan.shares) & plan.has_single_rows
+        notable = NOTABLE * (1 + _error_of_ratios(influence, rows))
+        misfit = misfit_of_rows(influence, self.sums, plan.shares, notable) & plan.has_single_rows
         overdispersed, of_coefficient = misfit[count:], count + influence.predictor_of
         self.dispersion = np.where(misfit, self.sums.ratios, 1.0)[of_coefficient]
         self.independent: Estimate | None = None
