@@ -79,7 +79,9 @@ def _refined(spec: Specification, data: Data, approximation: Approximation) -> P
     if plan.tolerates_levels(spec.method, posterior, errors, data.row_count):
         return replace(posterior, level_error=errors.levels)
     if target and (needs_draws or plan.needs_refining(spec.method, max(errors))):
-        posterior = finish(posterior, target, spec, max(errors))
+        posterior = finish(
+            posterior, target, spec, max(errors), plan.without_draws(spec, posterior.method)
+        )
     if unconverged and not posterior.draws:
         raise NotConvergedError(*unconverged[0].args)
     return posterior

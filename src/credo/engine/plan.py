@@ -264,14 +264,19 @@ def tolerates_levels(asked: str, posterior: Posterior, errors: Errors, rows: int
     return asked == "auto" and errors.of_summary <= ACCEPTED < errors.levels <= tolerable
 
 
+def without_draws(spec: Specification, used: str) -> str:
+    """Return the method that users can name, and that is nearest to the one that was used."""
+    if used in METHODS:
+        return used
+    return "ep" if has_ep(spec.family) else "corrected_laplace"
+
+
 def for_refits(spec: Specification, posterior: Posterior) -> str:
     """Return the method for the refits of `loo`, in which chains would take minutes each."""
     slow = spec.levelled or not spec.family.has_closed_skew
     if not (posterior.draws and slow) or spec.family.is_exact:
         return spec.method
-    if posterior.draws.start in METHODS:
-        return posterior.draws.start
-    return "ep" if has_ep(spec.family) else "corrected_laplace"
+    return without_draws(spec, posterior.draws.start)
 
 
 def for_evidence(spec: Specification, posterior: Posterior) -> str:

@@ -127,7 +127,9 @@ def _of_levels(problem: Problem, posterior: Posterior, node: int) -> tuple[Array
     # The head's part is only right to first order, and a cubic can show only so much skew.
     size = np.abs(shapes.skewness)
     lost = size**2 * ((1 + shapes.spread) ** 1.5 - 1) + np.maximum(size - MOST_SKEWNESS, 0)
-    return np.array(shapes), float(limit_error(lost).max())
+    # Nor can it show two modes. This is the error of a normal's limits for a pair of equal ones.
+    flatness = np.maximum(-found[:, 1].ravel(), 0)
+    return np.array(shapes), float((limit_error(lost, flatness) + flatness**2 / 5).max())
 
 
 def _directions(problem: Problem, posterior: Posterior, node: int) -> tuple[Array, Indices]:

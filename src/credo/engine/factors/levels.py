@@ -42,6 +42,7 @@ _SPACINGS = {1: _Spacing(1.0, 0.8, 100), 2: _Spacing(1.3, 1.5, 20), 3: _Spacing(
 MOST_EFFECTS = max(_SPACINGS)
 _BATCH_VALUES = 2**13  # rows times squared predictors, so that a batch's arrays stay near the cache
 _FEW_ROWS = 300  # of padding, which cost less than a batch of their own
+_MOST_ROWS_WITH_MODES = 8  # in a larger level, the majority of the rows decides
 _NEAR_MODE = 0.03  # a squared distance in sds; the rule needs only a rough centre
 
 
@@ -140,6 +141,21 @@ class Batch:
             white = white + step
         return white, top, axes
 
+    def _other_modes(
+        self, family: Family, fixed: Array, root: Array, mode: Array, top: Array
+    ) -> Array:
+        """Return how far below and above its mode each level has others, in prior sds.
+
+        Under heavy-tailed noise, a small level may follow a row that its mode treats as an outlier.
+        """
+        is_small = len(root) == 1 and self.rows.shape[1] <= _MOST_ROWS_WITH_MODES
+        if family.has_one_mode or not (family.is_additive and is_small):
+            return np.zeros((len(mode), 2, len(root)))
+        fitting = (self.outcomes.values - fixed[:, :, 0]) / (self.values[:, :, 0, 0] * root[0, 0])
+        heights = self._log_densities(family, fixed, root, fitting[:, :, None])
+        gaps = np.where(heights > top[:, None] - _FALL / 2, fitting - mode, 0.0)
+        return np.maximum(np.stack([-gaps.min(axis=1), gaps.max(axis=1)], axis=1), 0)[:, :, None]
+
     def rule(
         self, family: Family, fixed: Array, root: Array, near: Array, fineness: float = 1.0
     ) -> Rule:
@@ -152,12 +168,14 @@ class Batch:
         sds = np.linalg.norm(axes, axis=1)
         probes = mode[:, None] + _PROBE * np.concatenate([-axes.mT, axes.mT], axis=1)
         falls = top[:, None] - self._log_densities(family, fixed, root, probes)
-        if np.abs(2 * falls / _PROBE**2 - 1).max() < _GAUSSIAN:
+        others = self._other_modes(family, fixed, root, mode, top) / sds[:, None]
+        others *= others > _PROBE
+        if np.abs(2 * falls / _PROBE**2 - 1).max() < _GAUSSIAN and not others.any():
             grid, cells = _hermite_grid(size, ceil(_GAUSSIAN_POINTS * fineness))
         else:
             moves = np.abs(self.values @ (root @ axes)[:, None]).max(axis=(1, 2)) / family.width
             furthest = _PRIOR_REACH + np.linalg.norm(mode, axis=1, keepdims=True)
-            grid, cells = _even_grid(falls, moves, furthest / sds, fineness)
+            grid, cells = _even_grid(falls, others, moves, furthest / sds, fineness)
         white = mode[:, None] + grid @ axes.mT
         a = self._predictors(fixed, effects := white @ root.T)
         derivatives = self.evaluate(family, a, 2)
@@ -176,7 +194,9 @@ def _hermite_grid(size: int, count: int) -> tuple[Array, Array]:
     return points, (np.log(weights) + (points**2 + LOG_TWO_PI) / 2).sum(axis=1)
 
 
-def _even_grid(falls: Array, moves: Array, furthest: Array, fineness: float) -> tuple[Array, Array]:
+def _even_grid(
+    falls: Array, other_modes: Array, moves: Array, furthest: Array, fineness: float
+) -> tuple[Array, Array]:
     """Return the same for the trapezoid rule, for each level.
 
     An sd along each axis `moves` a row's predictor by at most so many widths of its likelihood.
@@ -184,7 +204,7 @@ def _even_grid(falls: Array, moves: Array, furthest: Array, fineness: float) -> 
     size, spacing = moves.shape[1], _SPACINGS[moves.shape[1]]
     # A concave log density falls at least in proportion to the distance.
     reach = _PROBE * np.maximum(_FALL / np.maximum(falls, 1e-3), 1).reshape(-1, 2, size)
-    reach = np.minimum(reach, furthest[:, None])
+    reach = np.minimum(reach + other_modes, furthest[:, None])
     centres, halves = (reach[:, 1] - reach[:, 0]) / 2, reach.mean(axis=1)
     steps = np.minimum(spacing.in_sds, spacing.in_widths / (moves + 1e-300))
     counts = np.minimum(2 * (halves / steps).max(axis=0), spacing.most) * fineness

@@ -12,6 +12,7 @@ import numpy as np
 
 from credo.arrays import Array, Indices, dense, floats
 from credo.engine.factors.errors import ACCEPTED, PROMISED
+from credo.engine.refine import level_moves
 from credo.engine.refine.gibbs import GibbsChains
 from credo.engine.refine.jumps import Jumps
 from credo.engine.refine.sample import Sample, monte_carlo_error, reweighted
@@ -229,6 +230,10 @@ class _Team:
             self._change_nodes()
         for _ in range(3 if self.target.needs_leaps else 0):
             self._leap(self.nodes, *self.target.dilated(self.w, self.random))
+        if level_moves.are_needed(self.target):
+            w = level_moves.moved(self.target, self.nodes, self.w, self.random)
+            self.u = self._state_of(self.nodes, w)
+            self.w, self.log_density = self._at(self.nodes, self.u)
         return chances
 
     def _other_nodes(self, nearby: bool) -> tuple[Indices, Array]:
@@ -257,13 +262,17 @@ class _Team:
             every = self.random.random(len(offers)) < 0.5
             w, log_jacobian = self.target.rescaled(self.w, self.nodes, offers, every)
             self._leap(offers, w, log_jacobian + log_ratio)
-        if self.near is not None and tied:
-            (offers, log_ratio), volumes = self._other_nodes(True), self.target.log_volumes
+        # Two scattered nodes may be near only each other, so far ones are offered too.
+        for nearby in (True, False) if self.near is not None and tied else ():
+            (offers, log_ratio), volumes = self._other_nodes(nearby), self.target.log_volumes
             self._leap(offers, self.w, volumes[self.nodes] - volumes[offers] + log_ratio)
 
     def _leap(self, nodes: Indices, w: Array, log_ratio: Array) -> None:
+        self._accept(nodes, self._state_of(nodes, w), log_ratio)
+
+    def _state_of(self, nodes: Indices, w: Array) -> Array:
         white = self.roots.solve(nodes, w - self.target.posterior.means.T[:, nodes])
-        self._accept(nodes, self._unspread(white - self.centre), log_ratio)
+        return self._unspread(white - self.centre)
 
     def _unspread(self, white: Array) -> Array:
         return (

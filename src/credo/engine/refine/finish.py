@@ -12,7 +12,7 @@ from credo.engine.refine import chains, importance
 from credo.engine.refine.sample import AIMED_ERROR, SDS_A_MASS, Sample
 from credo.engine.refine.target import Target, work_of_a_point
 from credo.errors import ApproximationWarning, CredoError, NotConvergedError
-from credo.model.specification import METHODS, Specification
+from credo.model.specification import Specification
 from credo.posterior.draws import Draws
 from credo.posterior.posterior import Posterior
 from credo.progress import Progress
@@ -83,13 +83,14 @@ def finish(
     make_target: Callable[[], Target | None],
     spec: Specification,
     error: float,
+    quick: str,
 ) -> Posterior:
     """Return the posterior with exact draws. `error` is that of the Gaussians' interval limits.
 
     Only where the draws would not fit in memory, and were not asked for, do the Gaussians stay.
+    Messages name the `quick` method as a way to do without the draws.
     """
     asked = spec.method == "refined"
-    quick = posterior.method if posterior.method in METHODS else "ep"
     shortcut = f"For a quick approximation, pass method={quick!r}."
     progress = Progress("drawing from the exact posterior", shortcut)
     target = make_target() if could_afford(posterior) else None

@@ -89,7 +89,7 @@ class Target:
         stretches = logs.take(nodes, axis=1) - logs.take(others, axis=1)
         fixed = np.ptp(logs, axis=1) == 0
         stretches[fixed] = every * stretches.sum(axis=0) / max((~fixed).sum(), 1)
-        gaps, _ = self._gaps_and_pulls(nodes, w)
+        gaps, _ = self.gaps_and_pulls(nodes, w)
         moved = prior.layout.move_coefficients(
             gaps * np.exp(stretches) + prior.mean[:, None], self.posterior.layout.shift
         )
@@ -147,7 +147,7 @@ class Target:
         summing = sparse.csr_array((np.ones(off.sum()), places), (prior.size, off.sum()))
         return diagonal, by_node[off], columns[off], summing
 
-    def _gaps_and_pulls(self, nodes: Indices, w: Array) -> tuple[Array, Array]:
+    def gaps_and_pulls(self, nodes: Indices, w: Array) -> tuple[Array, Array]:
         """The coefficients less the prior's mean, and its precision times that."""
         prior, (diagonal, entries, columns, summing) = self.posterior.prior, self._prior
         gaps = self.posterior.layout.move_coefficients(w, prior.layout.shift)
@@ -174,12 +174,12 @@ class Target:
         """log p(y, z, k), for a column of coefficients at each node."""
         total, prior = self.with_slab(nodes, w), self.posterior.prior
         if term := prior.heavy_tailed:
-            total += self._tails(nodes, self._gaps_and_pulls(nodes, w)[0][term.at]).sum(axis=0)
+            total += self._tails(nodes, self.gaps_and_pulls(nodes, w)[0][term.at]).sum(axis=0)
         return floats(np.where(total < np.inf, total, -np.inf))
 
     def with_slab(self, nodes: Indices, w: Array) -> Array:
         """The log density, where any heavy-tailed prior is replaced by its Gaussian slab."""
-        layout, (gaps, pulls) = self.posterior.layout, self._gaps_and_pulls(nodes, w)
+        layout, (gaps, pulls) = self.posterior.layout, self.gaps_and_pulls(nodes, w)
         total = self._of_nodes[nodes] - np.einsum("is,is->s", gaps, pulls) / 2
         if self.factors:
             total += self.powers[nodes] * log_sum_exp(self._log_factors(w), 0)
@@ -210,7 +210,7 @@ class Target:
     def gradient(self, nodes: Indices, w: Array) -> Array:
         """Return ∇_w log p(y, w | θ), for a column of coefficients at each node."""
         prior, layout = self.posterior.prior, self.posterior.layout
-        gaps, pulls = self._gaps_and_pulls(nodes, w)
+        gaps, pulls = self.gaps_and_pulls(nodes, w)
         if term := prior.heavy_tailed:
             pulls[term.at] = term.pulls(gaps[term.at])
         gradient = -prior.layout.move_features(pulls, layout.shift)
