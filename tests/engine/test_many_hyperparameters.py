@@ -86,3 +86,29 @@ def test_correlated_slopes_agree_with_dense_algebra(random):
     assert gaps[:, 0].max() < 0.05
     assert np.quantile(gaps[:, 2:], 0.9) < 0.1  # both have noise, which the worst of 44 would show
     assert fit.log_evidence == pytest.approx(logsumexp(logs) - np.log(len(logs)), abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_upper_limit_of_an_sd_that_may_be_zero_agrees_with_a_fine_grid(seed):
+    """In a balanced table, the likelihood of the three sds has a closed form."""
+    random, (rows, columns) = np.random.default_rng(seed), (40, 12)
+    y = random.normal(size=(rows, columns)) + random.normal(0, [[0.1]], (rows, 1))
+    y += random.normal(0, 1, columns)
+    a, b = np.indices(y.shape).reshape(2, -1)
+    prior = {"Intercept": credo.Flat(), "sd": credo.HalfNormal(2), "sigma": credo.HalfNormal(2)}
+    data = {"y": y.ravel(), "a": a, "b": b}
+    found = credo.fit("y ~ 1 + (1 | a) + (1 | b)", data, prior=prior, robust=False).summary()
+
+    of_a, of_b = y.mean(axis=1, keepdims=True) - y.mean(), y.mean(axis=0) - y.mean()
+    axes = [np.linspace(*ends, 150) for ends in ((0.002, 0.6), (0.2, 3.5), (0.8, 1.25))]
+    sd_a, sd_b, sigma = np.meshgrid(*axes, indexing="ij", sparse=True)
+    logs = -(sd_a**2 + sd_b**2 + sigma**2) / 8
+    for squares, count, variance in (
+        (columns * (of_a**2).sum(), rows - 1, sigma**2 + columns * sd_a**2),
+        (rows * (of_b**2).sum(), columns - 1, sigma**2 + rows * sd_b**2),
+        (((y - y.mean() - of_a - of_b) ** 2).sum(), (rows - 1) * (columns - 1), sigma**2),
+    ):
+        logs = logs - (squares / variance + count * np.log(variance)) / 2
+    weights = softmax(logs).sum(axis=(1, 2))
+    upper = np.interp(0.975, weights.cumsum() - weights / 2, axes[0])
+    assert abs(found.loc["sd(1|a)", "upper"] - upper) < 0.1 * found.loc["sd(1|a)", "sd"]

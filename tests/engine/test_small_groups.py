@@ -11,7 +11,9 @@ from scipy.special import expit, logsumexp
 import credo
 from benchmarks import interval_ends
 from benchmarks.exact_groups import PRIOR, Exact, simulated, worst_errors
+from benchmarks.real_coverage import table
 from benchmarks.small_groups import FORMULA, errors_of_levels
+from credo.engine import plan
 from credo.engine.factors.quadrature import Marginal
 from credo.engine.likelihood.likelihood import Likelihood
 
@@ -134,3 +136,51 @@ def test_other_designs_need_no_draws_and_pass_the_check(terms, family, random):
 def test_a_rare_column_beside_groups_is_not_left_too_narrow():
     """Five rows with one event, where Laplace's sd is 7% too small."""
     assert interval_ends.random_case(185)["end"] < 0.1
+
+
+def test_pairs_of_rows_mend_most_of_the_bias_in_the_sd_that_ep_finds(monkeypatch):
+    """Quadrature and draws are switched off, as they are for large crossed factors."""
+    for name in ("has_level_integrals", "needs_refining"):
+        monkeypatch.setattr(plan, name, lambda *_: False)
+    data = simulated("logistic", 2000, 4, 2, 0)
+    plain = credo.fit(FORMULA, data, prior=PRIOR, robust=False, method="ep")
+    exact = Exact("logistic", data).solve().summary.loc["sd(1|g)", "mean"]
+    before, after = (
+        fit.summary().loc["sd(1|g)", "mean"] - exact for fit in (plain, fitted("logistic", data))
+    )
+    assert abs(after) < 0.2 * abs(before)
+
+
+@pytest.mark.parametrize(
+    ("family", "sd"),
+    [("logistic", 3.5), ("logistic", 8), ("student_t", 2), ("ordinal", 5), ("hurdle_gamma", 2)],
+)
+def test_a_right_model_with_small_groups_is_not_widened(family, sd, random):
+    g, x = np.arange(500).repeat(2), random.normal(size=1000)
+    a = 0.8 * x + random.normal(0, sd, 500)[g]
+    y = {
+        "logistic": a + random.logistic(size=1000) > 0,
+        "student_t": a + random.standard_t(8, 1000),
+        "ordinal": np.digitize(a + random.logistic(size=1000), [-1, 0, 1.5]),
+        "hurdle_gamma": np.exp(a) * random.gamma(2, 0.5, 1000) * (random.random(1000) > 0.25),
+    }[family]
+    fit = credo.fit("y ~ x + (1 | g)", {"y": y, "x": x, "g": g}, family=family)
+    assert fit._model.robustness.widenings[0].causes == ()
+
+
+@pytest.mark.slow
+def test_a_level_whose_two_rows_disagree_may_follow_either(random):
+    g = np.arange(40).repeat(2)
+    y = np.append([-20, 20], random.normal(0, 20, 40)[g[2:]] + random.standard_t(5, 78))
+    fit = credo.fit("y ~ 1 + (1 | g)", {"y": y, "g": g}, family="student_t", robust=False)
+    link = fit.predictive({"g": [0]}, "link")
+    assert np.ravel(link.interval(0.8)) == pytest.approx([-20, 20], abs=3)
+
+
+@pytest.mark.slow
+def test_nested_small_groups_do_not_settle_on_an_sd_of_zero():
+    """Rodríguez and Goldman (2001) give 2.6 for the mothers and 1.1 for the communities."""
+    terms = "kid2p + mom25p + ord + ethn + momEd + husEd + momWork + rural + pcInd81"
+    data = table("mlmRev/guImmun").fillna("none")
+    means = credo.fit(f"immun ~ {terms} + (1 | mom) + (1 | comm)", data).summary()["mean"]
+    assert means[["sd(1|mom)", "sd(1|comm)"]].tolist() == pytest.approx([2.6, 1.1], abs=0.15)

@@ -302,6 +302,19 @@ def test_derivatives_against_differences(case, side):
 
 
 @pytest.mark.parametrize("case", CASES)
+def test_the_third_derivatives_against_differences(case, random):
+    family, a, outcomes = built(case)
+    size, (_, gradient, curvature) = family.dimensions, family.evaluate(a, outcomes)
+    roots = 1e-2 * random.normal(size=(len(a), size, size))
+    variance, expected = roots @ roots.mT, np.zeros((len(a), size))
+    for axis, step in enumerate(1e-4 * np.eye(size)):
+        up, down = (family.evaluate(a + way * step, outcomes)[2] for way in (1, -1))
+        expected[:, axis] = ((down - up).reshape(variance.shape) * variance).sum(axis=(1, 2)) / 2e-4
+    found = family.skew(a, outcomes, gradient, curvature, variance.reshape(curvature.shape))
+    assert_allclose(found.reshape(expected.shape), expected, 1e-3, 1e-8)
+
+
+@pytest.mark.parametrize("case", CASES)
 def test_draws_have_the_cdf_and_the_moments(case, random):
     family, a, outcomes = built(case)
     with np.errstate(all="ignore"):

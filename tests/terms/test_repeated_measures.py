@@ -163,3 +163,12 @@ def test_a_pair_of_visits_that_nobody_shares_is_named(trial):
 def test_designs_that_cannot_be_fitted_are_refused(trial, formula, keywords, message):
     with pytest.raises(credo.CredoError, match=message), warnings.catch_warnings(action="ignore"):
         credo.fit(formula, trial[0], **keywords)
+
+
+@pytest.mark.slow
+def test_a_noise_sd_for_each_visit_beside_an_effect_for_each_subject(shared):
+    data = pd.read_csv(shared.SHARED / "data/datasets/fev.csv").dropna(subset="FEV1")
+    fit = credo.fit("FEV1 ~ ARMCD * AVISIT + (1 | USUBJID); sigma ~ AVISIT", data, robust=False)
+    sds = fit.summary()["sd"]
+    assert sds["ARMCD[T.TRT]:AVISIT[T.VIS4]"] > 1.3 * sds["ARMCD[T.TRT]:AVISIT[T.VIS3]"]
+    assert fit.check(data).ok
