@@ -154,7 +154,7 @@ class Batch:
         fitting = (self.outcomes.values - fixed[:, :, 0]) / (self.values[:, :, 0, 0] * root[0, 0])
         heights = self._log_densities(family, fixed, root, fitting[:, :, None])
         gaps = np.where(heights > top[:, None] - _FALL / 2, fitting - mode, 0.0)
-        return np.maximum(np.stack([-gaps.min(axis=1), gaps.max(axis=1)], axis=1), 0)[:, :, None]
+        return floats(np.maximum([-gaps.min(axis=1), gaps.max(axis=1)], 0).T[:, :, None])
 
     def rule(
         self, family: Family, fixed: Array, root: Array, near: Array, fineness: float = 1.0

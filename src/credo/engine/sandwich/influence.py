@@ -41,7 +41,9 @@ class Scores(NamedTuple):
     copies: Array  # how many independent observations a row stands for
     scale: Array  # what multiplies the gradient of each of them
     weights: Array  # what multiplies the row's curvature
-    hats: Array | None = None  # with several predictors, the matrix that `leverage` averages
+    leverages: Array | None = (
+        None  # of each predictor, if there are several and the model has groups
+    )
 
     def curved(self, moves: Array) -> Array:
         """Each row's curvature times its moves."""
@@ -194,20 +196,21 @@ class Influence:
         a = self.layout.predictor(rows, self.mean)
         _, gradient, curvature = self.family.evaluate(a, rows.outcomes)
         gradient, curvature = gradient.reshape(-1, size), curvature.reshape(-1, size, size)
-        leverage, hats = np.zeros(len(a)), None
+        leverage, each = np.zeros(len(a)), None
         if leverages:
             variances = self.covariance.of_rows(self.layout.design(rows)).reshape(curvature.shape)
             if rows.groups and not self.is_at_mode:
                 gradient, curvature = self._over_levels(rows, a, gradient, curvature, variances)
             leverage = np.maximum(np.einsum("nab,nab->n", variances, curvature) / size, 0)
-            hats = curvature @ variances if size > 1 else None
+            if size > 1 and rows.groups:
+                each = variances.diagonal(0, 1, 2) * curvature.diagonal(0, 1, 2)
         if rows.weights is None:
-            return Scores(gradient, curvature, leverage, weights, weights, weights, hats)
+            return Scores(gradient, curvature, leverage, weights, weights, weights, each)
         own = rows.own_weight
         copies = np.divide(weights, own, out=np.zeros(len(own)), where=own > 0)
         scale = own if self.weights_scale_scores or rows.indivisible else np.sqrt(own)
-        hats = None if hats is None else hats * own[:, None, None]
-        return Scores(gradient, curvature, leverage * own, copies, scale, weights, hats)
+        each = None if each is None else each * own[:, None]
+        return Scores(gradient, curvature, leverage * own, copies, scale, weights, each)
 
     def moves(self, rows: Rows, columns: Array) -> Array:
         """Return how each column moves the predictors, as rows x predictors x columns."""

@@ -195,27 +195,22 @@ def _squared_gradients(scores: Scores, factors: Array) -> Array:
     return floats((gradient * factors[:, None])[:, :, None] * gradient[:, None])
 
 
-def _by_direction(scores: Scores, own_fit: float) -> Scores:
-    """With several predictors, correct each gradient only along what the fit absorbs of it.
+def _by_predictor(scores: Scores, own_fit: float) -> Scores:
+    """Correct each predictor's gradient for its own leverage, in place of their mean one.
 
-    A level's effect on a count, say, absorbs nothing of the gradient in the chance of a zero. This
-    is exact if the hat matrix has one distinct eigenvalue besides zero.
+    A level's effect on a count, say, absorbs nothing of the gradient in the chance of a zero.
     """
-    if (hats := scores.hats) is None:
+    if scores.leverages is None:
         return scores
-    largest = np.einsum("nab,nba->n", hats, hats) / np.maximum(np.einsum("naa->n", hats), TINY)
-    largest = np.clip(largest * (scores.leverage > 0), 1e-6, own_fit)[:, None]
-    absorbed = np.vecdot(hats, scores.gradient[:, None])
-    corrected = scores.gradient + absorbed * ((1 - largest) ** -0.5 - 1) / largest
-    # `_factors` goes on to divide its square by one less the mean leverage.
-    return scores._replace(gradient=corrected * np.sqrt(np.abs(1 - scores.leverage))[:, None])
+    ratios = np.abs(1 - scores.leverage)[:, None] / (1 - np.clip(scores.leverages, 0, own_fit))
+    return scores._replace(gradient=scores.gradient * np.sqrt(ratios))
 
 
 def of_block(
     influence: Influence, rows: Rows, scores: Scores, moves: Array, matrices: bool
 ) -> RowScatter:
     own_fit = _OWN_GROUP if rows.groups and not influence.is_at_mode else OWN_FIT
-    scores, factors = _by_direction(scores, own_fit), _factors(scores, own_fit)
+    scores, factors = _by_predictor(scores, own_fit), _factors(scores, own_fit)
     corrected, weights, size = factors[0], factors[1], moves.shape[1]
     additive = influence.family.is_additive
     ones = np.broadcast_to(np.eye(size), (len(rows), size, size))

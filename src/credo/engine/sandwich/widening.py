@@ -107,7 +107,7 @@ def _error_of_ratios(influence: Influence, rows: RowScatter) -> float:
         return 0.0
     first = Sums(*rows.sums[:, influence.count])
     leverage = float(first.leverage / np.maximum(first.expected, TINY))
-    variance = leverage * rows.weight / np.maximum(first.expected, TINY)
+    variance = leverage * rows.weight / max(float(first.expected), TINY)
     return float(np.clip(leverage * min(variance / influence.family.width**2, 1), 0, 1))
 
 
