@@ -121,8 +121,8 @@ class NewOutcomes(FromDraws):
             variance = variance + noise[:, 0]
             doubt = np.nan_to_num(means.var(axis=1) / noise[:, 0], nan=np.inf, posinf=np.inf)
         others = a[:, 1:].var(axis=2).T if self._family.further else ()
-        doubt = np.max([doubt, *others, 0 * mean + self._logs.var(axis=0).sum()], axis=0)
-        doubt[np.isinf(noise[:, 0]) | np.isnan(doubt)] = np.inf
+        doubt = np.maximum(np.max([doubt, *others], axis=0), self._logs.var(axis=0).sum())
+        doubt[np.isinf(noise[:, 0]) | np.isinf(mean) | np.isnan(doubt)] = np.inf
         return a, floats(numbers), mean, variance, doubt
 
     def _table_moments(self, table: Table) -> tuple[Array, Array]:
