@@ -56,6 +56,16 @@ def test_a_cox_effect_is_a_restricted_mean():
     assert f"restricted mean of rfstime up to {last}" in str(fit.means(data).attrs)
 
 
+def test_a_cox_r2_is_that_of_the_time_up_to_the_end_of_follow_up(random):
+    """Most rows outlive the study. Their uncut times would put R² near zero."""
+    x = random.normal(size=3000)
+    lived = np.minimum((random.exponential(size=3000) * np.exp(2 - x)) ** 3, 1)
+    data = pd.DataFrame({"x": x, "time": lived, "died": lived < 1})
+    left = lived - np.polynomial.Polynomial.fit(x, lived, 5)(x)
+    found = credo.fit("Surv(time, died) ~ x", data, **QUICK).r2(data)
+    assert found["mean"] == pytest.approx(1 - left.var() / lived.var(), abs=0.02)
+
+
 @pytest.mark.parametrize("family", ["cox", "weibull", "lognormal", "gamma"])
 def test_a_restricted_mean_is_the_area_under_the_survival_curve(family, random):
     data = {"x": random.normal(size=200), "y": 30 * random.weibull(1.3, 200)}

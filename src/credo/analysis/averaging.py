@@ -75,7 +75,7 @@ def setting_label(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={shown_value(value)}" for name, value in values.items())
 
 
-def _up_to(model: Model, horizon: Any) -> Model:
+def up_to(model: Model, horizon: Any = None) -> Model:
     """The model whose mean is the restricted mean time, if a horizon is given or needed."""
     family, options = model.spec.family, model.spec.options
     if horizon is None and options.knots:  # nothing is known of a baseline hazard after that
@@ -110,7 +110,7 @@ class Averaging:
     def __init__(
         self, model: Model, encoding: Encoding, read: Reader, asked: Any, request: Request
     ) -> None:
-        self.model, self.encoding, self.request = _up_to(model, request.horizon), encoding, request
+        self.model, self.encoding, self.request = up_to(model, request.horizon), encoding, request
         model.spec.family.require_mean(model.posteriors[0].parameters, model.posteriors[0].weights)
         check_level(request.level)
         if not isinstance(request.at, Mapping | None):

@@ -9,6 +9,7 @@ import pandas as pd
 from credo import limits
 from credo.analysis import parameters
 from credo.analysis.answer import answer, summarised
+from credo.analysis.averaging import up_to
 from credo.analysis.columns import row_weights
 from credo.analysis.fitted_formula import FittedFormula
 from credo.analysis.predictions import indexed_like
@@ -122,7 +123,7 @@ def r2(fit: FittedFormula, data: Any, level: float) -> "pd.Series[float]":
             "There are no complete rows with a positive weight. Give a table that has some."
         )
     with using_cores():
-        shares = variation.r_squared(fit.answering, encoding.rows(chunk, False), weights)
+        shares = variation.r_squared(up_to(fit.answering), encoding.rows(chunk, False), weights)
     return summarised(["r2"], shares, level).iloc[0]
 
 

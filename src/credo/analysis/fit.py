@@ -712,7 +712,9 @@ class Fit:
     def r2(self, data: Any, level: float = 0.95) -> "pd.Series[float]":
         """Bayesian R²: the variance of the expected outcomes, over that plus the noise's.
 
-        Group effects count as explained. With trials, it is that of single trials.
+        Group effects count as explained. With trials, it is that of single trials. After a Cox
+        fit it is that of the time lived up to the end of follow-up, since the model knows nothing
+        of later times.
 
         Parameters
         ----------

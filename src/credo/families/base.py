@@ -436,14 +436,21 @@ class Family(ABC):
             total = total + weight * self.mean(a + sds * move[:, None], nothing)
         return total
 
-    def restricted_mean(self, a: Array, horizon: float) -> Array:
-        """Return the mean of min(y, horizon), which is the integral of the upper tail."""
-        # A lognormal with a sigma of 2 has under 3% of its mean beyond 300 times that mean.
-        end, total = np.fmin(horizon, 300 * self.mean(a, Outcomes(np.zeros(())))), np.zeros(())
-        # Time is `end` times the fourth power of the variable, so early times get most points.
-        for root, weight in zip(*legendre(48), strict=True):
-            total = total + 4 * weight * root**3 * self.tail(a, Outcomes(end * root**4), True)
-        return floats(end * total)
+    def restricted_moments(self, a: Array, horizon: float) -> Iterator[Array]:
+        """Yield the mean and the variance of min(y, horizon), by integrals of the upper tail."""
+
+        def moment(order: int) -> Array:
+            # A lognormal with a sigma of 2 has under 3% of either moment beyond this end.
+            end = np.fmin(horizon, 300**order * self.mean(a, Outcomes(np.zeros(()))))
+            total, power = np.zeros(()), 4 * order
+            # Time is `end` times the fourth power of the variable, so early times get most points.
+            for root, weight in zip(*legendre(48 * order), strict=True):
+                tail = self.tail(a, Outcomes(end * root**4), True)
+                total = total + power * weight * root ** (power - 1) * tail
+            return floats(end**order * total)
+
+        yield (mean := moment(1))
+        yield moment(2) - mean**2
 
     def time_at(self, a: Array, log_survival: Array) -> Array:
         """Return the time beyond which outcomes have this log chance."""

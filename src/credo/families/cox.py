@@ -165,11 +165,13 @@ class Cox(Stepped):
             total += np.exp(order * start + special.gammaln(shape) + np.log(np.maximum(mass, 0)))
         return total
 
-    def restricted_mean(self, a: Array, horizon: float) -> Array:
+    def restricted_moments(self, a: Array, horizon: float) -> Iterator[Array]:
         end = Outcomes(np.full((len(a), *[1] * (a.ndim - 2)), horizon))
         length = max(horizon - self.options.origin, _SOONEST)
-        lasted = self._moment(a, 1, np.log(length)) + length * self.tail(a, end, True)
-        return horizon - length + lasted
+        survival = self.tail(a, end, True)
+        lasted = self._moment(a, 1, np.log(length)) + length * survival
+        yield horizon - length + lasted
+        yield self._moment(a, 2, np.log(length)) + length**2 * survival - lasted**2
 
     def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
         yield (mean := self._moment(a, 1)) + self.options.origin

@@ -30,7 +30,7 @@ _UNCHANGED = (
     ),
     *("typical", "start", "unit", "intercept_prior", "further_intercepts", "information"),
     *("evidence_count", "has_one_mode", "has_constant", "width", "mean_cost", "offset_effect"),
-    *("require_mean", "latent_variance", "can_separate", "class_columns", "restricted_mean"),
+    *("require_mean", "latent_variance", "can_separate", "class_columns", "restricted_moments"),
     *("learned", "time_at"),
 )
 
@@ -142,7 +142,8 @@ class Linked(Wrapper):
     # These follow the link, so they are worked out again in place of the inner family's.
     start, unit, intercept_prior = Family.start, Family.unit, Family.intercept_prior
     check_offset, latent_variance = Family.check_offset, Family.latent_variance
-    ratio_words, restricted_mean, width = Family.ratio_words, Family.restricted_mean, Family.width
+    ratio_words, width = Family.ratio_words, Family.width
+    restricted_moments = Family.restricted_moments
 
     @property
     def link(self) -> Link:
@@ -212,13 +213,12 @@ class Linked(Wrapper):
 
 @dataclass(frozen=True, kw_only=True)
 class Restricted(Wrapper):
-    """Its mean is that of min(y, horizon): the restricted mean survival time."""
+    """Its moments are those of min(y, horizon), whose mean is the restricted mean survival time."""
 
     horizon: float
 
     def first(self, a: Array) -> Array:
         return self.inner.first(a)
 
-    def mean(self, a: Array, outcomes: Outcomes) -> Array:
-        with np.errstate(all="ignore"):
-            return self.inner.restricted_mean(a, self.horizon)
+    def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
+        return self.inner.restricted_moments(a, self.horizon)
