@@ -56,14 +56,17 @@ def test_a_cox_effect_is_a_restricted_mean():
     assert f"restricted mean of rfstime up to {last}" in str(fit.means(data).attrs)
 
 
-def test_a_cox_r2_is_that_of_the_time_up_to_the_end_of_follow_up(random):
+def test_a_cox_model_knows_only_the_time_up_to_the_end_of_follow_up(random):
     """Most rows outlive the study. Their uncut times would put R² near zero."""
     x = random.normal(size=3000)
     lived = np.minimum((random.exponential(size=3000) * np.exp(2 - x)) ** 3, 1)
     data = pd.DataFrame({"x": x, "time": lived, "died": lived < 1})
     left = lived - np.polynomial.Polynomial.fit(x, lived, 5)(x)
-    found = credo.fit("Surv(time, died) ~ x", data, **QUICK).r2(data)
-    assert found["mean"] == pytest.approx(1 - left.var() / lived.var(), abs=0.02)
+    fit = credo.fit("Surv(time, died) ~ x", data, **QUICK)
+    assert fit.r2(data)["mean"] == pytest.approx(1 - left.var() / lived.var(), abs=0.02)
+    assert fit.predict({"x": [3.5]})["mean"].item() < 1
+    with pytest.warns(credo.DataWarning, match="past the end of follow-up, which is 1"):
+        fit.predict({"x": [0]})
 
 
 @pytest.mark.parametrize("family", ["cox", "weibull", "lognormal", "gamma"])

@@ -78,8 +78,7 @@ def setting_label(values: Mapping[str, Any]) -> str:
 def up_to(model: Model, horizon: Any = None) -> Model:
     """The model whose mean is the restricted mean time, if a horizon is given or needed."""
     family, options = model.spec.family, model.spec.options
-    if horizon is None and options.knots:  # nothing is known of a baseline hazard after that
-        horizon = options.last_time or float(np.exp(options.knots[-1]))
+    horizon = options.end_of_baseline if horizon is None else horizon
     if horizon is None:
         return model
     if not family.gives_survival:

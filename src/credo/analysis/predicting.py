@@ -244,4 +244,14 @@ def chunk_predictions(
     unknown: str,
 ) -> pd.DataFrame:
     predictive = partial(chunk_predictive, fit, chunk, groups=groups, unknown=unknown)
-    return prediction_table(fit.encoding.classes, predictive, kind, level, median)
+    table = prediction_table(fit.encoding.classes, predictive, kind, level, median)
+    end = fit.model.spec.options.end_of_baseline
+    if end and kind != "link" and (table["mean"] > end).any():
+        warn(
+            DataWarning,
+            f"Some predicted times lie past the end of follow-up, which is {end:.6g}. A Cox "
+            "model knows nothing of the hazard there, so these times only extend its last "
+            "trend. Use survival() for the chance of lasting to a given time, or means() for "
+            "the mean time up to the end of follow-up.",
+        )
+    return table

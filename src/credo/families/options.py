@@ -1,5 +1,6 @@
 """What a user can choose about a family, and what it learns from the outcomes before a fit."""
 
+import math
 from dataclasses import dataclass
 
 from credo.rows.variable import Variable
@@ -27,6 +28,11 @@ class FamilyOptions:
     has_thin_strata: bool = False  # whether there are others
     repeated: Repeated | None = None  # the covariance among a subject's visits
     horizon: float | None = None  # at which a mean time is cut off; a question sets it
+
+    @property
+    def end_of_baseline(self) -> float | None:
+        """The time after which nothing is known of a baseline hazard, if the family has one."""
+        return (self.last_time or math.exp(self.knots[-1])) if self.knots else None
 
 
 Times = tuple[Variable, Variable]  # the outcomes, and the same with no weight where censored
