@@ -64,9 +64,72 @@ def test_a_cox_model_knows_only_the_time_up_to_the_end_of_follow_up(random):
     left = lived - np.polynomial.Polynomial.fit(x, lived, 5)(x)
     fit = credo.fit("Surv(time, died) ~ x", data, **QUICK)
     assert fit.r2(data)["mean"] == pytest.approx(1 - left.var() / lived.var(), abs=0.02)
-    assert fit.predict({"x": [3.5]})["mean"].item() < 1
-    with pytest.warns(credo.DataWarning, match="past the end of follow-up, which is 1"):
-        fit.predict({"x": [0]})
+    check = fit.predictive_check(data)
+    assert check.loc["mean", "observed"] == pytest.approx(lived.mean())
+    assert check.loc["mean", "mean"] == pytest.approx(lived.mean(), abs=0.01)
+    axes = fit.plot("residuals", data).axes[0]
+    assert axes.get_xlabel() == "left-out mean of time up to 1"
+    assert axes.collections[0].get_offsets()[:, 0].mean() == pytest.approx(lived.mean(), abs=0.01)
+
+
+@pytest.fixture(scope="module")
+def short_study():
+    """About half of the rows outlive its 10 months."""
+    random = np.random.default_rng(4)
+    x = random.normal(size=400)
+    lived = np.minimum(15 * np.exp(-x) * random.exponential(size=400), 10)
+    return pd.DataFrame({"x": x, "time": lived, "died": lived < 10, "site": np.arange(400) % 2})
+
+
+@pytest.mark.parametrize(
+    ("family", "terms", "horizon"),
+    [("cox", "x", None), ("cox", "x + strata(site)", None), ("cox", "x", 4), ("weibull", "x", 4)],
+)
+def test_a_predicted_time_stops_at_the_horizon(short_study, family, terms, horizon):
+    fit = credo.fit(f"Surv(time, died) ~ {terms}", short_study, family=family, **QUICK)
+    new, end = {"x": [-0.5], "site": [0]}, horizon or 10
+    times = np.linspace(0, end, 201)
+    lasting = fit.survival(new, times)["mean"].to_numpy()
+    mean, square = (integrate.simpson(y, x=times) for y in (lasting, 2 * times * lasting))
+    found = fit.predict(new, median=True, horizon=horizon)
+    assert found["mean"].item() == pytest.approx(mean, rel=2e-3)
+    assert found["sd"].item() == pytest.approx(np.sqrt(square - mean**2), rel=0.01)
+    assert found["median"].item() == found["upper"].item() == end
+    assert np.interp(found["lower"].item(), times, lasting) == pytest.approx(0.975, abs=1e-3)
+    assert f"lived up to {end}," in str(found.attrs)
+    assert fit.predict(new, "mean", horizon=horizon)["mean"].item() == pytest.approx(mean, rel=2e-3)
+    drawn = fit.predictive(new, horizon=horizon).sample(20_000, 0)
+    assert drawn.max() == end
+    assert drawn.mean() == pytest.approx(mean, rel=0.01)
+
+
+def test_a_cox_model_extrapolates_only_when_it_is_asked_to(short_study):
+    fit, new = credo.fit("Surv(time, died) ~ x", short_study, **QUICK), {"x": [0.0]}
+    found = fit.predict(new, median=True, horizon=np.inf)
+    beyond = fit.survival(new, found["upper"].item())
+    assert beyond["mean"].item() == pytest.approx(0.025, abs=2e-3)
+    assert "Follow-up ended at 10." in str(beyond.attrs)
+    assert not found.attrs
+    assert not fit.survival(new, 10).attrs
+    with pytest.raises(CredoError, match="horizon must be positive"):
+        fit.predict(new, horizon=0)
+
+
+def test_an_average_of_models_stops_where_its_cox_model_does(short_study):
+    families, new = ("cox", "weibull"), {"x": [-0.5, 2.0]}
+    fits = [credo.fit("Surv(time, died) ~ x", short_study, family=f, **QUICK) for f in families]
+    found = credo.average(fits, [0.25, 0.75]).predict(new)
+    means = [fit.predict(new, horizon=10)["mean"] for fit in fits]
+    assert found["mean"].tolist() == pytest.approx(np.average(means, 0, [0.25, 0.75]))
+    assert found["upper"][0] == 10 > found["upper"][1]
+
+
+def test_each_segment_stops_at_its_own_end_of_follow_up(short_study):
+    data = short_study.assign(time=short_study["time"] * (1 + short_study["site"]))
+    fits = credo.fit_each("Surv(time, died) ~ x", data, by="site", **QUICK)
+    new = {"x": [-1, -1], "site": [0, 1]}
+    assert fits.predict(new)["upper"].tolist() == [10, 20]
+    assert fits.predict(new, horizon=5)["upper"].tolist() == [5, 5]
 
 
 @pytest.mark.parametrize("family", ["cox", "weibull", "lognormal", "gamma"])

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -70,6 +71,15 @@ def test_predict_keeps_the_input_and_its_text_stays_text():
     assert_allclose(table[["predicted_mean", "sd", "lower", "upper"]], fit.predict(new, level=0.5))
     assert_allclose(table["p_above"], fit.predictive(new).sf(2))
     assert_allclose(table["x"], new["x"])
+
+
+@pytest.mark.parametrize("horizon", [None, 1.5])
+def test_predict_says_where_the_times_of_a_cox_model_stop(horizon):
+    credo.fit("exp(y) ~ x", TABLE, family="cox").save("cox.credo")
+    output = run("predict", "cox.credo", "data.csv", *["--horizon", str(horizon)] * bool(horizon))
+    table, end = pd.read_csv(io.StringIO(output.stdout)), horizon or np.exp(TABLE["y"].max())
+    assert_allclose(table["mean"], credo.load("cox.credo").predict(TABLE, horizon=end)["mean"])
+    assert f"lived up to {end:.6g}" in output.stderr
 
 
 def test_means_and_effect_are_the_library_s():

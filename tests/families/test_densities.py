@@ -387,7 +387,8 @@ def test_the_beta_binomial_with_many_trials(trials, precision, random):
     for upper, tail in ((False, law.cdf), (True, law.sf)):
         found = family.probability(a[:, None], outcomes[:, None], upper)[:, 0]
         assert_allclose(found, tail(y), atol=1e-7)
-    assert_allclose(family.variance(a[:, None], outcomes[:, None]), law.var())
+    _, variance = family.moments(a[:, None], outcomes[:, None])
+    assert_allclose(variance, law.var())
     draws = family.draw(np.full((1, 50_000), -0.6), outcomes[:1, None], random)
     assert_allclose((draws <= y[:, None]).mean(axis=1), law.cdf(y), atol=0.01)
 
@@ -395,7 +396,7 @@ def test_the_beta_binomial_with_many_trials(trials, precision, random):
 @pytest.mark.parametrize("horizon", [0.5, 4.0, 1e7])
 def test_the_variance_of_a_time_that_is_cut_at_a_horizon(horizon):
     family = catalogue.family_named("lognormal", options=FamilyOptions(horizon=horizon))
-    found = family.at(np.log([0.9])).variance(np.full((1, 1), 0.3), Outcomes(np.zeros((1, 1))))
+    _, found = family.at(np.log([0.9])).moments(np.full((1, 1), 0.3), Outcomes(np.zeros((1, 1))))
     law = stats.norm(0.3, 0.9)
     first, second = (
         law.expect(lambda log, k=order: np.exp(k * log), lb=-12, ub=np.log(horizon))

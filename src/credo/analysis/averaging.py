@@ -25,7 +25,6 @@ from credo.formula.roles import ENTRY, SUBJECT, VISIT
 from credo.formula.steps import ELAPSED
 from credo.imputation.stored import IS_FURTHER, SHARE
 from credo.posterior.base import check_draws, check_level
-from credo.priors.coefficients import positive_number
 from credo.questions import averages
 from credo.questions.averages import RATIOS, Question, Sample, Setting
 from credo.tables.columns import Chunk, Labels, is_dates, label_of, patterns
@@ -77,17 +76,8 @@ def setting_label(values: Mapping[str, Any]) -> str:
 
 def up_to(model: Model, horizon: Any = None) -> Model:
     """The model whose mean is the restricted mean time, if a horizon is given or needed."""
-    family, options = model.spec.family, model.spec.options
-    horizon = options.end_of_baseline if horizon is None else horizon
-    if horizon is None:
-        return model
-    if not family.gives_survival:
-        raise CredoError(
-            f"horizon is for times to an event, and the {family.name} family has none. Leave it "
-            "out, or fit the weibull, lognormal or cox family."
-        )
-    options = replace(options, horizon=positive_number(horizon, "horizon"))
-    return replace(model, spec=replace(model.spec, options=options))
+    horizon = model.spec.options.end_of_baseline if horizon is None else horizon
+    return model if horizon is None else replace(model, spec=model.spec.up_to(horizon))
 
 
 def outcome_words(encoding: Encoding) -> str:
@@ -433,7 +423,7 @@ class Averaging:
     def _words(self, question: Question) -> str:
         encoding, request = self.encoding, self.request
         what = outcome_words(encoding)
-        if horizon := self.model.spec.options.horizon:
+        if horizon := self.model.spec.horizon("mean"):
             what = f"{what.replace('mean', 'restricted mean', 1)} up to {horizon:.6g}"
         if question.scale in RATIOS and question.log_unit:
             what = f"the geometric mean of the outcome behind {expression(*encoding.outcome).name}"

@@ -107,6 +107,8 @@ def replication_table(fit: FittedFormula, found: Replication, level: float) -> p
     words += " A censored outcome counts as a draw from beyond its limit." * bool(
         fit.encoding.options.censoring
     )
+    if horizon := fit.model.spec.horizon("outcome"):
+        words += f" A time after the end of follow-up, {horizon:.6g}, counts as that time."
     return answer(
         pd.DataFrame(found.summary(level), pd.Index(found.names, name="name"), heads), words
     )

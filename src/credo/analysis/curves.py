@@ -34,8 +34,13 @@ _MOST_TIMES, _SURFACE_POINTS = 600, 40
 _MOST_LINES = 2 * len(COLOURS)
 
 
+def outcome_name(encoding: Encoding) -> str:
+    name, end = expression(*encoding.outcome).name, encoding.options.stops_at
+    return f"{name} up to {end:.6g}" if end else name
+
+
 def outcome_label(encoding: Encoding) -> str:
-    name = expression(*encoding.outcome).name
+    name = outcome_name(encoding)
     if encoding.likelihood.why_no_outcomes:
         return f"log ratio of {encoding.likelihood.ratio_words} to the typical row's"
     if len(encoding.classes) > 2 or "trials" in encoding.extras:

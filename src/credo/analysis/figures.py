@@ -7,7 +7,7 @@ import pandas as pd
 
 from credo.analysis import checks, parameters
 from credo.analysis.columns import meanings, own_spelling, predictor_columns
-from credo.analysis.curves import Curves, outcome_label
+from credo.analysis.curves import Curves, outcome_label, outcome_name
 from credo.analysis.description import without_lines
 from credo.analysis.holes_figure import holes_figure
 from credo.analysis.survival import hazards_figure, survival_figure
@@ -16,7 +16,7 @@ from credo.checks.hazards import trends
 from credo.checks.replication import Replication
 from credo.errors import CredoError, listing
 from credo.formula.encoding import Encoding
-from credo.formula.expressions import Expression, expression
+from credo.formula.expressions import Expression
 from credo.formula.missing import complete_rows
 from credo.model.intercepts import INTERCEPT
 from credo.report import plots
@@ -117,13 +117,13 @@ def left_out(fit: "Fit", chunk: Chunk, kind: str) -> "Figure":
     means, scores = quantile_residuals(model, rows)
     if kind == "calibration":
         return plots.interval_calibration(scores)
-    return plots.residuals(means, scores, expression(*encoding.outcome).name)
+    return plots.residuals(means, scores, outcome_name(encoding))
 
 
 def replicated(fit: "Fit", found: Replication, level: float) -> "Figure":
     if fit._encoding.classes:
         return plots.replicated_shares(checks.replication_table(fit._fitted, found, level), level)
-    return plots.replicated_outcomes(found.outcomes, expression(*fit._encoding.outcome).name)
+    return plots.replicated_outcomes(found.outcomes, outcome_name(fit._encoding))
 
 
 def figure(

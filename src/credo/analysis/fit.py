@@ -24,7 +24,7 @@ from credo.analysis import (
 from credo.analysis.averaging import Request
 from credo.analysis.description import description
 from credo.analysis.fitted_formula import FittedFormula
-from credo.analysis.predictions import indexed_like, prediction_table
+from credo.analysis.predictions import indexed_like, prediction_table, with_horizon
 from credo.analysis.report_page import report_page
 from credo.arrays import Seed
 from credo.atomic import FilePath, PathOrFile, replacing
@@ -449,6 +449,7 @@ class Fit:
         *,
         groups: str = "fitted",
         unknown: str | None = None,
+        horizon: float | None = None,
     ) -> Distribution:
         """The joint distribution of predictions.
 
@@ -464,6 +465,9 @@ class Fit:
             "population" averages the mean over all levels, and gives an outcome a new level.
         unknown
             For a category never seen: "error", "missing" or "prior". By default, as in the fit.
+        horizon
+            As for `predict`. It cuts off the moments, quantiles and draws. `cdf`, `sf` and
+            `logpdf` answer for the time that you name, as `survival` does.
 
         Returns
         -------
@@ -478,7 +482,7 @@ class Fit:
         [0.5]
         """
         return predicting.whole_predictive(
-            self._fitted, data, kind, groups, self._fitted.unknown(unknown), prior=False
+            self._fitted, data, kind, groups, self._fitted.unknown(unknown), False, horizon
         )
 
     def prior_predictive(self, data: Any, kind: str = "outcome") -> Distribution:
@@ -518,6 +522,7 @@ class Fit:
         groups: str = "fitted",
         median: bool = False,
         unknown: str | None = None,
+        horizon: float | None = None,
     ) -> pd.DataFrame:
         """Predict each row, with its uncertainty.
 
@@ -541,6 +546,10 @@ class Fit:
             For a category never seen: "error", "missing" or "prior". By default, as in the fit.
         median
             Add the medians.
+        horizon
+            For times to an event: predict the time lived up to this horizon, so that a later time
+            counts as the horizon. For the Cox family it is by default the last time of follow-up,
+            and `math.inf` extends the last trend of the hazard without end.
 
         Returns
         -------
@@ -555,7 +564,9 @@ class Fit:
         >>> fit.predict({"x": [3.5]})["mean"].round(1).tolist()
         [3.5]
         """
-        return predicting.predictions(self._fitted, data, kind, level, groups, median, unknown)
+        return predicting.predictions(
+            self._fitted, data, kind, level, groups, median, unknown, horizon
+        )
 
     def survival(
         self,
@@ -1119,11 +1130,18 @@ class Fit:
         dropped = np.concatenate(selection.reduce(lambda chunk: [incomplete(chunk)[0]]))
         return self._fitted.source(selection.map(complete_rows)), dropped
 
-    def _own_predictive(self, data: Any, kind: str) -> Distribution:
-        return self.predictive(data, kind)
+    def _own_predictive(self, data: Any, kind: str, horizon: float | None = None) -> Distribution:
+        return self.predictive(data, kind, horizon=horizon)
 
     def _predict_with(
-        self, mixture: Any, data: Any, kind: str = "outcome", level: float = 0.95
+        self,
+        mixture: Any,
+        data: Any,
+        kind: str = "outcome",
+        level: float = 0.95,
+        *,
+        horizon: float | None = None,
     ) -> pd.DataFrame:
-        predictive = partial(mixture.predictive, data)
-        return indexed_like(prediction_table(self._encoding.classes, predictive, kind, level), data)
+        predictive = partial(mixture.predictive, data, horizon=horizon)
+        table = prediction_table(self._encoding.classes, predictive, kind, level)
+        return with_horizon(indexed_like(table, data), mixture._horizon(kind, horizon))

@@ -11,7 +11,7 @@ import pandas as pd
 from credo.analysis import predicting
 from credo.analysis.fit import Fit
 from credo.analysis.fitted_formula import FittedFormula
-from credo.analysis.predictions import indexed_like
+from credo.analysis.predictions import indexed_like, with_horizon
 from credo.arrays import Array, Indices
 from credo.atomic import PathOrFile
 from credo.engine.batch.marginals import Marginals, Quantiles
@@ -277,7 +277,13 @@ class Fits(Mapping[Any, Fit]):
         return summary_frame(names, np.vstack(rows)[order]).set_axis(index)
 
     def predict(
-        self, data: Any, kind: str = "outcome", level: float = 0.95, *, groups: str = "fitted"
+        self,
+        data: Any,
+        kind: str = "outcome",
+        level: float = 0.95,
+        *,
+        groups: str = "fitted",
+        horizon: float | None = None,
     ) -> pd.DataFrame:
         """Predict each row by the model of its own segment.
 
@@ -285,8 +291,8 @@ class Fits(Mapping[Any, Fit]):
         ----------
         data
             A table with the predictors and the columns of `by`.
-        kind, level, groups
-            As for `Fit.predict`.
+        kind, level, groups, horizon
+            As for `Fit.predict`. Each Cox model stops by default at its own end of follow-up.
 
         Returns
         -------
@@ -318,7 +324,7 @@ class Fits(Mapping[Any, Fit]):
         for labels, key, rows in zip(segments.labels, segments.keys, members, strict=True):
             if labels in self:
                 own = predicting.chunk_predictions(
-                    self[labels]._fitted, chunk[rows], kind, level, groups, False, way
+                    self[labels]._fitted, chunk[rows], kind, level, groups, False, way, horizon
                 )
                 parts.append(own.set_axis(rows))
             else:
@@ -333,7 +339,12 @@ class Fits(Mapping[Any, Fit]):
                 f"The segments {listing(lacking)} have no model, so their rows are left without a "
                 "prediction.",
             )
-        return indexed_like(pd.concat(parts).reindex(range(chunk.length)), data)
+        found = indexed_like(pd.concat(parts).reindex(range(chunk.length)), data)
+        return with_horizon(found, self._horizon(kind, horizon))
+
+    def _horizon(self, kind: str, horizon: float | None) -> float | str | None:
+        end = self._example()._model.spec.up_to(horizon).horizon(kind)
+        return "the end of each segment's follow-up" if end and horizon is None else end
 
     def plot(self, name: str | Sequence[str] | None = None, level: float = 0.95) -> "Figure":
         """Draw a forest plot, with a panel for each coefficient and a line for each segment.

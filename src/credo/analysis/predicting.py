@@ -10,8 +10,8 @@ import pandas as pd
 
 from credo.analysis.columns import meanings, predictor_columns
 from credo.analysis.fitted_formula import FittedFormula, with_present
-from credo.analysis.predictions import indexed_like, prediction_table
-from credo.analysis.survival import checked_times, of_subjects, survival_table
+from credo.analysis.predictions import indexed_like, prediction_table, with_horizon
+from credo.analysis.survival import checked_times, of_subjects, survival_table, with_extrapolation
 from credo.analysis.unknown import admitted, report_unknown, with_forecasts
 from credo.arrays import Array, Indices
 from credo.errors import CredoError, DataWarning, listing, warn
@@ -125,6 +125,7 @@ def chunk_predictive(
     unknown: str,
     prior: bool = False,
     times: Array | None = None,
+    horizon: float | None = None,
 ) -> Distribution:
     model, encoding, present = fit.answering, fit.encoding, ~incomplete(chunk)[0]
     chunk, ways, posterior = (
@@ -146,12 +147,14 @@ def chunk_predictive(
     if together := uses_outcomes(fit, kind) and times is None:
         rows = _with_known_outcomes(encoding, filled, rows)
 
+    spec = model.spec.up_to(horizon)
+
     def of(own: Rows) -> Distribution:
         if times is not None:
-            return predict.survival(model.spec, posterior, own, times)
+            return predict.survival(spec, posterior, own, times)
         if "population" in ways and kind in ("mean", "link"):
-            return predict.population_mean(model.spec, posterior, own, kind)
-        return predict.predictive(model.spec, [posterior], own, kind)
+            return predict.population_mean(spec, posterior, own, kind)
+        return predict.predictive(spec, [posterior], own, kind)
 
     found = fit.imputation and fit.imputation.completions(fit.encoding, chunk, _COMPLETIONS)
     inner = (
@@ -196,11 +199,17 @@ def report_gaps(fit: FittedFormula, selection: Selection, unknown: str) -> None:
 
 
 def whole_predictive(
-    fit: FittedFormula, data: Any, kind: str, groups: str, unknown: str, prior: bool
+    fit: FittedFormula,
+    data: Any,
+    kind: str,
+    groups: str,
+    unknown: str,
+    prior: bool,
+    horizon: float | None = None,
 ) -> Distribution:
     chunk = to_predict(fit, data, kind, groups).whole()
     report_gaps(fit, Selection.of(chunk), unknown)
-    return chunk_predictive(fit, chunk, kind, groups, unknown, prior)
+    return chunk_predictive(fit, chunk, kind, groups, unknown, prior, horizon=horizon)
 
 
 def predictions(
@@ -211,14 +220,16 @@ def predictions(
     groups: str,
     median: bool,
     unknown: str | None,
+    horizon: float | None,
 ) -> pd.DataFrame:
     selection, way = to_predict(fit, data, kind, groups), fit.unknown(unknown)
     report_gaps(fit, selection, way)
     parts = [
-        chunk_predictions(fit, c, kind, level, groups, median, way) for c in selection.chunks()
+        chunk_predictions(fit, c, kind, level, groups, median, way, horizon)
+        for c in selection.chunks()
     ]
     table = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
-    return indexed_like(table, data)
+    return with_horizon(indexed_like(table, data), fit.model.spec.up_to(horizon).horizon(kind))
 
 
 def survival(
@@ -226,12 +237,12 @@ def survival(
 ) -> pd.DataFrame:
     at, way = checked_times(times), fit.unknown(None)
     if subject is not None:
-        return of_subjects(fit, data, at, level, groups, subject)
+        return with_extrapolation(of_subjects(fit, data, at, level, groups, subject), fit, at)
     chunk = to_predict(fit, data, "mean", groups).whole()
     report_gaps(fit, Selection.of(chunk), way)
     curves = chunk_predictive(fit, chunk, "mean", groups, way, times=at)
     index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(chunk.length)
-    return survival_table(curves, index.to_flat_index(), at, level)
+    return with_extrapolation(survival_table(curves, index.to_flat_index(), at, level), fit, at)
 
 
 def chunk_predictions(
@@ -242,16 +253,9 @@ def chunk_predictions(
     groups: str,
     median: bool,
     unknown: str,
+    horizon: float | None,
 ) -> pd.DataFrame:
-    predictive = partial(chunk_predictive, fit, chunk, groups=groups, unknown=unknown)
-    table = prediction_table(fit.encoding.classes, predictive, kind, level, median)
-    end = fit.model.spec.options.end_of_baseline
-    if end and kind != "link" and (table["mean"] > end).any():
-        warn(
-            DataWarning,
-            f"Some predicted times lie past the end of follow-up, which is {end:.6g}. A Cox "
-            "model knows nothing of the hazard there, so these times only extend its last "
-            "trend. Use survival() for the chance of lasting to a given time, or means() for "
-            "the mean time up to the end of follow-up.",
-        )
-    return table
+    predictive = partial(
+        chunk_predictive, fit, chunk, groups=groups, unknown=unknown, horizon=horizon
+    )
+    return prediction_table(fit.encoding.classes, predictive, kind, level, median)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from credo.analysis.answer import answer
 from credo.posterior.base import Distribution
 
 
@@ -38,6 +39,18 @@ def prediction_table(
     if middle is not None:
         names, columns = [*names, "median"], [*columns, middle]
     return pd.DataFrame(np.column_stack(columns), columns=names)
+
+
+def horizon_words(horizon: float | str) -> str:
+    end = horizon if isinstance(horizon, str) else f"{horizon:.6g}"
+    return (
+        f"These are the times lived up to {end}, and a later time counts as that one. A median or "
+        "a limit that equals it is not reached by then."
+    )
+
+
+def with_horizon(table: pd.DataFrame, horizon: float | str | None) -> pd.DataFrame:
+    return answer(table, horizon_words(horizon)) if horizon else table
 
 
 def indexed_like(table: pd.DataFrame, data: Any) -> pd.DataFrame:

@@ -57,6 +57,17 @@ def survival_table(curves: Distribution, index: Any, times: Array, level: float)
     return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, rows)
 
 
+def with_extrapolation(table: pd.DataFrame, fit: FittedFormula, times: Array) -> pd.DataFrame:
+    """Add a sentence to the table if a Cox model was asked about times after its follow-up."""
+    if times.max() <= (end := fit.encoding.options.last_time or np.inf):
+        return table
+    return answer(
+        table,
+        f"Follow-up ended at {end:.6g}. The chances for later times assume that the hazard keeps "
+        "its last trend, and their intervals do not allow for a change in it.",
+    )
+
+
 def of_subjects(
     fit: FittedFormula, data: Any, times: Array, level: float, groups: str, subject: str
 ) -> pd.DataFrame:

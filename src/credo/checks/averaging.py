@@ -19,10 +19,18 @@ class Average:
     def __init__(self, models: list[Comparable], weights: Array) -> None:
         self._models, self._weights = models, weights
 
-    def predictive(self, X: Any, kind: str = "outcome", **row_arguments: Any) -> Distribution:
+    def _horizon(self, kind: str, horizon: float | None) -> float | None:
+        """Times can only be mixed if they stop at one horizon, so the earliest holds for all."""
+        each = (model._model.spec.up_to(horizon).horizon(kind) for model in self._models)
+        return min(filter(None, each), default=None)
+
+    def predictive(
+        self, X: Any, kind: str = "outcome", *, horizon: float | None = None, **row_arguments: Any
+    ) -> Distribution:
         kinds = {model._model.spec.family.support.continuous for model in self._models}
         if kind == "outcome" and len(kinds) > 1:
             raise CredoError("Continuous and discrete outcomes cannot be mixed. Use kind='mean'.")
+        row_arguments["horizon"] = self._horizon(kind, horizon) or horizon
         parts = [model._own_predictive(X, kind, **row_arguments) for model in self._models]
         return Averaged(parts, self._weights, kind == "outcome" and kinds == {False})
 

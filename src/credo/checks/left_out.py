@@ -26,6 +26,7 @@ from credo.posterior.draws import Draws
 from credo.posterior.mixture import log_density, standard_cdf
 from credo.posterior.posterior import Posterior
 from credo.predictive.classes import predictor_points
+from credo.predictive.interpolated import mean_by_draw
 from credo.predictive.of_draws import even_draws
 from credo.predictive.predictor import component_moments, drawn_predictors, rows_at_once
 from credo.rows.sources import Rows
@@ -81,7 +82,8 @@ def _by_draws(posterior: Posterior, rows: Rows, family: Family, draws: Draws) ->
     logs = np.where(np.isfinite(evidence), -evidence, -np.inf)
     log_weights = logs - log_sum_exp(logs)[:, None]
     doubtful = np.exp(2 * log_weights).sum(axis=1) * len(draws.components) > _DRAWN_DIVERGENCE
-    mean, cdf = partial(family.mean, a, outcomes), partial(family.probability, a, outcomes, False)
+    mean = partial(mean_by_draw, family, a, outcomes)
+    cdf = partial(family.probability, a, outcomes, False)
     return LeftOut(_Parts(density, evidence, np.zeros(0), mean, cdf), log_weights, doubtful)
 
 

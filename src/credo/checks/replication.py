@@ -88,6 +88,8 @@ def replicate(
     if rows.censoring is not None and (at := np.flatnonzero(rows.censoring)).size:
         observed = observed.copy()
         observed[at] = _imputed(model, rows[at], random)
+    if horizon := model.spec.horizon("outcome"):  # the drawn times stop there too
+        observed = np.minimum(observed, horizon)
     count, drawn, shown = int(np.clip(_VALUES / observed.size, 200, 2000)), [], [observed]
     for part in slices(count, _AT_ONCE // observed.size):
         values = outcomes.sample(part.stop - part.start, random)

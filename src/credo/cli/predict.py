@@ -26,6 +26,13 @@ def predict(
     above: o.Above = None,
     groups: o.Groups = "fitted",
     median: o.Median = False,
+    horizon: Annotated[
+        float | None,
+        Option(
+            help="For times to an event, predict the time lived up to this horizon. A Cox model "
+            "stops by default at the end of follow-up."
+        ),
+    ] = None,
     unknown: o.Unknown = None,
     level: o.Level = 0.95,
     encoding: o.Encoding = None,
@@ -35,6 +42,7 @@ def predict(
     """Write CSV: each row of DATA, then its prediction."""
     from credo.analysis import predicting
     from credo.analysis.fits import Fits
+    from credo.analysis.predictions import horizon_words
     from credo.atomic import replacing
     from credo.cli.inputs import load_fits, opened
     from credo.tables.csv_output import write_csv
@@ -50,6 +58,9 @@ def predict(
         raise CredoError("The models of --by take none of --above, --median and --unknown.")
     if above is not None and len(fit._encoding.classes) > 2:
         raise CredoError("--above needs an outcome with an order, and classes have none.")
+    end = fits._horizon(kind, horizon) if fits else fit._model.spec.up_to(horizon).horizon(kind)
+    if end:
+        print(horizon_words(end), file=sys.stderr)
     with (
         opened(data, Options(encoding, sheet, decimal), fit._fitted.options) as files,
         replacing(output) if output else nullcontext(sys.stdout.buffer) as file,
@@ -62,7 +73,7 @@ def predict(
 
         def predicted(chunk: "Chunk") -> Any:
             found = predicting.chunk_predictions(
-                fit._fitted, chunk, kind, level, groups, median, way
+                fit._fitted, chunk, kind, level, groups, median, way, horizon
             )
             if above is not None:
                 with collecting_warnings():  # it has just given the same ones
@@ -72,7 +83,7 @@ def predict(
 
         together = predicting.uses_outcomes(fit._fitted, kind)
         whole, done = predicted(table.select(wanted).whole()) if together and not fits else None, 0
-        whole = fits.predict(files, kind, level, groups=groups) if fits else whole
+        whole = fits.predict(files, kind, level, groups=groups, horizon=horizon) if fits else whole
         for at, (chunk, original) in enumerate(table.with_originals(wanted)):
             own = predicted(chunk) if whole is None else whole[done : (done := done + chunk.length)]
             write_csv(file, original, own, header=not at)

@@ -270,7 +270,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return np.concatenate(source.reduce(lambda rows: [compute(rows)]))
 
     def predictive(
-        self, X: Any, kind: str = "outcome", *, offset: Any = None, trials: Any = None
+        self,
+        X: Any,
+        kind: str = "outcome",
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        horizon: float | None = None,
     ) -> Distribution:
         """The joint distribution of predictions. Before any rows, that of proper priors.
 
@@ -283,6 +289,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             the linear predictor.
         offset, trials
             One value for each row. They are needed if the fit had them.
+        horizon
+            For times to an event, as in `Fit.predictive`. For the Cox family it is by default the
+            last time of follow-up, which is also where `predict` stops.
 
         Returns
         -------
@@ -300,7 +309,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return self.prior_predictive(X, kind, offset=offset, trials=trials)
         rows, model = self._new_rows(X, offset, trials), self._model.widened
         with self._cores():
-            return predict.predictive(model.spec, model.posteriors, rows, kind)
+            return predict.predictive(model.spec.up_to(horizon), model.posteriors, rows, kind)
 
     def prior_predictive(
         self, X: Any, kind: str = "outcome", *, offset: Any = None, trials: Any = None

@@ -409,10 +409,6 @@ class Family(ABC):
         with np.errstate(all="ignore"):
             return next(self.moments(a, outcomes))
 
-    def variance(self, a: Array, outcomes: Outcomes) -> Array:
-        with np.errstate(all="ignore"):
-            return list(self.moments(a, outcomes))[1]
-
     def probability(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
         """Return the `tail` at any values, also outside the support."""
         support = self.support

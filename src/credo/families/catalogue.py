@@ -111,7 +111,8 @@ def family_named(
         family = Truncated(inner=family, origin=options.origin)
     for link in (link for link in family.links[1:] if link.name == options.link):
         family = family.with_link(link) or Linked(inner=family, chosen=link)
-    return Restricted(inner=family, horizon=options.horizon) if options.horizon else family
+    horizon = options.horizon and options.stops_at
+    return Restricted(inner=family, horizon=horizon) if horizon else family
 
 
 def for_labels(classes: int) -> str:

@@ -174,8 +174,12 @@ class Cox(Stepped):
         yield self._moment(a, 2, np.log(length)) + length**2 * survival - lasted**2
 
     def moments(self, a: Array, outcomes: Outcomes) -> Iterator[Array]:
-        yield (mean := self._moment(a, 1)) + self.options.origin
-        yield self._moment(a, 2) - mean**2
+        """They stop at the end of follow-up, since the data say nothing of the hazard after it."""
+        if horizon := self.options.stops_at:
+            yield from self.restricted_moments(a, horizon)
+        else:
+            yield (mean := self._moment(a, 1)) + self.options.origin
+            yield self._moment(a, 2) - mean**2
 
     def tail(self, a: Array, outcomes: Outcomes, upper: bool) -> Array:
         piece, along, _ = self._place(outcomes)

@@ -27,7 +27,13 @@ class FamilyOptions:
     strata: tuple[str, ...] = ()  # those with enough events for a baseline hazard of their own
     has_thin_strata: bool = False  # whether there are others
     repeated: Repeated | None = None  # the covariance among a subject's visits
-    horizon: float | None = None  # at which a mean time is cut off; a question sets it
+    horizon: float | None = None  # at which times are cut off; a question sets it
+
+    @property
+    def stops_at(self) -> float | None:
+        """The time at which predicted times are cut off: by default, the end of follow-up."""
+        horizon = self.horizon or self.last_time
+        return None if horizon == math.inf else horizon
 
     @property
     def end_of_baseline(self) -> float | None:

@@ -5,7 +5,6 @@ whose mean is close to Breslow's (1972) estimate (Kalbfleisch, 1978). Where a st
 at risk, it follows the shape of all the strata together.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,22 +31,22 @@ class Baselines:
     slopes: Array  # at which the rises were found
 
     def predictors(
-        self,
-        a: Array,
-        strata: Indices,
-        slopes: Array,
-        random: Callable[[int], np.random.Generator],
+        self, a: Array, strata: Indices, slopes: Array, random: np.random.Generator | None
     ) -> Array:
         """Return those of `Cox`, from draws of the log hazard ratios and of the slopes.
 
-        `random` gives the generator for each stratum. The last knot lies at twice the follow-up.
+        Without `random`, a stratum's draws are the same at every call, and are scaled to their
+        exact mean so that a few of them serve. The last knot lies at twice the follow-up.
         """
         if strata.max(initial=0) >= len(self.rises):
             raise CredoError("Some rows are in a stratum that the fit never saw. Leave them out.")
         found = np.empty((len(a), self.rises.shape[1] + 1, a.shape[1]))
         for stratum in np.unique(strata).tolist():
             shapes = np.append(self.shapes[stratum], _LAST_SHAPE)[:, None]
-            noise = random(stratum).gamma(shapes, 1 / shapes, found.shape[1:]) + 1e-9
+            own = random or np.random.default_rng(stratum)
+            noise = own.gamma(shapes, 1 / shapes, found.shape[1:]) + 1e-9
+            if random is None:
+                noise /= noise.mean(axis=1, keepdims=True)
             moved = np.exp(
                 self.centres[stratum] @ (self.slopes[:, None] - slopes[: len(self.slopes)])
             )

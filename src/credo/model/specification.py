@@ -1,7 +1,7 @@
 """All that defines a model, apart from its rows."""
 
 import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -84,6 +84,23 @@ class Specification:
     def family(self) -> Family:
         noise_sd = 1.0 if "noise_sd" in self.per_row else self.noise_sd
         return family_named(self.family_name, len(self.outcomes), noise_sd, self.options)
+
+    def up_to(self, horizon: Any) -> "Specification":
+        """Return the model of the time lived up to a horizon, which may be infinite or None."""
+        if horizon is None:
+            return self
+        if not self.family.gives_survival:
+            raise CredoError(
+                f"horizon is for times to an event, and the {self.family_name} family has none. "
+                "Leave it out, or fit the weibull, lognormal or cox family."
+            )
+        is_endless = isinstance(horizon, float) and horizon == np.inf
+        horizon = horizon if is_endless else positive_number(horizon, "horizon")
+        return replace(self, options=replace(self.options, horizon=horizon))
+
+    def horizon(self, kind: str) -> float | None:
+        """The time at which such predictions stop. A Cox model's is the end of its follow-up."""
+        return None if kind == "link" else self.options.stops_at
 
     @cached_property
     def intercepts(self) -> Intercepts:

@@ -1,5 +1,6 @@
 """The interface that posteriors and predictives share, named as in `scipy.stats`."""
 
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -26,7 +27,9 @@ def check_level(level: float) -> float:
 
 def check_draws(n: int, size: int) -> int:
     if not isinstance(n, Integral) or n < 0:
-        raise CredoError(f"The number of draws must be a whole number, zero or more, not {n!r}.")
+        raise CredoError(
+            f"The number of draws must be a whole number, zero or more, not {reprlib.repr(n)}."
+        )
     require_memory(n * size, f"{n:,} draws of {size:,} values", "Draw fewer at a time.", 2**33)
     return int(n)
 

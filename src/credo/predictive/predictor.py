@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from numpy.random import default_rng
 
 from credo.arrays import BLOCK_ELEMENTS, Array, Indices, floats
 from credo.posterior.base import Table
@@ -79,7 +78,7 @@ def with_new_levels(
     a = layout.predictor(rows, draws.values)
     if baselines := posterior.baselines:
         strata = np.asarray(rows.units)
-        return baselines.predictors(a, strata, draws.values, lambda at: random or default_rng(at))
+        return baselines.predictors(a, strata, draws.values, random)
     each = a if layout.dimensions > 1 else a[:, None]
     for term, (group, roots) in enumerate(
         zip(rows.groups, posterior.new_level_roots(), strict=True)

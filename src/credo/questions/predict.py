@@ -20,6 +20,7 @@ from credo.predictive import choose
 from credo.predictive.classes import Logits, Probabilities
 from credo.predictive.of_draws import OfDraws
 from credo.predictive.predictor import Predictor
+from credo.predictive.restricted import UpToHorizon
 from credo.predictive.stacked import Stacked
 from credo.rows.outcomes import Outcomes
 from credo.rows.sources import Rows
@@ -67,6 +68,8 @@ def predictive(
                 posteriors[0], rows, lambda a, _, d: a[:, 0] - held @ d.values[: len(held)]
             )
         parts = [choose.predictive(spec.family, posterior, rows, kind) for posterior in posteriors]
+    if kind == "outcome" and (horizon := spec.horizon(kind)):
+        return UpToHorizon(parts[0], horizon)
     return Stacked(parts) if spec.outcome_columns else parts[0]
 
 

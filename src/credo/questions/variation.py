@@ -9,6 +9,7 @@ from credo.fitted import Model
 from credo.linalg.factorisation import diagonals
 from credo.linalg.quadrature import even_cube
 from credo.posterior.derived import Drawn, JointDraws
+from credo.predictive.interpolated import moments_by_draw
 from credo.questions.averages import affordable_draws, expected, predictors
 from credo.rows.sources import Rows
 from credo.terms.group import Effects
@@ -30,8 +31,8 @@ def r_squared(model: Model, rows: Rows, weights: Array) -> Drawn:
     near = expected(model, draws, rows[shares.argmax(keepdims=True)], fitted)
 
     def sums(part: slice) -> Array:
-        values = expected(model, draws, rows[part], fitted)
-        noise = family.variance(predictors(model, draws, rows[part]), rows[part].outcomes[:, None])
+        a = predictors(model, draws, rows[part])
+        values, noise = moments_by_draw(family, a, rows[part].outcomes[:, None])
         if of_visits is not None:
             noise = of_visits[np.asarray(rows.visits)[part]][:, draws.components]
         terms = (values - near, (values - near) ** 2, noise)
