@@ -44,8 +44,7 @@ def test_it_answers_every_question(case, data, tmp_path):
     assert 0 < fit.r2(data)["mean"] < 1
     means = fit.predictive(data, "mean").mean()
     means = (means / data["tries"] if case == "beta binomial" else means).mean(axis=0)
-    unrestricted = {"horizon": 1e4} if case == "cox" else {}
-    assert_allclose(fit.means(data, **unrestricted)["mean"], means, rtol=0.01, atol=0.002)
+    assert_allclose(fit.means(data)["mean"], means, rtol=0.01, atol=0.002)
     assert (fit.effect(data, "x")["sd"] > 0).all()
     with warnings.catch_warnings(action="ignore", category=credo.ModelFitWarning):
         ranked = credo.compare({"x": fit, "none": fitted(case, data, "g", **QUICK)}, data)
@@ -69,10 +68,7 @@ def test_groups_and_smooths_in_every_predictor(case, data, tmp_path):
     averaged = fit.predictive(new, "mean", groups="population").mean()
     assert_allclose(fit.predictive(new, "mean").mean(), averaged, rtol=0.02, atol=0.01)
     averaged = averaged / new["tries"] if case == "beta binomial" else averaged
-    unrestricted = {"horizon": 1e4} if case == "cox" else {}
-    assert_allclose(
-        fit.means(new, **unrestricted)["mean"], averaged.mean(axis=0), rtol=0.02, atol=0.005
-    )
+    assert_allclose(fit.means(new)["mean"], averaged.mean(axis=0), rtol=0.02, atol=0.005)
     fit.save(tmp_path / "model")
     pd.testing.assert_frame_equal(credo.load(tmp_path / "model").summary(), fit.summary())
 
