@@ -481,8 +481,9 @@ class Fit:
         >>> fit.predictive({"x": [3.5]}).sf(3.5).round(1).tolist()
         [0.5]
         """
+        way = self._fitted.unknown(unknown)
         return predicting.whole_predictive(
-            self._fitted, data, kind, groups, self._fitted.unknown(unknown), False, horizon
+            self._fitted, data, kind, groups, way, prior=False, horizon=horizon
         )
 
     def prior_predictive(self, data: Any, kind: str = "outcome") -> Distribution:

@@ -340,11 +340,8 @@ class Fits(Mapping[Any, Fit]):
                 "prediction.",
             )
         found = indexed_like(pd.concat(parts).reindex(range(chunk.length)), data)
-        return with_horizon(found, self._horizon(kind, horizon))
-
-    def _horizon(self, kind: str, horizon: float | None) -> float | str | None:
-        end = self._example()._model.spec.up_to(horizon).horizon(kind)
-        return "the end of each segment's follow-up" if end and horizon is None else end
+        end = example.model.spec.horizon(kind, horizon)
+        return with_horizon(found, end, by_segment=horizon is None)
 
     def plot(self, name: str | Sequence[str] | None = None, level: float = 0.95) -> "Figure":
         """Draw a forest plot, with a panel for each coefficient and a line for each segment.

@@ -229,7 +229,7 @@ def predictions(
         for c in selection.chunks()
     ]
     table = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
-    return with_horizon(indexed_like(table, data), fit.model.spec.up_to(horizon).horizon(kind))
+    return with_horizon(indexed_like(table, data), fit.model.spec.horizon(kind, horizon))
 
 
 def survival(

@@ -41,16 +41,18 @@ def prediction_table(
     return pd.DataFrame(np.column_stack(columns), columns=names)
 
 
-def horizon_words(horizon: float | str) -> str:
-    end = horizon if isinstance(horizon, str) else f"{horizon:.6g}"
+def horizon_words(horizon: float, by_segment: bool = False) -> str:
+    end = "the end of each segment's follow-up" if by_segment else f"{horizon:.6g}"
     return (
         f"These are the times lived up to {end}, and a later time counts as that one. A median or "
         "a limit that equals it is not reached by then."
     )
 
 
-def with_horizon(table: pd.DataFrame, horizon: float | str | None) -> pd.DataFrame:
-    return answer(table, horizon_words(horizon)) if horizon else table
+def with_horizon(
+    table: pd.DataFrame, horizon: float | None, by_segment: bool = False
+) -> pd.DataFrame:
+    return answer(table, horizon_words(horizon, by_segment)) if horizon else table
 
 
 def indexed_like(table: pd.DataFrame, data: Any) -> pd.DataFrame:

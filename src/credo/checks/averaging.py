@@ -21,7 +21,7 @@ class Average:
 
     def _horizon(self, kind: str, horizon: float | None) -> float | None:
         """Times can only be mixed if they stop at one horizon, so the earliest holds for all."""
-        each = (model._model.spec.up_to(horizon).horizon(kind) for model in self._models)
+        each = (model._model.spec.horizon(kind, horizon) for model in self._models)
         return min(filter(None, each), default=None)
 
     def predictive(

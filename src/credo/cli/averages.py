@@ -26,12 +26,6 @@ Balanced = Annotated[
         "over the rows.",
     ),
 ]
-Horizon = Annotated[
-    float | None,
-    Option(
-        help="For times to an event, give the mean time up to this horizon (the restricted mean)."
-    ),
-]
 Draws = Annotated[
     int | None, Option(help="Write so many joint draws as CSV, in place of the summary.")
 ]
@@ -75,7 +69,7 @@ def means(
     above: o.Above = None,
     median: o.Median = False,
     draws: Draws = None,
-    horizon: Horizon = None,
+    horizon: o.Horizon = None,
     level: o.Level = 0.95,
     as_json: o.Json = False,
     encoding: o.Encoding = None,
@@ -130,7 +124,7 @@ def effect(
     above: o.Above = None,
     median: o.Median = False,
     draws: Draws = None,
-    horizon: Horizon = None,
+    horizon: o.Horizon = None,
     level: o.Level = 0.95,
     as_json: o.Json = False,
     encoding: o.Encoding = None,

@@ -71,6 +71,13 @@ Exposure = Annotated[
     ),
 ]
 Median = Annotated[bool, Option("--median", help="Add the medians.")]
+Horizon = Annotated[
+    float | None,
+    Option(
+        help="For times to an event, use the time lived up to this horizon, whose mean is the "
+        "restricted mean. A Cox model stops by default at the end of follow-up."
+    ),
+]
 Above = Annotated[
     float | None,
     Option(help="Add the column p_above, which is the chance of a value above this one."),

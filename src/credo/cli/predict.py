@@ -26,13 +26,7 @@ def predict(
     above: o.Above = None,
     groups: o.Groups = "fitted",
     median: o.Median = False,
-    horizon: Annotated[
-        float | None,
-        Option(
-            help="For times to an event, predict the time lived up to this horizon. A Cox model "
-            "stops by default at the end of follow-up."
-        ),
-    ] = None,
+    horizon: o.Horizon = None,
     unknown: o.Unknown = None,
     level: o.Level = 0.95,
     encoding: o.Encoding = None,
@@ -58,9 +52,8 @@ def predict(
         raise CredoError("The models of --by take none of --above, --median and --unknown.")
     if above is not None and len(fit._encoding.classes) > 2:
         raise CredoError("--above needs an outcome with an order, and classes have none.")
-    end = fits._horizon(kind, horizon) if fits else fit._model.spec.up_to(horizon).horizon(kind)
-    if end:
-        print(horizon_words(end), file=sys.stderr)
+    if end := fit._model.spec.horizon(kind, horizon):
+        print(horizon_words(end, by_segment=bool(fits) and horizon is None), file=sys.stderr)
     with (
         opened(data, Options(encoding, sheet, decimal), fit._fitted.options) as files,
         replacing(output) if output else nullcontext(sys.stdout.buffer) as file,

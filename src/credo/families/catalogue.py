@@ -1,5 +1,6 @@
 """The families by name, and with the options that a user chose."""
 
+import math
 from typing import Any
 
 from credo.errors import CredoError, listing, nearest
@@ -111,8 +112,9 @@ def family_named(
         family = Truncated(inner=family, origin=options.origin)
     for link in (link for link in family.links[1:] if link.name == options.link):
         family = family.with_link(link) or Linked(inner=family, chosen=link)
-    horizon = options.horizon and options.stops_at
-    return Restricted(inner=family, horizon=horizon) if horizon else family
+    if options.horizon and options.horizon < math.inf:
+        family = Restricted(inner=family, horizon=options.horizon)
+    return family
 
 
 def for_labels(classes: int) -> str:

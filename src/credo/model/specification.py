@@ -98,9 +98,10 @@ class Specification:
         horizon = horizon if is_endless else positive_number(horizon, "horizon")
         return replace(self, options=replace(self.options, horizon=horizon))
 
-    def horizon(self, kind: str) -> float | None:
-        """The time at which such predictions stop. A Cox model's is the end of its follow-up."""
-        return None if kind == "link" else self.options.stops_at
+    def horizon(self, kind: str, given: float | None = None) -> float | None:
+        """The time at which such predictions stop: the one given, or a Cox model's last time."""
+        end = self.up_to(given).options.stops_at
+        return None if kind == "link" else end
 
     @cached_property
     def intercepts(self) -> Intercepts:
